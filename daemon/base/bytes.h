@@ -1,0 +1,36 @@
+/* Borrowed runs of bytes, and unaligned little-endian access to them. */
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tfrd runs on little-endian machines only");
+
+struct bytes {
+    const uint8_t *data;
+    size_t size;
+};
+
+static inline uint32_t load32(const void *from)
+{
+    uint32_t value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+static inline uint64_t load64(const void *from)
+{
+    uint64_t value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+static inline void store32(void *to, uint32_t value)
+{
+    memcpy(to, &value, sizeof value);
+}
+
+static inline void store64(void *to, uint64_t value)
+{
+    memcpy(to, &value, sizeof value);
+}

@@ -1,0 +1,18 @@
+/* CRC32C, masked as TFRecord stores it. Safe on any thread. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The plain CRC of the bytes that gave `crc` (0 for none) followed by `data`. */
+uint32_t crc_extend(uint32_t crc, const void *data, size_t size);
+
+static inline uint32_t crc_mask(uint32_t crc)
+{
+    return ((crc >> 15) | (crc << 17)) + 0xA282EAD8u;
+}
+
+static inline uint32_t crc_masked(const void *data, size_t size)
+{
+    return crc_mask(crc_extend(0, data, size));
+}

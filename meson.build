@@ -1,0 +1,33 @@
+project('tfrd', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=release', 'b_ndebug=false'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-D_FILE_OFFSET_BITS=64',
+  '-DTFRD_BUILD_VERSION="@0@"'.format(meson.project_version()),
+  # A fused multiply-add rounds differently, and every CPU must give the same batch.
+  '-ffp-contract=off',
+  cc.get_supported_arguments('-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wformat=2', '-Wvla',
+                             '-Wno-format-nonliteral', '-Wno-missing-field-initializers'),
+  language: 'c')
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+endif
+
+includes = include_directories('.', 'client')
+msgpack = dependency('msgpack-c', 'msgpack')
+
+subdir('proto')
+if import('fs').exists('client/meson.build')
+  subdir('client')
+else
+  client = declare_dependency()
+endif
+if get_option('daemon')
+  subdir('daemon')
+  subdir('tests')
+endif

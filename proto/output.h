@@ -1,0 +1,34 @@
+/* What one output of a batch looks like, and where in a slot it lies.
+ *
+ * A fixed output is one array [rows, shape...] at `offset` in every slot. A variable one moves from batch to batch,
+ * so each batch carries `levels + 1` extents for it:
+ *   - for each level, outermost first, its int64 offsets: `count` is their number, one more than the level's items;
+ *   - then its values, an array [count, shape...].
+ * `pad(longest)` has no levels and shape[0] == -1: its one extent is an array [rows, count, shape[1]...].
+ * Every array starts at a multiple of OUTPUT_ALIGNMENT. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "tfrd.h"
+
+#define OUTPUT_ALIGNMENT 64
+
+struct output {
+    char *name;
+    tfrd_dtype dtype;
+    unsigned levels; /* of offsets above the values; for TFRD_BYTES at least 1, the strings' own */
+    unsigned axes;   /* of `shape` */
+    int64_t shape[TFRD_MAX_AXES];
+    uint64_t offset; /* in bytes; fixed outputs only */
+};
+
+struct extent {
+    uint64_t offset; /* in bytes from the start of the slot */
+    uint64_t count;
+};
+
+static inline bool output_is_variable(const struct output *output)
+{
+    return output->levels > 0 || (output->axes > 0 && output->shape[0] < 0);
+}

@@ -1,0 +1,94 @@
+# What ./dev and the scripts behind it share. Nothing here prints on standard output.
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+PYTHON=/usr/bin/python3 # Debian's own, which sees the python3-* packages
+CACHE=${TFRD_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tfrd-dev}
+
+BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config check libcsv-dev libinih-dev libisal-dev libjansson-dev
+    libjpeg-dev libmsgpack-dev libpng-dev libprotobuf-c-dev libssl-dev libuv1-dev libxxhash-dev protobuf-c-compiler
+    zlib1g-dev)
+TEST_PACKAGES=(python3-numpy python3-pil python3-protobuf python3-pytest python3-pytest-timeout python3-pytest-xdist)
+
+# need PACKAGE...: installs those that are missing.
+need() {
+    local present missing=() package root=()
+    command -v dpkg-query >/dev/null || return 0
+    present=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null || true)
+    for package; do
+        [[ $present$'\n' == *"installed $package"$'\n'* && $present != *"not-installed $package"* ]] ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    echo "installing ${missing[*]}" >&2
+    [ "$(id -u)" = 0 ] || root=(sudo)
+    "${root[@]}" apt-get update -qq >&2
+    "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq \
+        --no-install-recommends "${missing[@]}" >&2
+}
+
+# conda_env NAME PACKAGE...: makes $CACHE/NAME from conda-forge, once for each list of packages.
+conda_env() {
+    local prefix=$CACHE/$1
+    shift
+    [ "$(cat "$prefix/.packages" 2>/dev/null)" != "$*" ] || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo "this command takes $* from conda-forge: install micromamba, then run it again" >&2
+        return 1
+    fi
+    echo "installing $* from conda-forge into $prefix" >&2
+    rm -rf "$prefix"
+    micromamba create -y -q -p "$prefix" -c conda-forge "$@" >&2
+    echo "$*" >"$prefix/.packages"
+}
+
+# build KIND: compiles into build/KIND, and lays out bin/ and python/ there.
+build() {
+    local dir=$ROOT/build/$1 compiler=() options=(-Dtests=true -Ddebug=true)
+    case $1 in
+    release) options+=(-Doptimization=3) ;;
+    asan) options+=(-Doptimization=1 -Db_sanitize=address,undefined -Db_lundef=false) ;;
+    tsan) options+=(-Doptimization=1 -Db_sanitize=thread -Db_lundef=false) ;;
+    fuzz)
+        need clang libclang-rt-dev
+        compiler=(CC=clang)
+        options=(-Dfuzz=true -Ddebug=true -Doptimization=1 -Db_sanitize=address,undefined -Db_lundef=false) ;;
+    *) echo "no build is called $1: choose release, asan, tsan or fuzz" >&2; return 2 ;;
+    esac
+    need "${BUILD_PACKAGES[@]}"
+    mkdir -p "$dir/bin" "$dir/python/tfrd"
+    (
+        flock 9
+        [ -f "$dir/build.ninja" ] || quietly env "${compiler[@]}" meson setup "$dir" "$ROOT" "${options[@]}"
+        sources=$(cd "$ROOT" && find proto daemon tests -name '*.c' | sort)
+        [ "$sources" = "$(cat "$dir/.sources" 2>/dev/null)" ] || { touch "$ROOT/meson.build"; echo "$sources" >"$dir/.sources"; }
+        quietly ninja -C "$dir"
+        ln -sf ../daemon/tfrd "$dir/bin/tfrd"
+        ln -sf "$ROOT"/client/python/tfrd/*.* ../../client/libtfrd.so ../../daemon/tfrd "$dir/python/tfrd/"
+    ) 9>"$dir/.lock"
+}
+
+# quietly COMMAND...: shows the output only if the command fails or warns.
+quietly() {
+    local output status=0
+    output=$("$@" 2>&1) || status=$?
+    [[ $status = 0 && $output != *warning:* ]] || echo "$output" >&2
+    return $status
+}
+
+# with KIND COMMAND...: runs COMMAND beside that build's program. Python always loads the release build's library,
+# because a sanitised one needs a sanitised interpreter.
+with() {
+    local dir=$ROOT/build/$1
+    shift
+    PATH=$dir/bin:$PATH PYTHONPATH=$ROOT/build/release/python${PYTHONPATH:+:$PYTHONPATH} TFRD_BUILD=$dir "$@"
+}
+
+unit_tests() {
+    with "$1" meson test -C "$ROOT/build/$1" --no-rebuild --print-errorlogs
+}
+
+e2e_tests() {
+    local kind=$1
+    shift
+    [ $# -gt 0 ] || set -- -n auto
+    (cd "$ROOT" && with "$kind" "$PYTHON" -m pytest -q "$@")
+}

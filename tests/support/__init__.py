@@ -1,0 +1,1 @@
+"""What the end-to-end tests, the framework tests and the benchmarks share."""

@@ -1,0 +1,77 @@
+"""Runs the real tfrd program, the one first on PATH."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+
+def wait_for(condition, what, seconds=60):
+    """Polls until `condition()` is true, and returns it. The limit only ends a test that has already failed."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.005)
+    return result
+
+
+def cli(*arguments, status=0, **options):
+    """Runs one tfrd command to its end, and checks its exit status."""
+    options.setdefault("text", True)
+    result = subprocess.run(["tfrd", *map(str, arguments)], capture_output=True, check=False, **options)
+    assert result.returncode == status, result.stderr
+    return result
+
+
+class Daemon:
+    """`tfrd serve` on a socket and an index cache of its own. Leaving the block checks that it ends cleanly."""
+
+    def __init__(self, *arguments, env=None):
+        self.folder = Path(tempfile.mkdtemp(prefix="tfrd-test-"))  # short, as a socket's path must be
+        self.address = str(self.folder / "socket")
+        self.arguments = [str(argument) for argument in arguments]
+        self.env = {**os.environ, "XDG_CACHE_HOME": str(self.folder / "cache"), **(env or {})}
+        self.start()
+
+    def start(self):
+        with open(self.folder / "log", "a") as log:
+            command = ["tfrd", "serve", "--socket", self.address, *self.arguments]
+            self.process = subprocess.Popen(command, env=self.env, stdin=subprocess.DEVNULL, stderr=log)
+        wait_for(self._answers, "the daemon to listen")
+
+    def _answers(self):
+        assert self.process.poll() is None, self.log()
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(self.address) == 0
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    def status(self):
+        return json.loads(cli("status", "--json", "--socket", self.address).stdout)
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.terminate()
+        try:
+            status = self.process.wait(60)
+        finally:
+            self.kill()
+            log = self.log()
+            shutil.rmtree(self.folder)
+        assert status in (0, -signal.SIGKILL), log
+        assert "Sanitizer" not in log and "runtime error" not in log, log
