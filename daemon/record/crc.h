@@ -16,3 +16,6 @@ static inline uint32_t crc_masked(const void *data, size_t size)
 {
     return crc_mask(crc_extend(0, data, size));
 }
+
+/* The same as crc_masked, and faster for short runs. It may read 8 bytes even when `size` is less. */
+uint32_t crc_payload(const uint8_t *data, size_t size);

@@ -15,11 +15,11 @@
 
 static inline bool frame_header_is_valid(const uint8_t *frame)
 {
-    return crc_masked(frame, 8) == load32(frame + 8);
+    return crc_payload(frame, 8) == load32(frame + 8);
 }
 
 static inline void frame_write_header(uint8_t *frame, uint64_t length)
 {
     store64(frame, length);
-    store32(frame + 8, crc_masked(frame, 8));
+    store32(frame + 8, crc_payload(frame, 8));
 }

@@ -1,0 +1,442 @@
+#include "record/schema.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "base/map.h"
+#include "record/content.h"
+#include "record/example.h"
+#include "record/tensor.h"
+
+#define RANGE_EMPTY ((struct range){INT64_MAX, INT64_MIN})
+#define MAX_NAME_BYTES (64 * MiB) /* of all keys together */
+
+/* The part of a key that is packed as it lies in memory. */
+#define FACTS_AT offsetof(struct schema_key, kinds)
+#define FACTS_SIZE (sizeof(struct schema_key) - FACTS_AT)
+
+/* A key's entry in the lookup, and its value in the record being added. */
+struct slot {
+    struct map_node node;
+    size_t key;
+    uint64_t stamp;
+    struct example_value value;
+    struct example_feature feature; /* `value`, opened; not for a feature list */
+    struct slot *follower;          /* what came next last time */
+    struct slot *next_seen;
+};
+
+struct schema_lookup {
+    struct map map;
+    struct buffer keys, slots; /* of struct schema_key, and of pointers to struct slot */
+    uint64_t stamp, name_bytes;
+    struct slot start;
+};
+
+static void range_add(struct range *range, int64_t value)
+{
+    range->min = MIN(range->min, value);
+    range->max = MAX(range->max, value);
+}
+
+static void range_merge(struct range *range, struct range other)
+{
+    range->min = MIN(range->min, other.min);
+    range->max = MAX(range->max, other.max);
+}
+
+static uint64_t common_divisor(uint64_t a, uint64_t b)
+{
+    while (b && a != b) {
+        uint64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+void schema_init(struct schema *schema)
+{
+    *schema = (struct schema){.size = RANGE_EMPTY};
+}
+
+static struct slot **slots_of(const struct schema *schema)
+{
+    return (struct slot **)schema->lookup->slots.data;
+}
+
+static void drop_lookup(struct schema *schema)
+{
+    if (!schema->lookup)
+        return;
+    for (size_t i = 0; i < schema->key_count; i++)
+        free(slots_of(schema)[i]);
+    map_deinit(&schema->lookup->map);
+    buffer_deinit(&schema->lookup->slots);
+    free(schema->lookup);
+    schema->lookup = NULL;
+}
+
+void schema_deinit(struct schema *schema)
+{
+    drop_lookup(schema);
+    for (size_t i = 0; i < schema->key_count; i++)
+        free(schema->keys[i].name);
+    free(schema->keys);
+    schema_init(schema);
+}
+
+static bool key_is(const struct schema_key *key, struct bytes name, bool is_list)
+{
+    return key->name_size == name.size && key->is_list == is_list &&
+           (name.size == 0 || memcmp(key->name, name.data, name.size) == 0);
+}
+
+static void key_init(struct schema_key *key, char *name, size_t name_size, bool is_list)
+{
+    memset(key, 0, sizeof *key);
+    key->name = name;
+    key->name_size = name_size;
+    key->is_list = is_list;
+    key->steps = key->count = key->ints = RANGE_EMPTY;
+    struct schema_content *content = &key->content;
+    content->size = content->height = content->width = content->channels = RANGE_EMPTY;
+    content->tensor_dtype = content->tensor_axes = RANGE_EMPTY;
+    for (size_t i = 0; i < TFRD_MAX_AXES; i++)
+        content->tensor_shape[i] = RANGE_EMPTY;
+}
+
+static struct slot *add_key(struct schema *schema, struct bytes name, bool is_list, uint64_t hash)
+{
+    struct schema_lookup *lookup = schema->lookup;
+    bool has_room =
+        buffer_reserve(&lookup->keys, sizeof(struct schema_key)) && buffer_reserve(&lookup->slots, sizeof(void *));
+    schema->keys = (struct schema_key *)lookup->keys.data;
+    struct slot *slot = calloc(1, sizeof *slot);
+    char *copy = calloc(1, name.size + 1);
+    if (!has_room || !slot || !copy || !map_insert(&lookup->map, &slot->node, hash)) {
+        free(slot);
+        free(copy);
+        return NULL;
+    }
+    if (name.size)
+        memcpy(copy, name.data, name.size);
+    key_init(buffer_extend(&lookup->keys, sizeof(struct schema_key)), copy, name.size, is_list);
+    buffer_append(&lookup->slots, &slot, sizeof slot);
+    lookup->name_bytes += name.size;
+    slot->key = schema->key_count++;
+    return slot;
+}
+
+static int find_or_add(struct schema *schema, struct bytes name, bool is_list, const struct limits *limits,
+                       struct slot **slot, tfrd_error *error)
+{
+    uint64_t hash = XXH3_64bits(name.data, name.size);
+    for (struct map_node *node = map_first(&schema->lookup->map, hash); node; node = map_next(node)) {
+        *slot = container_of(node, struct slot, node);
+        if (key_is(&schema->keys[(*slot)->key], name, is_list))
+            return TFRD_OK;
+    }
+    if (schema->key_count >= limits->keys || schema->lookup->name_bytes + name.size > MAX_NAME_BYTES)
+        return error_set(error, TFRD_ERROR_LIMIT,
+                         "the records hold more than %zu different keys, or 64 MiB of their names\n"
+                         "  if that is meant, raise max_keys in the daemon's configuration",
+                         (size_t)limits->keys);
+    *slot = add_key(schema, name, is_list, hash);
+    return *slot ? TFRD_OK : error_memory(error);
+}
+
+/* Forgets the keys from `count` on, which only a record that is no Example had. */
+static void drop_keys(struct schema *schema, size_t count)
+{
+    struct schema_lookup *lookup = schema->lookup;
+    if (count == schema->key_count)
+        return;
+    while (schema->key_count > count) {
+        struct slot *slot = slots_of(schema)[--schema->key_count];
+        lookup->name_bytes -= schema->keys[slot->key].name_size;
+        free(schema->keys[slot->key].name);
+        map_remove(&lookup->map, &slot->node);
+        free(slot);
+    }
+    lookup->keys.size = count * sizeof(struct schema_key);
+    lookup->slots.size = count * sizeof(void *);
+    lookup->start.follower = NULL;
+    for (size_t i = 0; i < count; i++)
+        slots_of(schema)[i]->follower = NULL;
+}
+
+static void tally_string(struct schema_content *content, struct bytes string)
+{
+    struct image_header header;
+    struct tensor tensor;
+    content->strings++;
+    range_add(&content->size, (int64_t)string.size);
+    content->size_divisor = common_divisor(string.size, content->size_divisor);
+    if (content_is_jpeg(string) || content_is_png(string)) {
+        ++*(content_is_jpeg(string) ? &content->jpeg : &content->png);
+        if (!content_image_header(string, &header))
+            return;
+        range_add(&content->height, header.height);
+        range_add(&content->width, header.width);
+        range_add(&content->channels, header.channels);
+    } else if (string.size && string.data[0] == WIRE_TAG(1, WIRE_VARINT) && tensor_parse(&tensor, string)) {
+        content->tensors++;
+        range_add(&content->tensor_dtype, tensor.dtype);
+        range_add(&content->tensor_axes, tensor.axes);
+        for (unsigned i = 0; i < tensor.axes; i++)
+            range_add(&content->tensor_shape[i], tensor.shape[i]);
+    } else {
+        content->text += content_is_text(string);
+    }
+}
+
+static void tally_ints(struct range *ints, struct bytes run)
+{
+    struct range seen = *ints;
+    struct wire wire = wire_of(run);
+    for (uint64_t value; wire_varint(&wire, &value);)
+        range_add(&seen, (int64_t)value);
+    *ints = seen;
+}
+
+static bool tally_feature(struct schema_key *key, struct example_feature *feature)
+{
+    unsigned kind = feature->kind == EXAMPLE_NULL ? 0 : 1u << (feature->kind - 1);
+    key->features++;
+    key->declared |= kind;
+    if (feature->count == 0) {
+        key->empty++;
+        return false;
+    }
+    key->kinds |= kind;
+    key->values += feature->count;
+    range_add(&key->count, (int64_t)feature->count);
+    for (struct bytes run; kind != SCHEMA_FLOAT && example_next_run(feature, &run);) {
+        if (kind == SCHEMA_BYTES)
+            tally_string(&key->content, run);
+        else
+            tally_ints(&key->ints, run);
+    }
+    return true;
+}
+
+static void tally(struct schema_key *key, struct slot *slot)
+{
+    key->records++;
+    if (!key->is_list) {
+        key->filled += tally_feature(key, &slot->feature);
+        return;
+    }
+    int64_t steps = 0;
+    bool is_filled = false;
+    for (struct example_value step; example_next_step(&slot->value, &step); steps++)
+        is_filled |= example_feature_open(&slot->feature, step) && tally_feature(key, &slot->feature);
+    range_add(&key->steps, steps);
+    key->filled += is_filled;
+}
+
+static bool steps_are_valid(struct example_value list)
+{
+    struct example_feature feature;
+    for (struct example_value step; example_next_step(&list, &step);) {
+        if (!example_feature_open(&feature, step))
+            return false;
+    }
+    return !list.malformed;
+}
+
+static int need_lookup(struct schema *schema, tfrd_error *error)
+{
+    if (!schema->lookup)
+        schema->lookup = calloc(1, sizeof *schema->lookup);
+    return schema->lookup ? TFRD_OK : error_memory(error);
+}
+
+int schema_add_record(struct schema *schema, struct bytes payload, const struct limits *limits, tfrd_error *error)
+{
+    int code = need_lookup(schema, error);
+    if (code)
+        return code;
+    schema->records++;
+    range_add(&schema->size, (int64_t)payload.size);
+
+    /* Nothing is counted until the record has proved whole, and the last of a repeated key is known. */
+    uint64_t stamp = ++schema->lookup->stamp;
+    size_t keys_before = schema->key_count;
+    struct slot *last = &schema->lookup->start, *seen = NULL;
+    struct example example = example_of(payload);
+    for (struct example_entry entry; !example.malformed && example_next(&example, &entry);) {
+        struct slot *slot = last->follower;
+        if (!slot || !key_is(&schema->keys[slot->key], entry.key, entry.is_list)) {
+            if ((code = find_or_add(schema, entry.key, entry.is_list, limits, &slot, error)))
+                return code;
+            last->follower = slot;
+        }
+        last = slot;
+        slot->value = entry.value;
+        example.malformed = entry.is_list ? !steps_are_valid(entry.value)
+                                          : !example_feature_open(&slot->feature, entry.value);
+        if (slot->stamp != stamp) {
+            slot->stamp = stamp;
+            slot->next_seen = seen;
+            seen = slot;
+        }
+    }
+    if (example.malformed) {
+        schema->unparsed++;
+        drop_keys(schema, keys_before);
+        return TFRD_OK;
+    }
+    for (; seen; seen = seen->next_seen)
+        tally(&schema->keys[seen->key], seen);
+    return TFRD_OK;
+}
+
+/* The packed form is varints: the totals, then for each key its name and its facts, word by word. */
+
+static bool pack_number(struct buffer *packed, uint64_t value)
+{
+    uint8_t bytes[WIRE_VARINT_MAX];
+    size_t size = 0;
+    for (; value >= 0x80; value >>= 7)
+        bytes[size++] = (uint8_t)(value | 0x80);
+    bytes[size++] = (uint8_t)value;
+    return buffer_append(packed, bytes, size);
+}
+
+/* Words are packed as their difference from an empty key's, which most of them equal. */
+static uint64_t fact(const struct schema_key *key, size_t at)
+{
+    return load64((const char *)key + FACTS_AT + at);
+}
+
+bool schema_pack(const struct schema *schema, struct buffer *packed)
+{
+    struct schema_key empty;
+    key_init(&empty, NULL, 0, false);
+    bool ok = pack_number(packed, schema->records) && pack_number(packed, schema->unparsed) &&
+              pack_number(packed, (uint64_t)schema->size.min) && pack_number(packed, (uint64_t)schema->size.max);
+    for (size_t i = 0; ok && i < schema->key_count; i++) {
+        const struct schema_key *key = &schema->keys[i];
+        ok = pack_number(packed, key->name_size * 2 + key->is_list) && buffer_append(packed, key->name, key->name_size);
+        for (size_t at = 0; ok && at < FACTS_SIZE; at += 8)
+            ok = pack_number(packed, fact(key, at) ^ fact(&empty, at));
+    }
+    return ok;
+}
+
+static void merge_content(struct schema_content *content, const struct schema_content *other)
+{
+    content->strings += other->strings;
+    content->text += other->text;
+    content->jpeg += other->jpeg;
+    content->png += other->png;
+    content->tensors += other->tensors;
+    content->size_divisor = common_divisor(content->size_divisor, other->size_divisor);
+    range_merge(&content->size, other->size);
+    range_merge(&content->height, other->height);
+    range_merge(&content->width, other->width);
+    range_merge(&content->channels, other->channels);
+    range_merge(&content->tensor_dtype, other->tensor_dtype);
+    range_merge(&content->tensor_axes, other->tensor_axes);
+    for (size_t i = 0; i < TFRD_MAX_AXES; i++)
+        range_merge(&content->tensor_shape[i], other->tensor_shape[i]);
+}
+
+static void merge_key(struct schema_key *key, const struct schema_key *other)
+{
+    key->kinds |= other->kinds;
+    key->declared |= other->declared;
+    key->records += other->records;
+    key->filled += other->filled;
+    key->features += other->features;
+    key->empty += other->empty;
+    key->values += other->values;
+    range_merge(&key->steps, other->steps);
+    range_merge(&key->count, other->count);
+    range_merge(&key->ints, other->ints);
+    merge_content(&key->content, &other->content);
+}
+
+static bool range_is_within(struct range range, int64_t low, int64_t high)
+{
+    return (range.min == INT64_MAX && range.max == INT64_MIN) ||
+           (low <= range.min && range.min <= range.max && range.max <= high);
+}
+
+/* Whether a scan could have found this. Plans do their arithmetic on these bounds. */
+static bool key_is_plausible(const struct schema_key *key)
+{
+    const struct schema_content *content = &key->content;
+    bool ok = key->kinds <= 7 && key->declared <= 7 && range_is_within(key->steps, 0, INT32_MAX) &&
+              range_is_within(key->count, 1, INT32_MAX) && range_is_within(content->size, 0, INT32_MAX) &&
+              range_is_within(content->height, 1, UINT32_MAX) && range_is_within(content->width, 1, UINT32_MAX) &&
+              range_is_within(content->tensor_dtype, -1, TFRD_BYTES) &&
+              range_is_within(content->tensor_axes, 0, TFRD_MAX_AXES);
+    for (size_t i = 0; i < TFRD_MAX_AXES; i++)
+        ok &= range_is_within(content->tensor_shape[i], 0, INT64_C(1) << 40);
+    return ok;
+}
+
+static bool unpack_key(struct wire *wire, struct bytes *name, struct schema_key *key)
+{
+    uint64_t word;
+    if (!wire_varint(wire, &word) || !wire_take(wire, word / 2, name) || !wire_is_utf8(*name))
+        return false;
+    key_init(key, NULL, 0, word & 1);
+    for (size_t at = 0; at < FACTS_SIZE; at += 8) {
+        if (!wire_varint(wire, &word))
+            return false;
+        store64((char *)key + FACTS_AT + at, word ^ fact(key, at));
+    }
+    return key_is_plausible(key);
+}
+
+int schema_add_packed(struct schema *schema, struct bytes packed, const struct limits *limits, tfrd_error *error)
+{
+    int code = need_lookup(schema, error);
+    struct wire wire = wire_of(packed);
+    uint64_t totals[4] = {0};
+    bool ok = true;
+    for (size_t i = 0; i < ARRAY_SIZE(totals); i++)
+        ok &= wire_varint(&wire, &totals[i]);
+    struct range size = {(int64_t)totals[2], (int64_t)totals[3]};
+    ok &= range_is_within(size, 0, INT32_MAX);
+    schema->records += totals[0];
+    schema->unparsed += totals[1];
+    range_merge(&schema->size, size);
+
+    while (ok && !code && wire_left(&wire)) {
+        struct bytes name;
+        struct schema_key key;
+        struct slot *slot;
+        ok = unpack_key(&wire, &name, &key);
+        if (ok && !(code = find_or_add(schema, name, key.is_list, limits, &slot, error)))
+            merge_key(&schema->keys[slot->key], &key);
+    }
+    return ok ? code : error_set(error, TFRD_ERROR_DATA, "the schema in an index is broken");
+}
+
+static int compare_keys(const void *left, const void *right)
+{
+    const struct schema_key *a = left, *b = right;
+    size_t shared = MIN(a->name_size, b->name_size);
+    int order = shared ? memcmp(a->name, b->name, shared) : 0;
+    if (order)
+        return order;
+    return a->name_size != b->name_size ? (a->name_size < b->name_size ? -1 : 1) : a->is_list - b->is_list;
+}
+
+void schema_finish(struct schema *schema)
+{
+    drop_lookup(schema);
+    if (schema->key_count)
+        qsort(schema->keys, schema->key_count, sizeof *schema->keys, compare_keys);
+}
+
+const struct schema_key *schema_find(const struct schema *schema, struct bytes name, bool is_list)
+{
+    struct schema_key wanted = {.name = (char *)name.data, .name_size = name.size, .is_list = is_list};
+    return schema->key_count ? bsearch(&wanted, schema->keys, schema->key_count, sizeof wanted, compare_keys) : NULL;
+}
