@@ -1,0 +1,17 @@
+/* Inflates a stretch from the middle of a compressed shard, with ISA-L. Blocks on the disk; safe on any thread. */
+#pragma once
+
+#include "dataset/input.h"
+
+struct restart_request {
+    int fd;
+    uint64_t file_size;
+    enum compression compression;
+    const struct input_point *point;
+    uint64_t offset; /* among the inflated bytes; not before the point's */
+    uint8_t *data;   /* out */
+    uint32_t size;
+};
+
+/* Returns 0, an errno value, or EBADMSG if the stream is not as the scan saw it. */
+int restart_inflate(const struct restart_request *request);
