@@ -55,9 +55,18 @@ static uint64_t common_divisor(uint64_t a, uint64_t b)
     return a;
 }
 
+static void content_init(struct schema_content *content)
+{
+    content->size = content->height = content->width = content->channels = RANGE_EMPTY;
+    content->tensor_dtype = content->tensor_axes = RANGE_EMPTY;
+    for (size_t i = 0; i < TFRD_MAX_AXES; i++)
+        content->tensor_shape[i] = RANGE_EMPTY;
+}
+
 void schema_init(struct schema *schema)
 {
-    *schema = (struct schema){.size = RANGE_EMPTY};
+    *schema = (struct schema){0};
+    content_init(&schema->content);
 }
 
 static struct slot **slots_of(const struct schema *schema)
@@ -99,11 +108,7 @@ static void key_init(struct schema_key *key, char *name, size_t name_size, bool 
     key->name_size = name_size;
     key->is_list = is_list;
     key->steps = key->count = key->ints = RANGE_EMPTY;
-    struct schema_content *content = &key->content;
-    content->size = content->height = content->width = content->channels = RANGE_EMPTY;
-    content->tensor_dtype = content->tensor_axes = RANGE_EMPTY;
-    for (size_t i = 0; i < TFRD_MAX_AXES; i++)
-        content->tensor_shape[i] = RANGE_EMPTY;
+    content_init(&key->content);
 }
 
 static struct slot *add_key(struct schema *schema, struct bytes name, bool is_list, uint64_t hash)
@@ -166,13 +171,19 @@ static void drop_keys(struct schema *schema, size_t count)
         slots_of(schema)[i]->follower = NULL;
 }
 
-static void tally_string(struct schema_content *content, struct bytes string)
+static void tally_size(struct schema_content *content, size_t size)
+{
+    content->strings++;
+    range_add(&content->size, (int64_t)size);
+    if (content->size_divisor != 1)
+        content->size_divisor = common_divisor(size, content->size_divisor);
+}
+
+void schema_content_add(struct schema_content *content, struct bytes string)
 {
     struct image_header header;
     struct tensor tensor;
-    content->strings++;
-    range_add(&content->size, (int64_t)string.size);
-    content->size_divisor = common_divisor(string.size, content->size_divisor);
+    tally_size(content, string.size);
     if (content_is_jpeg(string) || content_is_png(string)) {
         ++*(content_is_jpeg(string) ? &content->jpeg : &content->png);
         if (!content_image_header(string, &header))
@@ -214,7 +225,7 @@ static bool tally_feature(struct schema_key *key, struct example_feature *featur
     range_add(&key->count, (int64_t)feature->count);
     for (struct bytes run; kind != SCHEMA_FLOAT && example_next_run(feature, &run);) {
         if (kind == SCHEMA_BYTES)
-            tally_string(&key->content, run);
+            schema_content_add(&key->content, run);
         else
             tally_ints(&key->ints, run);
     }
@@ -259,7 +270,6 @@ int schema_add_record(struct schema *schema, struct bytes payload, const struct 
     if (code)
         return code;
     schema->records++;
-    range_add(&schema->size, (int64_t)payload.size);
 
     /* Nothing is counted until the record has proved whole, and the last of a repeated key is known. */
     uint64_t stamp = ++schema->lookup->stamp;
@@ -283,6 +293,10 @@ int schema_add_record(struct schema *schema, struct bytes payload, const struct 
             seen = slot;
         }
     }
+    if (example.malformed || !seen)
+        schema_content_add(&schema->content, payload);
+    else
+        tally_size(&schema->content, payload.size);
     if (example.malformed) {
         schema->unparsed++;
         drop_keys(schema, keys_before);
@@ -293,7 +307,7 @@ int schema_add_record(struct schema *schema, struct bytes payload, const struct 
     return TFRD_OK;
 }
 
-/* The packed form is varints: the totals, then for each key its name and its facts, word by word. */
+/* The packed form is varints: for each key its name and its facts, word by word. The totals come first, as a key. */
 
 static bool pack_number(struct buffer *packed, uint64_t value)
 {
@@ -311,18 +325,26 @@ static uint64_t fact(const struct schema_key *key, size_t at)
     return load64((const char *)key + FACTS_AT + at);
 }
 
-bool schema_pack(const struct schema *schema, struct buffer *packed)
+static bool pack_key(struct buffer *packed, const struct schema_key *key)
 {
     struct schema_key empty;
     key_init(&empty, NULL, 0, false);
-    bool ok = pack_number(packed, schema->records) && pack_number(packed, schema->unparsed) &&
-              pack_number(packed, (uint64_t)schema->size.min) && pack_number(packed, (uint64_t)schema->size.max);
-    for (size_t i = 0; ok && i < schema->key_count; i++) {
-        const struct schema_key *key = &schema->keys[i];
-        ok = pack_number(packed, key->name_size * 2 + key->is_list) && buffer_append(packed, key->name, key->name_size);
-        for (size_t at = 0; ok && at < FACTS_SIZE; at += 8)
-            ok = pack_number(packed, fact(key, at) ^ fact(&empty, at));
-    }
+    bool ok = pack_number(packed, key->name_size * 2 + key->is_list) && buffer_append(packed, key->name, key->name_size);
+    for (size_t at = 0; ok && at < FACTS_SIZE; at += 8)
+        ok = pack_number(packed, fact(key, at) ^ fact(&empty, at));
+    return ok;
+}
+
+bool schema_pack(const struct schema *schema, struct buffer *packed)
+{
+    struct schema_key whole;
+    key_init(&whole, "", 0, false);
+    whole.records = schema->records;
+    whole.empty = schema->unparsed;
+    whole.content = schema->content;
+    bool ok = pack_key(packed, &whole);
+    for (size_t i = 0; ok && i < schema->key_count; i++)
+        ok = pack_key(packed, &schema->keys[i]);
     return ok;
 }
 
@@ -397,19 +419,15 @@ int schema_add_packed(struct schema *schema, struct bytes packed, const struct l
 {
     int code = need_lookup(schema, error);
     struct wire wire = wire_of(packed);
-    uint64_t totals[4] = {0};
-    bool ok = true;
-    for (size_t i = 0; i < ARRAY_SIZE(totals); i++)
-        ok &= wire_varint(&wire, &totals[i]);
-    struct range size = {(int64_t)totals[2], (int64_t)totals[3]};
-    ok &= range_is_within(size, 0, INT32_MAX);
-    schema->records += totals[0];
-    schema->unparsed += totals[1];
-    range_merge(&schema->size, size);
-
+    struct bytes name;
+    struct schema_key key;
+    bool ok = unpack_key(&wire, &name, &key) && key.empty <= key.records;
+    if (ok) {
+        schema->records += key.records;
+        schema->unparsed += key.empty;
+        merge_content(&schema->content, &key.content);
+    }
     while (ok && !code && wire_left(&wire)) {
-        struct bytes name;
-        struct schema_key key;
         struct slot *slot;
         ok = unpack_key(&wire, &name, &key);
         if (ok && !(code = find_or_add(schema, name, key.is_list, limits, &slot, error)))

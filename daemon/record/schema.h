@@ -50,7 +50,7 @@ struct schema_key {
 struct schema {
     uint64_t records;        /* all that were added */
     uint64_t unparsed;       /* of those, the ones that are not Examples */
-    struct range size;       /* of the payloads */
+    struct schema_content content; /* of the payloads as byte strings; only their sizes, if they are Examples */
     struct schema_key *keys; /* sorted by name, then is_list, once finished */
     size_t key_count;
     struct schema_lookup *lookup;
@@ -71,3 +71,6 @@ int schema_add_packed(struct schema *schema, struct bytes packed, const struct l
 void schema_finish(struct schema *schema);
 
 const struct schema_key *schema_find(const struct schema *schema, struct bytes name, bool is_list);
+
+/* Counts one more byte string. */
+void schema_content_add(struct schema_content *content, struct bytes string);

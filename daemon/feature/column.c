@@ -1,0 +1,46 @@
+#include "feature/column.h"
+
+#include <stdlib.h>
+
+#include "proto/quantity.h"
+
+void column_deinit(struct column *column)
+{
+    for (size_t i = 0; i < column->owned_count; i++)
+        free(column->owned[i]);
+    free(column->owned);
+    free(column->ops);
+}
+
+int column_apply(const struct column *column, size_t first, struct value *value, struct row_context *row)
+{
+    for (size_t i = first; i < column->op_count; i++) {
+        const struct op *op = &column->ops[i];
+        int code = value->is_absent && !op->sees_absent ? TFRD_OK : op->run(op, value, row);
+        if (unlikely(code)) {
+            error_prepend(row->error, "%s: ", op->text);
+            return code;
+        }
+    }
+    return TFRD_OK;
+}
+
+void *row_take(struct row_context *row, uint64_t count, uint64_t size)
+{
+    void *data = scratch_take(row->scratch, count, size);
+    if (!data)
+        error_write(row->error, TFRD_ERROR_LIMIT,
+                    "one record needs more than %s of working memory\n"
+                    "  ask for a smaller result, or raise client_memory in the daemon's configuration",
+                    quantity_size(row->scratch->limit).text);
+    return data;
+}
+
+uint8_t *row_place(struct row_context *row, bool is_final, uint64_t count, tfrd_dtype dtype)
+{
+    uint64_t bytes;
+    if (is_final && row->target && !__builtin_mul_overflow(count, element_size(dtype), &bytes) &&
+        bytes == row->target_bytes)
+        return row->target;
+    return row_take(row, count, element_size(dtype));
+}

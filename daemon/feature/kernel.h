@@ -1,0 +1,60 @@
+/* The hot loops. Each has a plain C form, and vector forms that give the same bits. Safe on any thread.
+ * Inputs may be unaligned. Outputs are only written. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/bytes.h"
+#include "base/cpu.h"
+
+typedef float loose_float __attribute__((aligned(1), may_alias));
+
+/* Resize weights sum to 1 << KERNEL_WEIGHT_BITS. Between the two passes a pixel has KERNEL_MIDDLE_BITS of fraction. */
+enum { KERNEL_WEIGHT_BITS = 14, KERNEL_MIDDLE_BITS = 7 };
+
+/* Output i is a weighted sum of `taps` inputs from first[i] on. `taps` is even; spare weights are 0. */
+struct kernel_taps {
+    size_t count, taps;
+    const uint32_t *first;
+    const int16_t *weights;
+};
+
+/* x * a + b, rounded after each operation. `is_cold` says that the output is too large to stay in the cache. */
+struct kernel_affine {
+    float a, b;
+    bool is_cold;
+};
+
+struct kernels {
+    void (*scale_uint8)(float *out, const uint8_t *in, size_t count, struct kernel_affine affine);
+    void (*scale_float)(float *out, const loose_float *in, size_t count, struct kernel_affine affine);
+
+    /* (in[i] - mean[i]) / deviation[i] */
+    void (*normalize)(float *out, const loose_float *in, size_t count, const float *mean, const float *deviation);
+
+    /* memcpy to an output that is too large to stay in the cache. */
+    void (*copy_cold)(void *out, const void *in, size_t size);
+
+    /* Orders the writes to cold outputs before whatever this thread does next. */
+    void (*finish_cold)(void);
+
+    /* Decodes a packed run that has FRAME_SLACK after it. Returns the count, or SIZE_MAX if the run is malformed or
+     * holds more than `capacity`. */
+    size_t (*varints)(int64_t *out, size_t capacity, struct bytes run);
+
+    /* Turns `count` triples of 4-byte values into three planes. */
+    void (*split3)(float *out, const loose_float *in, size_t count);
+
+    /* The first pass of a resize: `taps` (even) rows of `count` bytes into one row. */
+    void (*blend_rows)(int16_t *out, const uint8_t *const *rows, const int16_t *weights, size_t taps, size_t count);
+
+    /* The second pass. `in` has 16 readable values after the last tap, and `out` has 8 spare bytes. */
+    void (*blend_columns)(uint8_t *out, const int16_t *in, const struct kernel_taps *taps, size_t channels);
+};
+
+/* Plain C, overwritten by what `level` allows. */
+void kernels_init(struct kernels *kernels, enum cpu_level level);
+void kernels_init_avx2(struct kernels *kernels);
+
+/* Those for this CPU. */
+const struct kernels *kernels_best(void);
