@@ -15,9 +15,11 @@ struct row_context {
     const struct limits *limits;
     struct scratch *scratch;
     tfrd_error *error;
+    bool is_too_large; /* the error is a LimitError that the record alone brought about */
 
     uint64_t index;     /* the record's */
     uint64_t epoch_key; /* of the seed and the epoch, for random steps */
+    struct bytes string; /* holds a value that is one byte string */
 
     uint8_t *target; /* the row's place in the slot, if the output is fixed */
     size_t target_bytes;
@@ -63,6 +65,7 @@ struct column {
 
     uint64_t row_bytes; /* of the output; for a variable one, a typical size */
     uint64_t cost_ns;
+    bool decodes;   /* images */
     bool is_scalar; /* one number a record, and only flat operations */
     void **owned;   /* allocations that the settings point to */
     size_t owned_count;

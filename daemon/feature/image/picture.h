@@ -1,0 +1,41 @@
+/* A rectangle of pixels of any type, and what can be done to its geometry. Safe on any thread. */
+#pragma once
+
+#include "feature/column.h"
+
+struct picture {
+    const uint8_t *data;
+    int64_t height, width, channels;
+    size_t stride; /* bytes from one row to the next */
+    tfrd_dtype dtype;
+};
+
+enum filter { FILTER_ANTIALIAS, FILTER_BILINEAR, FILTER_NEAREST };
+
+struct rectangle {
+    int64_t top, left, height, width;
+};
+
+static inline size_t picture_pixel_size(const struct picture *picture)
+{
+    return (size_t)picture->channels * dtype_size(picture->dtype);
+}
+
+static inline size_t picture_size(const struct picture *picture)
+{
+    return (size_t)picture->height * (size_t)picture->width * picture_pixel_size(picture);
+}
+
+/* These change `picture` into the result, which lies in scratch or inside what was there. */
+
+/* What lies outside the picture is zero. */
+int picture_crop(struct picture *picture, struct rectangle area, struct row_context *row);
+int picture_flip(struct picture *picture, struct row_context *row);
+int picture_swap_red_and_blue(struct picture *picture, struct row_context *row);
+int picture_resize(struct picture *picture, int64_t height, int64_t width, enum filter filter, struct row_context *row);
+
+/* Gives `picture` new memory of this size, and returns it; or NULL with the error set. */
+uint8_t *picture_renew(struct picture *picture, int64_t height, int64_t width, struct row_context *row);
+
+/* Writes the rows end to end. */
+void picture_copy(uint8_t *out, const struct picture *picture);

@@ -1,0 +1,165 @@
+#include "feature/plan.h"
+
+#include <stdlib.h>
+
+#include "feature/compile.h"
+
+#define CHUNK_BYTES (24 * KiB) /* of records, so that a chunk stays in the first-level cache */
+#define MAX_SLOT_BYTES (UINT64_C(1) << 46)
+#define MAX_STEPS 100000 /* in all the expressions, which bounds a plan's memory */
+#define MAX_IMAGE_OUTPUTS 1024
+
+struct planner {
+    struct plan *plan;
+    struct compile_request request;
+    size_t *places; /* for each key of the schema, its place in the locator plus one */
+    size_t steps;
+};
+
+bool plan_append_stored(struct buffer *text, const struct schema *schema, const struct schema_key *key)
+{
+    uint64_t examples = schema->records - schema->unparsed;
+    bool varies = !range_is_fixed(key->count) || key->empty || key->records < examples ||
+                  (key->is_list && !range_is_fixed(key->steps));
+    return expression_append_key(text, (struct bytes){(const uint8_t *)key->name, key->name_size}) &&
+           buffer_printf(text, "%s%s%s", key->is_list ? "[]" : "",
+                         key->kinds == (SCHEMA_FLOAT | SCHEMA_INT64) ? " | cast(float32)" : "", varies ? " | ragged" : "");
+}
+
+static int add_column(struct planner *planner, const char *name, const char *expression, tfrd_error *error)
+{
+    struct plan *plan = planner->plan;
+    struct column *column = &plan->columns[plan->column_count++];
+    const struct schema_key *key;
+    int code = column_compile(column, &key, name, expression, &planner->request, error);
+    if (code)
+        return code;
+    planner->steps += column->op_count + (column->decodes ? MAX_STEPS / MAX_IMAGE_OUTPUTS : 0);
+    if (planner->steps > MAX_STEPS)
+        return error_set(error, TFRD_ERROR_LIMIT, "the features have more than %d steps in all\n  ask for fewer", MAX_STEPS);
+    if (!key)
+        return TFRD_OK;
+    size_t *place = &planner->places[key - planner->request.schema->keys];
+    if (!*place) {
+        if (!locator_add(&plan->locator, (struct bytes){(const uint8_t *)key->name, key->name_size}, key->is_list))
+            return error_memory(error);
+        *place = plan->locator.count;
+    }
+    column->key = *place - 1;
+    return TFRD_OK;
+}
+
+/* A feature list keeps its "[]" only where a context feature has the same name. */
+static int add_stored_column(struct planner *planner, const struct schema_key *key, tfrd_error *error)
+{
+    const struct schema *schema = planner->request.schema;
+    bool is_shadowed = key->is_list && schema_find(schema, (struct bytes){(const uint8_t *)key->name, key->name_size}, false);
+    struct buffer name = {0}, expression = {0};
+    int code = buffer_printf(&name, "%s%s", key->name, is_shadowed ? "[]" : "") && plan_append_stored(&expression, schema, key)
+                   ? add_column(planner, (char *)name.data, (char *)expression.data, error)
+                   : error_memory(error);
+    buffer_deinit(&name);
+    buffer_deinit(&expression);
+    return code;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(*(char *const *)left, *(char *const *)right);
+}
+
+static int refuse_repeated_names(const struct plan *plan, tfrd_error *error)
+{
+    const char **names = calloc(plan->column_count + 1, sizeof *names);
+    if (!names)
+        return error_memory(error);
+    for (size_t i = 0; i < plan->column_count; i++)
+        names[i] = plan->columns[i].output.name;
+    qsort(names, plan->column_count, sizeof *names, compare_names);
+    int code = TFRD_OK;
+    for (size_t i = 1; !code && i < plan->column_count; i++) {
+        if (strcmp(names[i - 1], names[i]) == 0)
+            code = error_set(error, TFRD_ERROR_USAGE, "two features are named \"%s\"\n  rename one", names[i]);
+    }
+    free(names);
+    return code;
+}
+
+static int lay_out(struct plan *plan, uint64_t batch_size, const struct schema *schema, tfrd_error *error)
+{
+    struct range size = range_is_known(schema->content.size) ? schema->content.size : (struct range){0, 0};
+    uint64_t record_bytes = (uint64_t)MIN(size.min + (size.max - size.min) / 4, 4 * size.min + 1024), guessed = 0;
+    plan->row_cost_ns = 20 + record_bytes / 10;
+    for (size_t i = 0; i < plan->column_count; i++) {
+        struct column *column = &plan->columns[i];
+        bool is_variable = output_is_variable(&column->output);
+        uint64_t row_bytes = is_variable ? MIN(column->row_bytes, 8 * record_bytes) + 8 : column->row_bytes;
+        if (row_bytes > (MAX_SLOT_BYTES - plan->fixed_bytes - guessed) / batch_size)
+            return error_set(error, TFRD_ERROR_LIMIT, "feature \"%s\": a batch would pass 64 TiB\n  lower batch_size",
+                             column->output.name);
+        uint64_t bytes = round_up(row_bytes * batch_size, OUTPUT_ALIGNMENT);
+        if (is_variable) {
+            plan->extent_count += column->output.levels + 1;
+            guessed += bytes;
+        } else {
+            column->output.offset = plan->fixed_bytes;
+            plan->fixed_bytes += bytes;
+        }
+        plan->row_cost_ns += column->cost_ns;
+        plan->decodes |= column->decodes;
+    }
+    plan->slot_bytes = MAX(plan->fixed_bytes + guessed, OUTPUT_ALIGNMENT);
+    plan->chunk_rows = plan->decodes ? 1 : CLAMP(CHUNK_BYTES / (record_bytes + 8 * plan->locator.count + 1), 1, PLAN_MAX_CHUNK_ROWS);
+    return TFRD_OK;
+}
+
+static int compile_all(struct planner *planner, const struct plan_request *request, tfrd_error *error)
+{
+    const struct schema *schema = planner->request.schema;
+    if (!request->feature_count && !schema->key_count)
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "the records are not Examples, or have no features\n"
+                         "  read their bytes with the features {\"record\": \"@record\"}");
+    int code = TFRD_OK;
+    for (size_t i = 0; !code && i < request->feature_count; i++)
+        code = add_column(planner, request->features[i].name, request->features[i].expression, error);
+    for (size_t i = 0; !code && !request->feature_count && i < schema->key_count; i++)
+        code = add_stored_column(planner, &schema->keys[i], error);
+    if (code || (code = refuse_repeated_names(planner->plan, error)))
+        return code;
+    if (!locator_build(&planner->plan->locator))
+        return error_memory(error);
+    return lay_out(planner->plan, request->batch_size, schema, error);
+}
+
+int plan_new(struct plan **result, const struct schema *schema, const struct plan_request *request, tfrd_error *error)
+{
+    struct plan *plan = *result = malloc(sizeof *plan);
+    if (!plan)
+        return error_memory(error);
+    size_t count = request->feature_count ? request->feature_count : schema->key_count;
+    *plan = (struct plan){.columns = calloc(count + 1, sizeof *plan->columns),
+                          .is_strict = schema->unparsed > 0,
+                          .skip = request->skip,
+                          .limits = request->limits,
+                          .working_memory = request->working_memory};
+    struct planner planner = {plan, {schema, &plan->limits, request->skip}, calloc(schema->key_count + 1, sizeof(size_t))};
+    int code = plan->columns && planner.places ? compile_all(&planner, request, error) : error_memory(error);
+    free(planner.places);
+    if (code) {
+        plan_free(plan);
+        *result = NULL;
+    }
+    return code;
+}
+
+void plan_free(struct plan *plan)
+{
+    if (!plan)
+        return;
+    for (size_t i = 0; i < plan->column_count; i++)
+        column_deinit(&plan->columns[i]);
+    free(plan->columns);
+    locator_deinit(&plan->locator);
+    free(plan);
+}
