@@ -1,0 +1,137 @@
+#include "stream/batch.h"
+
+#include <stdlib.h>
+
+#define COLD_SLAB (24 * MiB) /* more than a last-level cache would keep until the trainer reads it */
+#define LARGEST_KEPT_ROWS (4 * MiB)
+
+struct filler {
+    struct fill_workspace *workspace;
+    struct buffer rows;
+};
+
+struct batch *batch_new(const struct reader *reader, struct slab *slab, size_t extent_count)
+{
+    size_t size = sizeof(struct batch) + reader->stretches.size;
+    struct batch *batch = calloc(1, size + extent_count * sizeof(struct extent));
+    if (!batch)
+        return NULL;
+    batch->seed = reader->order.seed;
+    batch->slab = slab;
+    batch->extents = (struct extent *)((char *)batch + size);
+    batch->stretch_count = reader->stretches.size / sizeof(struct stretch);
+    memcpy(batch->stretches, reader->stretches.data, reader->stretches.size);
+    slab->references++;
+    for (size_t i = 0; i < batch->stretch_count; i++)
+        batch->stretches[i].window->references++;
+    return batch;
+}
+
+void batch_free(struct batch *batch)
+{
+    for (size_t i = 0; i < batch->stretch_count; i++)
+        window_release(batch->stretches[i].window);
+    slab_release(batch->slab);
+    free(batch->error);
+    free(batch);
+}
+
+/* Filler rows go round the batch's own records again. */
+static void gather_rows(const struct fill_part *part, struct fill_row *rows)
+{
+    const struct batch *batch = part->batch;
+    uint64_t skipped = part->first % MAX(batch->step.valid, 1);
+    for (uint64_t done = 0, i = 0; done < part->count; i = (i + 1) % batch->stretch_count) {
+        const struct stretch *stretch = &batch->stretches[i];
+        uint64_t passed = MIN(skipped, stretch->count), count = MIN(stretch->count - passed, part->count - done);
+        window_rows(stretch->window, stretch->first + passed, count, rows + done);
+        skipped -= passed;
+        done += count;
+    }
+}
+
+static int fill_part(const struct fill_setup *setup, struct fill_part *part, struct filler *filler, tfrd_error *error)
+{
+    struct batch *batch = part->batch;
+    const struct slab *slab = batch->slab;
+    if (!filler || !filler->workspace || !buffer_reserve(&filler->rows, part->count * sizeof(struct fill_row)))
+        return error_memory(error);
+    struct fill_row *rows = (struct fill_row *)filler->rows.data;
+    gather_rows(part, rows);
+    struct fill_task task = {.rows = rows,
+                             .first = part->first,
+                             .count = part->count,
+                             .valid_rows = batch->step.valid,
+                             .seed = batch->seed,
+                             .epoch = batch->cursor.epoch,
+                             .slot = slab_slot(slab, batch->slot),
+                             .slot_bytes = slab->slot_bytes,
+                             .is_cold = slab->slot_count * slab->slot_bytes > COLD_SLAB,
+                             .extents = batch->extents,
+                             .cache = setup->cache,
+                             .counters = &setup->dataset->engine->images,
+                             .cancel = &batch->is_discarded};
+    int code = fill_run(setup->plan, filler->workspace, &task, &part->result, error);
+    for (size_t i = 0; part->result.failed_row != SIZE_MAX && i < batch->stretch_count; i++) {
+        if (window_blame(batch->stretches[i].window, &rows[part->result.failed_row], error))
+            break;
+    }
+    if (filler->rows.capacity > LARGEST_KEPT_ROWS)
+        buffer_deinit(&filler->rows);
+    return code;
+}
+
+/* A mapping goes on showing a file that has been replaced, so only a look at the path can tell. */
+static int watch_shard(const struct fill_job *fill, tfrd_error *error)
+{
+    const struct dataset *dataset = fill->setup.dataset;
+    const struct shard_file *file = &dataset->shards[fill->watched_shard % dataset->shard_count]->file;
+    int64_t modified_ns;
+    return file->is_remote ? TFRD_OK : file_check(file, &modified_ns, error);
+}
+
+void fill_job_run(struct job *job, void **local)
+{
+    struct fill_job *fill = container_of(job, struct fill_job, job);
+    struct filler *filler = *local ? *local : (*local = calloc(1, sizeof *filler));
+    if (filler && !filler->workspace)
+        filler->workspace = fill_workspace_new();
+    uint64_t start = uv_hrtime();
+    tfrd_error error;
+    for (struct fill_part *part = fill->parts; part < fill->parts + fill->part_count; part++) {
+        if (part->batch->is_discarded)
+            continue;
+        if (part > fill->parts || !(part->code = watch_shard(fill, &error)))
+            part->code = fill_part(&fill->setup, part, filler, &error);
+        if ((part->code || part->result.skipped) && (part->error = malloc(sizeof error)))
+            *part->error = error;
+        fill->rows += part->batch->is_discarded ? 0 : part->count;
+    }
+    fill->spent_ns = uv_hrtime() - start;
+}
+
+void fill_job_free_local(void *local)
+{
+    struct filler *filler = local;
+    if (filler->workspace)
+        fill_workspace_free(filler->workspace);
+    buffer_deinit(&filler->rows);
+    free(filler);
+}
+
+void batch_finish_part(struct fill_part *part)
+{
+    struct batch *batch = part->batch;
+    batch->jobs--;
+    batch->bytes = MAX(batch->bytes, part->result.bytes);
+    batch->skipped += part->result.skipped;
+    bool is_earlier = !batch->error || part->first < batch->error_row;
+    if (part->code ? !batch->has_failed || is_earlier : part->error && !batch->has_failed && is_earlier) {
+        free(batch->error);
+        batch->error = part->error;
+        batch->error_row = part->first;
+        batch->has_failed = part->code;
+    } else {
+        free(part->error);
+    }
+}

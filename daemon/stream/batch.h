@@ -1,0 +1,67 @@
+/* One batch on its way into a slot, and the jobs that fill it. A job takes several small batches, or a part of a large
+ * one. It reads only what the batch pins and writes only its own rows. */
+#pragma once
+
+#include "stream/reader.h"
+#include "stream/slab.h"
+
+#define JOB_MAX_BATCHES 64
+
+struct batch {
+    struct list link;
+    struct cursor cursor;
+    struct share_step step;
+    uint64_t seed;
+    struct slab *slab;
+    size_t slot;
+    uint64_t rows_given; /* to jobs */
+    size_t jobs;         /* that have not returned */
+    atomic_bool is_discarded;
+
+    uint64_t bytes, skipped;
+    tfrd_error *error; /* why it failed, or else why the first row was skipped; or NULL */
+    bool has_failed;
+    uint64_t error_row;
+    struct extent *extents;
+
+    size_t stretch_count;
+    struct stretch stretches[];
+};
+
+/* What every job of a stream reads. */
+struct fill_setup {
+    const struct plan *plan;
+    const struct dataset *dataset;
+    struct image_cache *cache; /* or NULL */
+};
+
+struct fill_part {
+    struct batch *batch;
+    uint64_t first, count; /* rows */
+    int code;
+    struct fill_result result;
+    tfrd_error *error;
+};
+
+struct fill_job {
+    struct job job;
+    void *owner;
+    struct fill_setup setup;
+    size_t watched_shard; /* which it checks for having been replaced, on the way */
+    uint64_t spent_ns, rows;
+    size_t part_count;
+    struct fill_part parts[JOB_MAX_BATCHES];
+};
+
+/* Takes references to the slab and to the reader's present stretches. NULL for want of memory. */
+struct batch *batch_new(const struct reader *reader, struct slab *slab, size_t extent_count);
+void batch_free(struct batch *batch);
+
+/* A job's `run`, for the pool of fillers. */
+void fill_job_run(struct job *job, void **local);
+
+/* Back on the loop: folds one part's outcome into its batch. */
+void batch_finish_part(struct fill_part *part);
+
+/* Frees what a filler keeps between jobs. */
+void fill_job_free_local(void *local);

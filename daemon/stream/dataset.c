@@ -1,0 +1,147 @@
+#include "stream/dataset.h"
+
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "proto/quantity.h"
+#include "stream/buffer.h"
+
+#define MAX_IDLE 4
+
+static void dataset_free(struct dataset *dataset)
+{
+    list_remove(&dataset->link);
+    for (size_t i = 0; i < dataset->shard_count; i++) {
+        if (--dataset->shards[i]->datasets == 0)
+            buffer_forget(dataset->shards[i]);
+        shard_release(dataset->shards[i]);
+    }
+    charge_refund(&dataset->charge);
+    schema_deinit(&dataset->schema);
+    free(dataset->shards);
+    free(dataset->first_block);
+    free(dataset->first_index);
+    free(dataset->shard_of_block);
+    free(dataset->blocks.records);
+    free(dataset->blocks.bytes);
+    engine_tidy_later(dataset->engine);
+    free(dataset);
+}
+
+struct dataset *dataset_find(struct engine *engine, struct shard *const *shards, size_t count)
+{
+    list_for_each (dataset, &engine->datasets, struct dataset, link) {
+        if (dataset->shard_count == count && memcmp(dataset->shards, shards, count * sizeof *shards) == 0) {
+            dataset->references++;
+            return dataset;
+        }
+    }
+    return NULL;
+}
+
+int dataset_new(struct dataset **result, struct engine *engine, struct shard *const *shards, size_t count,
+                tfrd_error *error)
+{
+    size_t blocks = 0;
+    for (size_t i = 0; i < count; i++)
+        blocks += shards[i]->index->block_count;
+    uint64_t bytes = (count + blocks) * (2 * sizeof(uint64_t) + sizeof(uint32_t));
+    if (blocks >= UINT32_MAX || !engine_force_room(engine, bytes, PRESSURE_IDLE, NULL))
+        return error_set(error, TFRD_ERROR_LIMIT, "the list of the dataset's %zu blocks does not fit the daemon's %s\n"
+                                                  "  raise memory in its configuration, or `tfrd serve --memory`",
+                         blocks, quantity_size(engine->budget.limit).text);
+    struct dataset *dataset = malloc(sizeof *dataset);
+    if (!dataset)
+        return error_memory(error);
+    *dataset = (struct dataset){.engine = engine,
+                                .references = 1,
+                                .shards = calloc(count + 1, sizeof *shards),
+                                .first_block = calloc(count + 1, sizeof(uint32_t)),
+                                .first_index = calloc(count + 1, sizeof(uint64_t)),
+                                .shard_of_block = calloc(blocks + 1, sizeof(uint32_t)),
+                                .blocks = {blocks, calloc(blocks + 1, sizeof(uint64_t)), calloc(blocks + 1, sizeof(uint64_t))}};
+    list_init(&dataset->link);
+    schema_init(&dataset->schema);
+    if (!dataset->shards || !dataset->first_block || !dataset->first_index || !dataset->shard_of_block ||
+        !dataset->blocks.records || !dataset->blocks.bytes) {
+        dataset_free(dataset);
+        return error_memory(error);
+    }
+    charge_force(&dataset->charge, &engine->budget, bytes);
+    for (; dataset->shard_count < count; dataset->shard_count++) {
+        struct shard *shard = dataset->shards[dataset->shard_count] = shards[dataset->shard_count];
+        shard->references++;
+        shard->datasets++;
+    }
+    *result = dataset;
+    return TFRD_OK;
+}
+
+int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_error *error)
+{
+    struct block_totals *blocks = &dataset->blocks;
+    uint32_t block = 0;
+    for (size_t i = 0; i < dataset->shard_count; i++) {
+        const struct index *index = dataset->shards[i]->index;
+        int code = schema_add_packed(&dataset->schema, (struct bytes){index->schema.data, index->schema.size}, limits, error);
+        if (code) {
+            error_locate(error, dataset->shards[i]->file.path, -1, -1);
+            return code;
+        }
+        dataset->first_index[i] = dataset->records + dataset->skipped;
+        for (size_t b = 0; b < index->block_count; b++, block++) {
+            dataset->shard_of_block[block] = (uint32_t)i;
+            blocks->records[block + 1] = dataset->records += index->blocks[b].records;
+            blocks->bytes[block + 1] = dataset->bytes += index->blocks[b].bytes;
+        }
+        dataset->first_block[i + 1] = block;
+        dataset->skipped += index->totals.skipped;
+        dataset->has_unsaved_index |= !index->path;
+        if (index->block_count)
+            blocks->nominal_bytes = MAX(blocks->nominal_bytes, index->points ? BLOCK_BYTES_COMPRESSED : BLOCK_BYTES_PLAIN);
+        if (index->block_count || index->totals.skipped) /* saved states hold this, so it must never change */
+            dataset->fingerprint = random_derive(dataset->fingerprint, index->fingerprint);
+    }
+    schema_finish(&dataset->schema);
+    return TFRD_OK;
+}
+
+struct dataset *dataset_publish(struct dataset *dataset)
+{
+    struct engine *engine = dataset->engine;
+    struct dataset *earlier = dataset_find(engine, dataset->shards, dataset->shard_count);
+    if (earlier) {
+        dataset_free(dataset);
+        return earlier;
+    }
+    list_append(&engine->datasets, &dataset->link);
+    charge_force(&dataset->charge, &engine->budget, dataset->schema.key_count * sizeof(struct schema_key));
+    return dataset;
+}
+
+void dataset_release(struct dataset *dataset)
+{
+    if (!dataset || --dataset->references)
+        return;
+    struct engine *engine = dataset->engine;
+    if (!dataset->has_unsaved_index || list_is_empty(&dataset->link)) {
+        dataset_free(dataset);
+        return;
+    }
+    size_t idle = 0;
+    list_for_each (other, &engine->datasets, struct dataset, link)
+        idle += other->references == 0;
+    if (idle > MAX_IDLE)
+        datasets_free_idle(engine);
+}
+
+bool datasets_free_idle(struct engine *engine)
+{
+    list_for_each (dataset, &engine->datasets, struct dataset, link) {
+        if (dataset->references == 0) {
+            dataset_free(dataset);
+            return true;
+        }
+    }
+    return false;
+}

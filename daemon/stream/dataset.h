@@ -1,0 +1,43 @@
+/* A list of scanned shards, seen as one run of blocks and records with one schema. Streams on the same shards share
+ * it. Once assembled, all but the counts and links is immutable, and jobs may read it. */
+#pragma once
+
+#include "record/schema.h"
+#include "stream/order.h"
+#include "stream/shard.h"
+
+struct dataset {
+    struct list link;
+    struct engine *engine;
+    size_t references;
+    struct charge charge;
+
+    struct shard **shards;
+    size_t shard_count;
+    uint32_t *first_block; /* of each shard, and then the end */
+    uint64_t *first_index; /* the @index of each shard's first record */
+    uint32_t *shard_of_block;
+    struct block_totals blocks;
+    struct schema schema;
+    uint64_t records, skipped, bytes, fingerprint;
+    bool has_unsaved_index;
+};
+
+/* A reference to the dataset that has exactly these shards, or NULL. */
+struct dataset *dataset_find(struct engine *engine, struct shard *const *shards, size_t count);
+
+/* Makes one that nobody else can find yet, with references to the shards, which have their indexes. */
+int dataset_new(struct dataset **dataset, struct engine *engine, struct shard *const *shards, size_t count,
+                tfrd_error *error);
+
+/* On a worker. */
+int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_error *error);
+
+/* Lets others find an assembled dataset. If an equal one came first, returns that instead. */
+struct dataset *dataset_publish(struct dataset *dataset);
+
+/* One whose indexes could not be saved is kept a while after its last user, to spare the next one a scan. */
+void dataset_release(struct dataset *dataset);
+
+/* Frees one of those, and says whether there was one. */
+bool datasets_free_idle(struct engine *engine);

@@ -1,0 +1,43 @@
+/* From what a client names to a dataset and a plan: a job finds the shards, those without an index are scanned a few at
+ * a time, and another job assembles the dataset and compiles the features. */
+#pragma once
+
+#include "feature/plan.h"
+#include "stream/dataset.h"
+
+struct opening;
+
+/* Its strings are its own, so that it can outlive the message and the configuration that they came from. */
+struct open_request {
+    char **entries, **roots; /* each ends with NULL; roots may be NULL for anywhere */
+    size_t entry_count;
+    char *folder;
+    struct plan_feature *features;
+    size_t feature_count;
+    struct buffer pins; /* empty on a first open */
+    uint64_t batch_size; /* 0 to scan and make no plan */
+    bool skip;
+    uint64_t working_memory;
+};
+
+void open_request_deinit(struct open_request *request);
+
+/* The callee owns the dataset's reference and the plan; the rest lasts until it returns. */
+struct opened {
+    struct dataset *dataset;
+    struct plan *plan;
+    struct buffer pins, warnings; /* a warning a line */
+};
+
+/* `opened` is NULL on failure. The opening is gone once this returns. */
+typedef void opening_callback(void *context, struct opened *opened, const tfrd_error *error);
+
+/* Takes the request, also on failure. Returns NULL for want of memory. */
+struct opening *opening_start(struct engine *engine, struct open_request *request, opening_callback *callback,
+                              void *context);
+
+/* The callback will not be called. */
+void opening_cancel(struct opening *opening);
+
+/* In bytes of shards. `total` is 0 until they are found. */
+void opening_progress(const struct opening *opening, uint64_t *done, uint64_t *total);

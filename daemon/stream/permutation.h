@@ -1,0 +1,28 @@
+/* A keyed permutation of 0..count-1 that is computed, not stored, so that a window of any size costs nothing to
+ * shuffle and any part of it can be had at once. Small ones are drawn by Fisher and Yates; large ones are a Feistel
+ * network. Pure, and part of the order: any change of output needs a new ORDER_VERSION. Safe on any thread. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PERMUTATION_ROUNDS 12
+#define PERMUTATION_BATCH 256
+
+struct permutation {
+    uint64_t count;
+    uint16_t *table; /* of a small one */
+
+    /* A number is high * 2^low_bits + low, with high below high_count. */
+    unsigned low_bits, high_bits;
+    uint32_t high_count;
+    uint32_t keys[PERMUTATION_ROUNDS];
+};
+
+/* `count` is from 1 to 2^56. Fails only for want of memory. */
+bool permutation_init(struct permutation *permutation, uint64_t count, uint64_t key);
+void permutation_deinit(struct permutation *permutation);
+
+/* Writes the images of first..first+count-1; at most PERMUTATION_BATCH of them. */
+void permutation_map(const struct permutation *permutation, uint64_t first, size_t count, uint64_t *out);

@@ -1,0 +1,48 @@
+/* One version of one file, with its index: held once for every dataset that has it. One scan serves all who wait. */
+#pragma once
+
+#include "dataset/index.h"
+#include "stream/engine.h"
+
+struct shard {
+    struct map_node node;
+    struct engine *engine;
+    struct shard_file file;
+    size_t references;
+    size_t datasets;     /* when the last goes, so do the idle blocks */
+    bool is_listed;      /* later opens can find it */
+    int64_t modified_ns; /* as last seen */
+
+    struct index *index; /* NULL until it is obtained; immutable then */
+    struct charge charge;
+    struct shard_scan *scan;
+    struct list waiters;
+
+    struct block **blocks;   /* those in the buffer, by number */
+    struct mapping *mapping; /* for the next block that is mapped */
+};
+
+struct shard_waiter {
+    struct list link;
+    struct shard *shard;
+    void (*done)(struct shard_waiter *waiter, const tfrd_error *error); /* NULL if the index is there */
+};
+
+/* Returns a reference, or NULL for want of memory. */
+struct shard *shard_acquire(struct engine *engine, const struct shard_file *file);
+void shard_release(struct shard *shard);
+
+/* For a shard that has proved not to match its index: the next open starts afresh. */
+void shard_unlist(struct shard *shard);
+
+/* For a shard with no index yet. Fails only for want of memory. */
+bool shard_await(struct shard *shard, struct shard_waiter *waiter);
+
+/* The scan is cancelled when nobody waits for it any more. */
+void shard_stop_waiting(struct shard_waiter *waiter);
+
+/* Bytes of the file that a running scan has read. */
+uint64_t shard_progress(const struct shard *shard);
+
+/* What a job needs to read the shard's index. */
+struct index_request shard_index_request(const struct shard *shard);

@@ -1,0 +1,342 @@
+#include "stream/stream.h"
+
+#include <stdlib.h>
+
+#define HELD_SLOTS 2 /* a training loop holds this batch and the last */
+#define PREFETCH_BYTES (16 * MiB)
+#define PREFETCH_LEAST 3
+#define PREFETCH_MOST 62
+#define SHORT_JOB_NS 400000 /* small batches share a job up to this, to spare wake-ups */
+#define LONG_JOB_NS 2000000 /* a large batch is split into jobs of this, to be fair and to use every worker */
+#define PUBLISHED_AT_ONCE 64
+
+static struct engine *engine_of(const struct stream *stream)
+{
+    return stream->dataset->engine;
+}
+
+static void on_window_change(struct window_owner *owner)
+{
+    struct stream *stream = container_of(owner, struct stream, reader.owner);
+    engine_schedule(engine_of(stream), &stream->chore);
+}
+
+static size_t choose_slot_count(const struct stream *stream, uint64_t slot_bytes)
+{
+    if (stream->prefetch)
+        return stream->prefetch + HELD_SLOTS;
+    const struct engine *engine = engine_of(stream);
+    uint64_t batch_ns = stream->row_ns * stream->reader.share.batch_size;
+    uint64_t count = CLAMP(PREFETCH_BYTES / slot_bytes, PREFETCH_LEAST, PREFETCH_MOST);
+    if (stream->plan->extent_count || batch_ns < LONG_JOB_NS) /* one batch cannot keep many workers busy */
+        count = MAX(count, MIN(engine->settings.threads + 1, PREFETCH_MOST));
+
+    /* Of memory that is getting short, each new client takes less. */
+    uint64_t limit = MIN(stream->reader.owner.budget->limit, engine->budget.limit);
+    uint64_t taken = MIN(engine->slot_bytes, engine->budget.limit);
+    uint64_t share = MIN(limit / 4, (engine->budget.limit - taken) / 16);
+    return CLAMP(share / slot_bytes, 1 + HELD_SLOTS, count + HELD_SLOTS);
+}
+
+static int renew_slab(struct stream *stream, uint64_t slot_bytes, tfrd_error *error)
+{
+    slot_bytes = round_up(slot_bytes, OUTPUT_ALIGNMENT);
+    size_t count = choose_slot_count(stream, slot_bytes);
+    slab_release(stream->slab);
+    free(stream->free_slots);
+    free(stream->is_lent);
+    stream->slab = NULL;
+    stream->slab_number++;
+    stream->is_slab_announced = false;
+    stream->free_count = 0;
+    stream->free_slots = calloc(count, sizeof *stream->free_slots);
+    stream->is_lent = calloc(count, sizeof *stream->is_lent);
+    if (!stream->free_slots || !stream->is_lent)
+        return error_memory(error);
+    int code = slab_new(&stream->slab, engine_of(stream), stream->reader.owner.budget, count, slot_bytes, error);
+    while (!code && count)
+        stream->free_slots[stream->free_count++] = (uint32_t)--count;
+    return code;
+}
+
+static void free_discarded(struct stream *stream, struct batch *batch)
+{
+    if (batch->slab == stream->slab)
+        stream->free_slots[stream->free_count++] = (uint32_t)batch->slot;
+    batch_free(batch);
+}
+
+static void discard_batches(struct stream *stream)
+{
+    while (!list_is_empty(&stream->batches)) {
+        struct batch *batch = container_of(list_shift(&stream->batches), struct batch, link);
+        batch->is_discarded = true;
+        if (!batch->jobs)
+            free_discarded(stream, batch);
+    }
+    free(stream->failure);
+    stream->failure = NULL;
+}
+
+static void fail(struct stream *stream, const tfrd_error *error)
+{
+    tfrd_error no_memory;
+    (void)error_memory(&no_memory);
+    stream->state = STREAM_STOPPED;
+    stream->listener->on_failure(stream->listener, error ? error : &no_memory);
+    discard_batches(stream);
+}
+
+/* Makes the batches from this one on again, in larger slots. */
+static void outgrow(struct stream *stream, const struct batch *batch)
+{
+    tfrd_error error;
+    uint64_t bytes = batch->bytes + batch->bytes / 4;
+    stream->cursor = batch->cursor;
+    discard_batches(stream);
+    if (renew_slab(stream, bytes, &error))
+        fail(stream, &error);
+}
+
+static bool is_filled(const struct batch *batch)
+{
+    return !batch->jobs && batch->rows_given == batch->step.rows;
+}
+
+/* Returns the first batch that is filled and still cannot go out, or NULL. */
+static struct batch *publish_some(struct stream *stream, bool *has_more)
+{
+    struct batch *ready[PUBLISHED_AT_ONCE], *stuck = NULL;
+    size_t count = 0;
+    list_for_each (batch, &stream->batches, struct batch, link) {
+        if (!is_filled(batch) || count == PUBLISHED_AT_ONCE || (count && batch->cursor.lanes != ready[0]->cursor.lanes)) {
+            *has_more = is_filled(batch);
+            break;
+        }
+        if (batch->has_failed || batch->bytes > stream->slab->slot_bytes) {
+            stuck = batch;
+            break;
+        }
+        list_remove(&batch->link);
+        stream->is_lent[batch->slot] = true;
+        stream->records_published += batch->step.valid;
+        engine_of(stream)->records_served += batch->step.valid;
+        ready[count++] = batch;
+    }
+    if (count && !stream->is_slab_announced)
+        stream->listener->on_slab(stream->listener, stream->slab);
+    stream->is_slab_announced |= count > 0;
+    if (count)
+        stream->listener->on_batches(stream->listener, ready, count);
+    for (size_t i = 0; i < count; i++)
+        batch_free(ready[i]);
+    return stuck;
+}
+
+static void publish(struct stream *stream)
+{
+    struct batch *stuck;
+    bool has_more;
+    do {
+        has_more = false;
+        stuck = publish_some(stream, &has_more);
+    } while (has_more);
+    if (stuck && stuck->has_failed)
+        fail(stream, stuck->error);
+    else if (stuck)
+        outgrow(stream, stuck);
+    else if (stream->failure && list_is_empty(&stream->batches))
+        fail(stream, stream->failure);
+}
+
+static void on_filled(struct job *job)
+{
+    struct fill_job *fill = container_of(job, struct fill_job, job);
+    struct stream *stream = fill->owner;
+    for (size_t i = 0; i < fill->part_count; i++) {
+        struct batch *batch = fill->parts[i].batch;
+        batch_finish_part(&fill->parts[i]);
+        if (batch->is_discarded && !batch->jobs)
+            free_discarded(stream, batch);
+    }
+    if (fill->rows)
+        stream->row_ns = (7 * stream->row_ns + fill->spent_ns / fill->rows) / 8 + 1;
+    free(fill);
+    stream->jobs--;
+    engine_schedule(engine_of(stream), &stream->chore);
+}
+
+static void fail_in_turn(struct stream *stream, const tfrd_error *error)
+{
+    if (!(stream->failure = malloc(sizeof *error))) {
+        fail(stream, error);
+        return;
+    }
+    *stream->failure = *error;
+    engine_schedule(engine_of(stream), &stream->chore);
+}
+
+/* The batch that has rows left to give to a job: the last one, or a new one if a slot and its windows are there. */
+static struct batch *next_batch(struct stream *stream)
+{
+    struct batch *batch = container_of(stream->batches.previous, struct batch, link);
+    if (!list_is_empty(&stream->batches) && batch->rows_given < batch->step.rows)
+        return batch;
+    if (!stream->free_count || stream->failure || stream->state != STREAM_RUNNING)
+        return NULL;
+    tfrd_error error;
+    struct share_step step = share_step(&stream->reader.share, stream->cursor.position);
+    int code = reader_find(&stream->reader, stream->cursor, &step, &error);
+    if (!code && !(batch = batch_new(&stream->reader, stream->slab, stream->plan->extent_count)))
+        code = error_memory(&error);
+    if (code && code != TFRD_AGAIN)
+        fail_in_turn(stream, &error);
+    if (code)
+        return NULL;
+    batch->cursor = stream->cursor;
+    batch->step = step;
+    batch->slot = stream->free_slots[--stream->free_count];
+    stream->cursor = reader_after(&stream->reader, stream->cursor, &step);
+    list_append(&stream->batches, &batch->link);
+    return batch;
+}
+
+/* Equal parts, so that the last is no straggler. */
+static uint64_t part_rows(const struct stream *stream, const struct batch *batch)
+{
+    uint64_t rows = batch->step.rows;
+    uint64_t parts = stream->plan->extent_count ? 1 : MAX(rows * stream->row_ns / LONG_JOB_NS, 1);
+    return MIN(divide_up(rows, parts), rows - batch->rows_given);
+}
+
+static bool start_job(struct stream *stream)
+{
+    struct engine *engine = engine_of(stream);
+    size_t most = CLAMP(stream->slab->slot_count / (2 * MIN(engine->settings.threads, 4)), 1, JOB_MAX_BATCHES);
+    struct fill_job *fill = malloc(sizeof *fill);
+    if (!fill) {
+        fail(stream, NULL);
+        return false;
+    }
+    memset(fill, 0, offsetof(struct fill_job, parts));
+    for (uint64_t cost = 0; fill->part_count < most && cost < SHORT_JOB_NS;) {
+        struct batch *batch = next_batch(stream);
+        if (!batch)
+            break;
+        uint64_t rows = part_rows(stream, batch);
+        fill->parts[fill->part_count++] = (struct fill_part){batch, batch->rows_given, rows};
+        batch->rows_given += rows;
+        batch->jobs++;
+        cost += rows * stream->row_ns;
+    }
+    if (!fill->part_count) {
+        free(fill);
+        return false;
+    }
+    fill->job = (struct job){.run = fill_job_run, .done = on_filled};
+    fill->owner = stream;
+    fill->setup = (struct fill_setup){stream->plan, stream->dataset, stream->images ? stream->images->cache : NULL};
+    fill->watched_shard = stream->jobs_ever++;
+    stream->jobs++;
+    pool_submit(&engine->fillers, &fill->job);
+    return true;
+}
+
+static void finish_closing(struct stream *stream)
+{
+    struct engine *engine = engine_of(stream);
+    image_set_release(engine, stream->images);
+    plan_free(stream->plan);
+    dataset_release(stream->dataset);
+    free(stream->free_slots);
+    free(stream->is_lent);
+    stream->listener->on_gone(stream->listener);
+}
+
+static void pump(struct chore *chore)
+{
+    struct stream *stream = container_of(chore, struct stream, chore);
+    if (stream->state == STREAM_CLOSED && !stream->jobs && !stream->reader.owner.live) {
+        finish_closing(stream);
+        return;
+    }
+    if (stream->state == STREAM_RUNNING)
+        publish(stream);
+    while (stream->state == STREAM_RUNNING && stream->jobs < 3 * engine_of(stream)->settings.threads && start_job(stream))
+        ;
+    if (stream->state == STREAM_RUNNING)
+        reader_look_ahead(&stream->reader);
+    else if (stream->state == STREAM_STOPPED)
+        engine_stop_waiting(engine_of(stream), &stream->reader.holder);
+}
+
+int stream_open(struct stream *stream, struct stream_listener *listener, struct dataset *dataset, struct plan *plan,
+                const struct options *options, struct budget *budget, tfrd_error *error)
+{
+    *stream = (struct stream){.chore.run = pump,
+                              .listener = listener,
+                              .dataset = dataset,
+                              .plan = plan,
+                              .prefetch = options->prefetch,
+                              .row_ns = plan->row_cost_ns};
+    list_init(&stream->chore.link);
+    list_init(&stream->batches);
+    reader_init(&stream->reader, dataset, budget, options->cache, on_window_change);
+    stream->reader.share = share_of(options, dataset->records);
+    if (plan->decodes && options->cache)
+        stream->images = image_set_acquire(dataset->engine, dataset->fingerprint);
+    int code = renew_slab(stream, plan->slot_bytes, error);
+    if (code || (code = reader_configure(&stream->reader, options, error)))
+        stream_close(stream);
+    return code;
+}
+
+void stream_close(struct stream *stream)
+{
+    if (stream->state == STREAM_CLOSED)
+        return;
+    stream->state = STREAM_CLOSED;
+    discard_batches(stream);
+    reader_deinit(&stream->reader);
+    slab_release(stream->slab);
+    stream->slab = NULL;
+    engine_schedule(engine_of(stream), &stream->chore);
+}
+
+int stream_start(struct stream *stream, const struct options *options, struct cursor cursor, tfrd_error *error)
+{
+    struct reader *reader = &stream->reader;
+    stream->state = STREAM_STOPPED;
+    discard_batches(stream);
+    engine_schedule(engine_of(stream), &stream->chore);
+    int code = stream->slab ? TFRD_OK : renew_slab(stream, stream->plan->slot_bytes, error);
+    if (code || (code = reader_configure(reader, options, error)))
+        return code;
+    cursor.lanes = cursor.lanes ? cursor.lanes : reader->lanes;
+    if (!share_step(&reader->share, cursor.position).taken || cursor.epoch > INT64_MAX || cursor.lanes > 1 << 16 ||
+        order_lanes(&reader->order, cursor.lanes) != cursor.lanes)
+        return error_set(error, TFRD_ERROR_USAGE, "the saved epoch, position or lanes do not fit this dataset");
+    stream->cursor = cursor;
+    stream->state = STREAM_RUNNING;
+    return TFRD_OK;
+}
+
+bool stream_release(struct stream *stream, uint64_t slab_number, uint64_t slot)
+{
+    if (slab_number < stream->slab_number)
+        return true;
+    if (slab_number > stream->slab_number || !stream->slab || slot >= stream->slab->slot_count || !stream->is_lent[slot])
+        return false;
+    stream->is_lent[slot] = false;
+    stream->free_slots[stream->free_count++] = (uint32_t)slot;
+    engine_schedule(engine_of(stream), &stream->chore);
+    return true;
+}
+
+bool stream_is_working(const struct stream *stream, uint64_t *progress)
+{
+    if (stream->state != STREAM_RUNNING)
+        return false;
+    *progress = stream->jobs_ever - stream->jobs + reader_progress(&stream->reader);
+    return stream->free_count || !list_is_empty(&stream->batches);
+}

@@ -1,0 +1,80 @@
+/* The protocol's frames: a 32-bit little-endian length, then a msgpack map with a "type". docs/protocol.md lists the
+ * messages. Safe on any thread. */
+#pragma once
+
+#include <msgpack.h>
+
+#include "proto/options.h"
+
+#define PROTOCOL_VERSION 1
+#define MESSAGE_HEADER 4
+#define MESSAGE_LIMIT ((size_t)256 << 20) /* what no configuration can raise */
+#define MAX_SLOTS 4098
+
+/* The numbers that describe one batch in a "batches" message. Its extents follow, each an offset and a count. */
+enum { BATCH_SLOT, BATCH_EPOCH, BATCH_POSITION, BATCH_ROWS, BATCH_SKIPPED, BATCH_BYTES, BATCH_NUMBERS };
+
+/* Writes frames end to end. Want of memory sets `failed`, for the caller to check once. It must not be moved. */
+struct writer {
+    msgpack_sbuffer bytes;
+    msgpack_packer packer;
+    size_t start;
+    uint16_t fields;
+    bool failed;
+};
+
+void writer_init(struct writer *writer);
+void writer_deinit(struct writer *writer);
+
+void writer_begin(struct writer *writer, const char *type);
+void writer_end(struct writer *writer);
+
+/* Starts a field of the message, whose value is written next. */
+void writer_key(struct writer *writer, const char *key);
+
+void writer_text(struct writer *writer, const char *text);
+void writer_raw(struct writer *writer, const void *data, size_t size);
+
+void writer_put_number(struct writer *writer, const char *key, uint64_t number);
+void writer_put_text(struct writer *writer, const char *key, const char *text);
+void writer_put_bytes(struct writer *writer, const char *key, const void *data, size_t size);
+void writer_put_options(struct writer *writer, const struct options *options);
+
+/* The fields of an "error" message. */
+void writer_put_error(struct writer *writer, const tfrd_error *error);
+
+/* A parsed message. It points into the frame, which must outlive it. */
+struct message {
+    msgpack_unpacked unpacked;
+    const char *frame; /* with its header */
+    size_t frame_size;
+};
+
+/* The whole size of the frame whose header is at `data`. */
+size_t message_frame_size(const void *data);
+
+/* Fails, leaving nothing to free, unless the frame is one map with a type. It allocates in proportion to the bytes that
+ * are there, never to what they claim. */
+bool message_parse(struct message *message, const void *frame, size_t size);
+void message_deinit(struct message *message);
+
+bool message_is(const struct message *message, const char *type);
+
+/* NULL, or `otherwise`, if the field is missing or of another type. */
+const msgpack_object *message_field(const struct message *message, const char *key, msgpack_object_type type);
+uint64_t message_number(const struct message *message, const char *key, uint64_t otherwise);
+
+/* Cuts the text to fit. An absent one is empty. */
+void message_text(const struct message *message, const char *key, char *text, size_t size);
+
+/* Applies the "options" field. */
+int message_options(const struct message *message, struct options *options, tfrd_error *error);
+
+/* Fills `error` from an "error" message, and returns its code. */
+int message_error(const struct message *message, tfrd_error *error);
+
+/* A copy for the caller to free, or NULL if the object is not a string without NULs. */
+char *object_strdup(const msgpack_object *object);
+
+/* Fails unless the object is an array of `count` numbers that are not negative. */
+bool object_numbers(const msgpack_object *object, uint64_t *numbers, size_t count);
