@@ -46,6 +46,7 @@ void writer_end(struct writer *writer)
     if (writer->failed)
         return;
     uint32_t length = htole32((uint32_t)(writer->bytes.size - writer->start - MESSAGE_HEADER));
+    writer->largest = MAX(writer->largest, writer->bytes.size - writer->start);
     uint16_t fields = htobe16(writer->fields);
     memcpy(writer->bytes.data + writer->start, &length, sizeof length);
     memcpy(writer->bytes.data + writer->start + MESSAGE_HEADER + 1, &fields, sizeof fields);

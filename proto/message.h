@@ -18,7 +18,7 @@ enum { BATCH_SLOT, BATCH_EPOCH, BATCH_POSITION, BATCH_ROWS, BATCH_SKIPPED, BATCH
 struct writer {
     msgpack_sbuffer bytes;
     msgpack_packer packer;
-    size_t start;
+    size_t start, largest; /* of the frame being written; and the size of the largest so far */
     uint16_t fields;
     bool failed;
 };

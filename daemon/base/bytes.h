@@ -34,3 +34,8 @@ static inline void store64(void *to, uint64_t value)
 {
     memcpy(to, &value, sizeof value);
 }
+
+static inline struct bytes bytes_of(const char *text)
+{
+    return (struct bytes){(const uint8_t *)text, strlen(text)};
+}

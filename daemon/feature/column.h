@@ -68,7 +68,7 @@ struct column {
     bool decodes;   /* images */
     bool is_scalar; /* one number a record, and only flat operations */
     void **owned;   /* allocations that the settings point to */
-    size_t owned_count;
+    size_t owned_count, owned_bytes;
 };
 
 void column_deinit(struct column *column);

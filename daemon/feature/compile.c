@@ -32,6 +32,7 @@ void *compile_allocate(struct compiler *compiler, size_t size)
     void *data = owned ? calloc(1, size + 1) : NULL;
     if (owned)
         column->owned = owned;
+    column->owned_bytes += size;
     if (data)
         column->owned[column->owned_count++] = data;
     else
@@ -152,7 +153,7 @@ static const struct step_rule *find_rule(struct compiler *compiler)
         for (const struct step_rule *rule = tables[t]; rule->name; rule++) {
             if (word_is(name, rule->name))
                 return rule;
-            if (!nearest && likeness(name, (struct bytes){(const uint8_t *)rule->name, strlen(rule->name)}))
+            if (!nearest && likeness(name, bytes_of(rule->name)))
                 nearest = rule->usage;
             snprintf(all + strlen(all), sizeof all - strlen(all), "%s%s", all[0] ? ", " : "", rule->name);
         }

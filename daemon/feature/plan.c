@@ -6,14 +6,13 @@
 
 #define CHUNK_BYTES (24 * KiB) /* of records, so that a chunk stays in the first-level cache */
 #define MAX_SLOT_BYTES (UINT64_C(1) << 46)
-#define MAX_STEPS 100000 /* in all the expressions, which bounds a plan's memory */
-#define MAX_IMAGE_OUTPUTS 1024
+#define MAX_STEP_BYTES (128 * MiB) /* of all the compiled steps */
 
 struct planner {
     struct plan *plan;
     struct compile_request request;
     size_t *places; /* for each key of the schema, its place in the locator plus one */
-    size_t steps;
+    size_t step_bytes;
 };
 
 bool plan_append_stored(struct buffer *text, const struct schema *schema, const struct schema_key *key)
@@ -34,9 +33,9 @@ static int add_column(struct planner *planner, const char *name, const char *exp
     int code = column_compile(column, &key, name, expression, &planner->request, error);
     if (code)
         return code;
-    planner->steps += column->op_count + (column->decodes ? MAX_STEPS / MAX_IMAGE_OUTPUTS : 0);
-    if (planner->steps > MAX_STEPS)
-        return error_set(error, TFRD_ERROR_LIMIT, "the features have more than %d steps in all\n  ask for fewer", MAX_STEPS);
+    planner->step_bytes += column->owned_bytes + column->op_count * sizeof(struct op);
+    if (planner->step_bytes > MAX_STEP_BYTES)
+        return error_set(error, TFRD_ERROR_LIMIT, "the features' steps take more than 128 MiB\n  ask for fewer");
     if (!key)
         return TFRD_OK;
     size_t *place = &planner->places[key - planner->request.schema->keys];
@@ -162,4 +161,12 @@ void plan_free(struct plan *plan)
     free(plan->columns);
     locator_deinit(&plan->locator);
     free(plan);
+}
+
+uint64_t plan_memory(const struct plan *plan)
+{
+    uint64_t bytes = sizeof *plan + plan->column_count * sizeof *plan->columns;
+    for (size_t i = 0; i < plan->column_count; i++)
+        bytes += plan->columns[i].owned_bytes + plan->columns[i].op_count * sizeof(struct op);
+    return bytes;
 }

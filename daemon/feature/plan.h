@@ -40,5 +40,8 @@ struct plan {
 int plan_new(struct plan **plan, const struct schema *schema, const struct plan_request *request, tfrd_error *error);
 void plan_free(struct plan *plan);
 
+/* About how many bytes it holds. */
+uint64_t plan_memory(const struct plan *plan);
+
 /* Appends the expression that reads a key as it is stored. */
 bool plan_append_stored(struct buffer *text, const struct schema *schema, const struct schema_key *key);

@@ -6,6 +6,7 @@
 #define PREFETCH_BYTES (16 * MiB)
 #define PREFETCH_LEAST 3
 #define PREFETCH_MOST 62
+#define PREFETCH_MOST_DISTANT 1022
 #define SHORT_JOB_NS 400000 /* small batches share a job up to this, to spare wake-ups */
 #define LONG_JOB_NS 2000000 /* a large batch is split into jobs of this, to be fair and to use every worker */
 #define PUBLISHED_AT_ONCE 64
@@ -28,6 +29,8 @@ static size_t choose_slot_count(const struct stream *stream, uint64_t slot_bytes
     const struct engine *engine = engine_of(stream);
     uint64_t batch_ns = stream->row_ns * stream->reader.share.batch_size;
     uint64_t count = CLAMP(PREFETCH_BYTES / slot_bytes, PREFETCH_LEAST, PREFETCH_MOST);
+    if (stream->listener->is_distant)
+        count = CLAMP(PREFETCH_BYTES / slot_bytes, 2 * PREFETCH_LEAST, PREFETCH_MOST_DISTANT);
     if (stream->plan->extent_count || batch_ns < LONG_JOB_NS) /* one batch cannot keep many workers busy */
         count = MAX(count, MIN(engine->settings.threads + 1, PREFETCH_MOST));
 

@@ -13,6 +13,7 @@ struct stream_listener {
     void (*on_batches)(struct stream_listener *listener, struct batch *const *batches, size_t count);
     void (*on_failure)(struct stream_listener *listener, const tfrd_error *error); /* it then waits for a new start */
     void (*on_gone)(struct stream_listener *listener); /* after stream_close, when its last job has returned */
+    bool is_distant; /* its slots take a round trip over a network to come back */
 };
 
 struct stream {

@@ -1,0 +1,148 @@
+#include "server/access.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define MAX_FEATURES 65536
+#define MAX_TEXT (64 * KiB) /* of a name, an expression or a path */
+
+static bool read_groups(struct peer *peer, int fd, gid_t primary)
+{
+    socklen_t size = 0;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) != 0 && errno != ERANGE)
+        size = 0;
+    if (!(peer->groups = malloc(size + sizeof primary)))
+        return false;
+    if (size && getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, peer->groups, &size) != 0)
+        size = 0;
+    peer->group_count = size / sizeof primary;
+    peer->groups[peer->group_count++] = primary;
+    return true;
+}
+
+bool peer_init(struct peer *peer, int fd, bool is_remote)
+{
+    *peer = (struct peer){.user = REMOTE_USER};
+    if (is_remote) {
+        struct sockaddr_storage address;
+        socklen_t size = sizeof address;
+        return getpeername(fd, (struct sockaddr *)&address, &size) == 0 &&
+               getnameinfo((struct sockaddr *)&address, size, peer->address, sizeof peer->address, NULL, 0, NI_NUMERICHOST) == 0;
+    }
+    struct ucred credentials;
+    socklen_t size = sizeof credentials;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0 || credentials.uid == REMOTE_USER)
+        return false;
+    peer->user = credentials.uid;
+    peer->pid = credentials.pid;
+    return read_groups(peer, fd, credentials.gid);
+}
+
+void peer_deinit(struct peer *peer)
+{
+    free(peer->groups);
+}
+
+bool peer_is_administrator(const struct peer *peer)
+{
+    return peer->user == 0 || peer->user == geteuid();
+}
+
+static bool has_id(struct buffer ids, id_t id)
+{
+    for (size_t i = 0; i < grant_count(ids, id_t); i++) {
+        if (grant_items(ids, id_t)[i] == id)
+            return true;
+    }
+    return false;
+}
+
+static bool is_allowed(const struct grant *grant, const struct peer *peer)
+{
+    bool allowed = peer->user == REMOTE_USER ? grant->allows_remote : has_id(grant->users, peer->user);
+    for (size_t i = 0; i < peer->group_count; i++)
+        allowed |= has_id(grant->groups, peer->groups[i]);
+    return allowed;
+}
+
+bool access_dataset(struct open_request *request, const struct grant *dataset)
+{
+    for (size_t i = 0; i < request->entry_count; i++)
+        free(request->entries[i]);
+    free(request->entries);
+    free(request->folder);
+    request->entry_count = 0;
+    request->folder = strdup("/");
+    request->entries = calloc(grant_count(dataset->paths, char *) + 1, sizeof(char *));
+    bool ok = request->folder && request->entries;
+    for (size_t i = 0; ok && i < grant_count(dataset->paths, char *); i++)
+        ok = (request->entries[request->entry_count++] = strdup(grant_items(dataset->paths, char *)[i]));
+    if (!ok || request->feature_count)
+        return ok;
+
+    size_t count = grant_count(dataset->features, struct plan_feature);
+    free(request->features);
+    ok = (request->features = calloc(count + 1, sizeof *request->features));
+    for (size_t i = 0; ok && i < count; i++) {
+        struct plan_feature feature = grant_items(dataset->features, struct plan_feature)[i];
+        feature = request->features[request->feature_count++] = (struct plan_feature){strdup(feature.name), strdup(feature.expression)};
+        ok = feature.name && feature.expression;
+    }
+    return ok;
+}
+
+static bool add_roots(struct open_request *request, const struct peer *peer, const struct config *config)
+{
+    char **root = request->roots = calloc(config->grant_count + 1, sizeof(char *));
+    for (size_t i = 0; root && i < config->grant_count; i++) {
+        const struct grant *grant = &config->grants[i];
+        if (!grant->is_dataset && is_allowed(grant, peer) && !(*root++ = strdup(grant_items(grant->paths, char *)[0])))
+            return false;
+    }
+    return root;
+}
+
+static char *copy_text(const msgpack_object *object)
+{
+    return object && object->via.str.size <= MAX_TEXT ? object_strdup(object) : NULL;
+}
+
+static bool read_request(struct open_request *request, const struct message *message)
+{
+    const msgpack_object *source = message_field(message, "source", MSGPACK_OBJECT_ARRAY);
+    const msgpack_object *features = message_field(message, "features", MSGPACK_OBJECT_MAP);
+    const msgpack_object *pins = message_field(message, "pins", MSGPACK_OBJECT_BIN);
+    size_t feature_count = features ? features->via.map.size : 0;
+    bool ok = source && feature_count <= MAX_FEATURES &&
+              (request->entries = calloc(source->via.array.size + 1, sizeof(char *))) &&
+              (request->features = calloc(feature_count + 1, sizeof *request->features)) &&
+              (request->folder = copy_text(message_field(message, "folder", MSGPACK_OBJECT_STR))) && request->folder[0] == '/' &&
+              (!pins || buffer_append(&request->pins, pins->via.bin.ptr, pins->via.bin.size));
+    for (size_t i = 0; ok && i < source->via.array.size; i++)
+        ok = (request->entries[request->entry_count++] = copy_text(&source->via.array.ptr[i]));
+    for (size_t i = 0; ok && i < feature_count; i++) {
+        const msgpack_object_kv *pair = &features->via.map.ptr[i];
+        struct plan_feature *feature = &request->features[request->feature_count++];
+        ok = (feature->name = copy_text(&pair->key)) && (feature->expression = copy_text(&pair->val));
+    }
+    return ok;
+}
+
+int access_request(struct open_request *request, const struct message *message, const struct peer *peer, bool is_owner,
+                   const struct config *config, tfrd_error *error)
+{
+    if (!read_request(request, message))
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "an open message needs a list of sources, an absolute folder, and at most 65536 features, "
+                         "each a string of at most 64 KiB");
+    /* A dataset that the peer may not read is looked for as a path, and so is refused like any that does not exist. */
+    for (size_t i = 0; request->entry_count == 1 && i < config->grant_count; i++) {
+        const struct grant *grant = &config->grants[i];
+        if (grant->is_dataset && strcmp(grant->name, request->entries[0]) == 0 && (is_owner || is_allowed(grant, peer)))
+            return access_dataset(request, grant) ? TFRD_OK : error_memory(error);
+    }
+    return is_owner || add_roots(request, peer, config) ? TFRD_OK : error_memory(error);
+}

@@ -1,0 +1,36 @@
+/* The sockets that a daemon listens on. They are opened before the loop exists, so that a failure is reported to
+ * whoever started it. */
+#pragma once
+
+#include <uv.h>
+
+#include "server/config.h"
+
+#define MAX_LISTENERS 8
+
+struct listener {
+    uv_poll_t poll;
+    uv_timer_t pause;
+    int fd;
+    bool is_remote;
+    void (*on_accept)(void *context, int fd, bool is_remote);
+    void *context;
+};
+
+struct listeners {
+    struct listener all[MAX_LISTENERS];
+    size_t count;
+    char *path, *lock_path; /* of a socket that we made, and must remove */
+    int lock_fd;
+};
+
+/* Takes systemd's sockets if there are any, else makes the configuration's. Fails with TFRD_AGAIN if another daemon has
+ * the socket. On failure nothing is left to free. */
+int listeners_open(struct listeners *listeners, const struct config *config, bool is_private, tfrd_error *error);
+
+void listeners_start(struct listeners *listeners, uv_loop_t *loop, void (*on_accept)(void *, int, bool), void *context);
+
+/* After listeners_start. The loop must run once more before they are freed. */
+void listeners_stop(struct listeners *listeners);
+
+void listeners_close(struct listeners *listeners);

@@ -1,0 +1,58 @@
+#include "server/preload.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "server/access.h"
+
+static void on_opened(void *context, struct opened *opened, const tfrd_error *error)
+{
+    struct preload *preload = context;
+    preload->opening = NULL;
+    if (!opened) {
+        log_warning("dataset %s: %s", preload->name, error->message);
+        return;
+    }
+    const struct dataset *dataset = preload->dataset = opened->dataset;
+    plan_free(opened->plan);
+    log_write(dataset->skipped ? LOG_PRIORITY_WARNING : LOG_PRIORITY_INFO,
+              "dataset %s is ready: %" PRIu64 " records in %zu shards, and %" PRIu64 " damaged", preload->name,
+              dataset->records, dataset->shard_count, dataset->skipped);
+}
+
+static void start(struct server *server, const struct grant *dataset)
+{
+    struct open_request request = {.skip = true};
+    struct preload *preload = calloc(1, sizeof *preload);
+    if (!preload || !(preload->name = strdup(dataset->name)) || !access_dataset(&request, dataset)) {
+        open_request_deinit(&request);
+        free(preload ? preload->name : NULL);
+        free(preload);
+        return;
+    }
+    request.batch_size = request.feature_count > 0; /* so that a mistake in the features shows in the log */
+    list_append(&server->preloads, &preload->link);
+    preload->opening = opening_start(&server->engine, &request, on_opened, preload);
+}
+
+void preloads_start(struct server *server)
+{
+    preloads_stop(&server->preloads);
+    for (size_t i = 0; i < server->config.grant_count; i++) {
+        if (server->config.grants[i].is_dataset)
+            start(server, &server->config.grants[i]);
+    }
+}
+
+void preloads_stop(struct list *preloads)
+{
+    while (!list_is_empty(preloads)) {
+        struct preload *preload = container_of(list_shift(preloads), struct preload, link);
+        if (preload->opening)
+            opening_cancel(preload->opening);
+        dataset_release(preload->dataset);
+        free(preload->name);
+        free(preload);
+    }
+}

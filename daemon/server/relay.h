@@ -1,0 +1,16 @@
+/* Fetches a session's batches from a remote daemon, straight into the client's slots.
+ *
+ * Messages pass through in both directions, and each end has a slab of the same shape, so the client's releases keep
+ * as many batches in flight as it has slots. When the link breaks the session ends, and the client's own reconnection
+ * does the rest. Nothing that the remote daemon says is trusted with our memory. */
+#pragma once
+
+#include "server/session.h"
+
+int relay_open(struct session *session, const struct message *message, tfrd_error *error);
+void relay_close(struct relay *relay);
+
+int relay_forward(struct relay *relay, const struct message *message);
+
+/* As session_beat. */
+bool relay_beat(struct relay *relay);
