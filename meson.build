@@ -22,11 +22,7 @@ includes = include_directories('.', 'client')
 msgpack = dependency('msgpack-c', 'msgpack')
 
 subdir('proto')
-if import('fs').exists('client/meson.build')
-  subdir('client')
-else
-  client = declare_dependency()
-endif
+subdir('client')
 if get_option('daemon')
   subdir('daemon')
   subdir('tests')

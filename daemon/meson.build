@@ -5,11 +5,9 @@ example_pb = custom_target('example.pb-c',
             meson.project_source_root() / 'proto/example.proto'])
 
 daemon_dependencies = [
-  proto,
   client,
   cc.find_library('csv'),
   cc.find_library('m'),
-  dependency('inih'),
   dependency('jansson'),
   dependency('libisal'),
   dependency('libjpeg'),

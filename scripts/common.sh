@@ -3,7 +3,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 PYTHON=/usr/bin/python3 # Debian's own, which sees the python3-* packages
 CACHE=${TFRD_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tfrd-dev}
 
-BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config check libcsv-dev libinih-dev libisal-dev libjansson-dev
+BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config check libcsv-dev libisal-dev libjansson-dev
     libjpeg-dev libmsgpack-dev libpng-dev libprotobuf-c-dev libssl-dev libuv1-dev libxxhash-dev protobuf-c-compiler
     zlib1g-dev)
 TEST_PACKAGES=(python3-numpy python3-pil python3-protobuf python3-pytest python3-pytest-timeout python3-pytest-xdist)
@@ -70,7 +70,7 @@ build() {
 quietly() {
     local output status=0
     output=$("$@" 2>&1) || status=$?
-    [[ $status = 0 && $output != *warning:* ]] || echo "$output" >&2
+    [[ $status = 0 && $output != *warning:* ]] || grep -Ev '^\[[0-9]+/[0-9]+\] |(YES|cached)' <<<"$output" >&2
     return $status
 }
 

@@ -33,7 +33,7 @@ static unsigned edit_distance(const char *a, size_t a_size, const char *b, size_
 
 unsigned likeness(struct bytes typed, struct bytes known)
 {
-    char a[LONGEST], b[LONGEST];
+    char a[LONGEST] = "", b[LONGEST] = "";
     size_t a_size = lower(a, typed), b_size = lower(b, known);
     unsigned distance = edit_distance(a, a_size, b, b_size);
     if (distance <= MAX(a_size / 3, 1))

@@ -1,0 +1,52 @@
+/* Batches, and what they refer to: the list of outputs, and the mapped slots. All three are counted, because a batch
+ * may outlive its loader and be released on any thread. Nothing that the daemon says of them is trusted. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "client/state.h"
+#include "proto/message.h"
+#include "proto/output.h"
+
+struct catalog {
+    atomic_size_t references;
+    size_t extent_count;
+    size_t count;
+    struct output outputs[];
+};
+
+struct slots {
+    atomic_size_t references;
+    uint64_t number;
+    uint8_t *data;
+    size_t count, size;           /* of slots, and of each */
+    tfrd_batch *_Atomic returned; /* a stack of released batches, for the loader to collect */
+    size_t lent;                  /* the loader's count of those that the program holds */
+    uint64_t sound_rows, sound_size; /* of the last batch whose outputs were checked */
+};
+
+struct tfrd_batch {
+    tfrd_batch *next;
+    struct catalog *catalog;
+    struct slots *slots; /* or NULL for a copy */
+    size_t slot;
+    tfrd_batch_info info;
+    uint64_t lanes, skipped;
+    bool is_lent; /* to the program */
+    struct extent extents[];
+};
+
+/* These return NULL if the message is malformed, or for want of memory. */
+struct catalog *catalog_new(const msgpack_object *outputs);
+tfrd_batch *batch_new(struct catalog *catalog, struct slots *slots, const msgpack_object *item);
+
+bool catalog_equals(const struct catalog *a, const struct catalog *b);
+void catalog_release(struct catalog *catalog);
+void catalog_describe(const struct catalog *catalog, size_t index, tfrd_tensor *tensor);
+
+/* Takes `fd`, which may be -1. */
+int slots_new(struct slots **slots, const struct message *message, int fd, tfrd_error *error);
+void slots_release(struct slots *slots);
+
+/* NULL for want of memory. */
+tfrd_batch *batch_copy(const tfrd_batch *batch);

@@ -1,0 +1,308 @@
+/* The public loader: where in which epoch the program is, over a supply of batches. */
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "client/rank.h"
+#include "client/supply.h"
+
+struct tfrd_loader {
+    struct supply supply;
+    struct cursor cursor; /* of the next batch */
+    bool has_handed;      /* a batch of the cursor's epoch, since it was set */
+    bool is_in_pass;
+    uint64_t end_epoch; /* of the pass */
+    uint64_t skipped;
+
+    bool finds_rank;
+    struct placement given, known;
+
+    char *warning;
+    int poll_fd, timer_fd; /* -1 until tfrd_fd is called */
+};
+
+static int check_usable(const tfrd_loader *loader, bool needs_open, tfrd_error *error)
+{
+    if (loader && loader->supply.link.is_inherited)
+        return error_set(error, TFRD_ERROR_USAGE, "this loader was opened before a fork, and belongs to the parent process\n"
+                                                  "  open another in the child");
+    if (!loader || (needs_open && !loader->supply.catalog))
+        return error_set(error, TFRD_ERROR_USAGE, "the loader is not open");
+    return TFRD_OK;
+}
+
+/* Makes tfrd_fd ready when the socket is, or when there is work that needs no socket. */
+static void update_poll(tfrd_loader *loader)
+{
+    if (loader->poll_fd < 0 || loader->supply.link.is_inherited)
+        return;
+    const struct link *link = &loader->supply.link;
+    struct epoll_event event = {EPOLLIN | (link_is_sending(link) ? EPOLLOUT : 0)};
+    if (link->fd >= 0 && epoll_ctl(loader->poll_fd, EPOLL_CTL_MOD, link->fd, &event) != 0)
+        epoll_ctl(loader->poll_fd, EPOLL_CTL_ADD, link->fd, &event);
+    uint64_t due = supply_due_us(&loader->supply) + 1;
+    struct itimerspec when = {.it_value = {(time_t)(due / 1000000), (long)(due % 1000000 * 1000)}};
+    timerfd_settime(loader->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+int tfrd_fd(tfrd_loader *loader)
+{
+    if (loader->poll_fd >= 0)
+        return loader->poll_fd;
+    int poll_fd = epoll_create1(EPOLL_CLOEXEC), timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    if (poll_fd < 0 || timer_fd < 0 || epoll_ctl(poll_fd, EPOLL_CTL_ADD, timer_fd, &(struct epoll_event){EPOLLIN}) != 0) {
+        int number = errno;
+        close(poll_fd);
+        close(timer_fd);
+        errno = number;
+        return -1;
+    }
+    loader->poll_fd = poll_fd;
+    loader->timer_fd = timer_fd;
+    update_poll(loader);
+    return poll_fd;
+}
+
+int tfrd_open_begin(tfrd_loader **result, const tfrd_options *options, tfrd_error *error)
+{
+    if (!options)
+        return error_set(error, TFRD_ERROR_USAGE, "tfrd_open needs options, with a source");
+    tfrd_loader *loader = calloc(1, sizeof *loader);
+    if (!loader)
+        return error_memory(error);
+    loader->poll_fd = loader->timer_fd = -1;
+    int code = supply_init(&loader->supply, options, error);
+    struct options *values = &loader->supply.options;
+    if ((loader->finds_rank = values->rank == OPTION_AUTO)) {
+        loader->given = (struct placement){0, values->world_size, values->nodes};
+        values->rank = 0;
+        values->world_size = values->nodes = 1;
+    }
+    if (code || (code = options_check(values, error)))
+        tfrd_close(loader);
+    else
+        *result = loader;
+    return code;
+}
+
+int tfrd_open_wait(tfrd_loader *loader, int timeout_ms, tfrd_error *error)
+{
+    int code = check_usable(loader, false, error);
+    if (code || loader->supply.catalog)
+        return code;
+    code = supply_wait(&loader->supply, timeout_ms, error);
+    update_poll(loader);
+    return code;
+}
+
+int tfrd_open(tfrd_loader **result, const tfrd_options *options, tfrd_error *error)
+{
+    tfrd_loader *loader = NULL;
+    int code = tfrd_open_begin(&loader, options, error);
+    if (code || (code = tfrd_open_wait(loader, -1, error)))
+        tfrd_close(loader);
+    *result = code ? NULL : loader;
+    return code;
+}
+
+void tfrd_close(tfrd_loader *loader)
+{
+    if (!loader)
+        return;
+    supply_deinit(&loader->supply);
+    if (loader->poll_fd >= 0) {
+        close(loader->poll_fd);
+        close(loader->timer_fd);
+    }
+    free(loader->warning);
+    free(loader);
+}
+
+static struct cursor upcoming(const tfrd_loader *loader)
+{
+    return loader->has_handed ? (struct cursor){loader->cursor.epoch + 1} : loader->cursor;
+}
+
+void tfrd_get_info(const tfrd_loader *loader, tfrd_loader_info *info)
+{
+    const struct supply *supply = &loader->supply;
+    const struct options *options = &supply->options;
+    struct share share = share_of(options, supply->records);
+    *info = (tfrd_loader_info){supply->records,        share_steps(&share),
+                               supply->skipped + loader->skipped, upcoming(loader).epoch,
+                               supply->catalog ? supply->catalog->count : 0, options->batch_size,
+                               options->rank,          options->world_size,
+                               options->nodes,         supply->scanned,
+                               supply->to_scan};
+}
+
+int tfrd_get_output(const tfrd_loader *loader, size_t index, tfrd_tensor *tensor, tfrd_error *error)
+{
+    int code = check_usable(loader, true, error);
+    if (!code && index >= loader->supply.catalog->count)
+        code = error_set(error, TFRD_ERROR_USAGE, "the loader has %zu outputs, and so no number %zu", loader->supply.catalog->count, index);
+    if (!code)
+        catalog_describe(loader->supply.catalog, index, tensor);
+    return code;
+}
+
+const char *tfrd_take_warning(tfrd_loader *loader)
+{
+    struct supply *supply = &loader->supply;
+    free(loader->warning);
+    loader->warning = supply->warning_count ? supply->warnings[0] : NULL;
+    if (loader->warning)
+        memmove(supply->warnings, supply->warnings + 1, --supply->warning_count * sizeof *supply->warnings);
+    return loader->warning;
+}
+
+static int place_rank(tfrd_loader *loader, tfrd_error *error)
+{
+    struct placement found;
+    int code = loader->finds_rank ? rank_find(&found, loader->known, loader->given, error) : TFRD_OK;
+    struct options *now = &loader->supply.options;
+    if (code || !loader->finds_rank || (found.rank == now->rank && found.world_size == now->world_size && found.nodes == now->nodes))
+        return code;
+    struct options next = *now;
+    next.rank = found.rank;
+    next.world_size = found.world_size;
+    next.nodes = found.nodes;
+    struct share share = share_of(&next, loader->supply.records);
+    if ((code = options_check(&next, error)) || (code = share_check(&share, error)))
+        return code;
+    supply_stop(&loader->supply);
+    *now = next;
+    return TFRD_OK;
+}
+
+int tfrd_find_rank(tfrd_loader *loader, uint64_t rank, uint64_t world_size, tfrd_error *error)
+{
+    int code = check_usable(loader, true, error);
+    if (!code && world_size > 1 << 24)
+        code = error_set(error, TFRD_ERROR_USAGE, "a world_size of %" PRIu64 " is too large", world_size);
+    if (code)
+        return code;
+    loader->known = (struct placement){rank, world_size};
+    return place_rank(loader, error);
+}
+
+/* A loaded position can leave too few records for a step, when the last batch is dropped. */
+static struct cursor with_a_step(const tfrd_loader *loader, struct cursor cursor)
+{
+    struct share share = share_of(&loader->supply.options, loader->supply.records);
+    return share_step(&share, cursor.position).taken ? cursor : (struct cursor){cursor.epoch + 1};
+}
+
+static int begin_pass(tfrd_loader *loader, tfrd_error *error)
+{
+    uint64_t epochs = loader->supply.options.epochs;
+    int code = place_rank(loader, error);
+    if (code)
+        return code;
+    loader->end_epoch = epochs ? loader->cursor.epoch + epochs : UINT64_MAX;
+    loader->cursor = with_a_step(loader, loader->cursor);
+    loader->is_in_pass = true;
+    return TFRD_OK;
+}
+
+static int wait_at(tfrd_loader *loader, struct cursor cursor, int timeout_ms, tfrd_error *error)
+{
+    supply_seek(&loader->supply, cursor);
+    int code = supply_wait(&loader->supply, timeout_ms, error);
+    update_poll(loader);
+    return code;
+}
+
+int tfrd_next(tfrd_loader *loader, tfrd_batch **batch, int timeout_ms, tfrd_error *error)
+{
+    *batch = NULL;
+    int code = check_usable(loader, true, error);
+    if (code || (!loader->is_in_pass && (code = begin_pass(loader, error))))
+        return code;
+    if (loader->cursor.epoch >= loader->end_epoch) {
+        loader->is_in_pass = false;
+        return TFRD_END;
+    }
+    if ((code = wait_at(loader, loader->cursor, timeout_ms, error)))
+        return code;
+    if (!(*batch = supply_take(&loader->supply)))
+        return error_memory(error);
+    loader->cursor = loader->supply.reported;
+    loader->has_handed = loader->cursor.position > 0;
+    loader->skipped += (*batch)->skipped;
+    return TFRD_OK;
+}
+
+int tfrd_next_with_info(tfrd_loader *loader, tfrd_batch **batch, tfrd_batch_info *info, int timeout_ms, tfrd_error *error)
+{
+    int code = tfrd_next(loader, batch, timeout_ms, error);
+    if (!code)
+        *info = (*batch)->info;
+    return code;
+}
+
+int tfrd_peek(tfrd_loader *loader, int new_pass, tfrd_batch **batch, int timeout_ms, tfrd_error *error)
+{
+    *batch = NULL;
+    int code = check_usable(loader, true, error);
+    if (code || ((new_pass || !loader->is_in_pass) && (code = place_rank(loader, error))) ||
+        (code = wait_at(loader, with_a_step(loader, new_pass ? upcoming(loader) : loader->cursor), timeout_ms, error)))
+        return code;
+    return (*batch = batch_copy(loader->supply.first)) ? TFRD_OK : error_memory(error);
+}
+
+static void move_to(tfrd_loader *loader, struct cursor cursor)
+{
+    loader->cursor = cursor;
+    loader->has_handed = loader->is_in_pass = loader->supply.is_waiting = false;
+    update_poll(loader);
+}
+
+void tfrd_new_pass(tfrd_loader *loader)
+{
+    move_to(loader, upcoming(loader));
+}
+
+int tfrd_set_epoch(tfrd_loader *loader, uint64_t epoch, tfrd_error *error)
+{
+    int code = check_usable(loader, true, error);
+    if (!code && epoch > INT64_MAX / 2)
+        code = error_set(error, TFRD_ERROR_USAGE, "the epoch %" PRIu64 " is too large", epoch);
+    if (!code)
+        move_to(loader, epoch == upcoming(loader).epoch ? upcoming(loader) : (struct cursor){epoch});
+    return code;
+}
+
+int tfrd_save_state(const tfrd_loader *loader, char *text, size_t size, tfrd_error *error)
+{
+    int code = check_usable(loader, true, error);
+    if (code)
+        return code;
+    const struct supply *supply = &loader->supply;
+    struct state state = {supply->fingerprint,     supply->records,      loader->cursor,
+                          supply->options.shuffle, supply->options.seed, supply->options.shuffle_buffer};
+    return state_format(&state, text, size, error);
+}
+
+int tfrd_load_state(tfrd_loader *loader, const char *text, tfrd_error *error)
+{
+    struct state state;
+    int code = check_usable(loader, true, error);
+    if (code || (code = state_parse(&state, text ? text : "", error)))
+        return code;
+    struct supply *supply = &loader->supply;
+    if (state.fingerprint != supply->fingerprint || state.records != supply->records)
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "the state was saved on other data: %" PRIu64 " records with the fingerprint %016" PRIx64
+                         ", where this source has %" PRIu64 " with %016" PRIx64 "\n"
+                         "  open the same shards in the same order, or start a fresh epoch with set_epoch",
+                         state.records, state.fingerprint, supply->records, supply->fingerprint);
+    supply_stop(supply);
+    supply->options.shuffle = state.shuffle;
+    supply->options.seed = state.seed;
+    supply->options.shuffle_buffer = state.shuffle_buffer;
+    move_to(loader, state.cursor);
+    return TFRD_OK;
+}

@@ -1,0 +1,62 @@
+client_sources = files(
+  'batch.c',
+  'launch.c',
+  'link.c',
+  'loader.c',
+  'rank.c',
+  'request.c',
+  'state.c',
+  'supply.c',
+  'supply_message.c',
+)
+client_dependencies = [msgpack, dependency('threads'), cc.find_library('dl', required: false)]
+client_settings = {
+  'c_args': '-DTFRD_INSTALLED_PROGRAM="@0@"'.format(get_option('prefix') / get_option('bindir') / 'tfrd'),
+  'include_directories': includes,
+  'dependencies': client_dependencies,
+  'gnu_symbol_visibility': 'hidden',
+}
+
+# The program links these objects as they are, and shares proto's with the library.
+client_objects = static_library('client', client_sources, proto_sources, pic: true, kwargs: client_settings)
+client = declare_dependency(link_with: client_objects, include_directories: includes, dependencies: client_dependencies)
+
+python_files = files(
+  'python/tfrd/__init__.py',
+  'python/tfrd/__main__.py',
+  'python/tfrd/_batch.py',
+  'python/tfrd/_errors.py',
+  'python/tfrd/_loader.py',
+  'python/tfrd/_native.py',
+  'python/tfrd/_progress.py',
+  'python/tfrd/_ragged.py',
+  'python/tfrd/_writer.py',
+  'python/tfrd/py.typed',
+  'python/tfrd/tensorflow.py',
+  'python/tfrd/torch.py',
+)
+
+if get_option('wheel')
+  # A wheel cannot hold the links of a versioned library.
+  python = import('python').find_installation(pure: false)
+  package_folder = python.get_install_dir() / 'tfrd'
+  python.install_sources(python_files, subdir: 'tfrd')
+  shared_library('tfrd', link_whole: client_objects, dependencies: client_dependencies, install: true,
+                 install_dir: package_folder)
+else
+  shared_client = shared_library('tfrd', link_whole: client_objects, dependencies: client_dependencies,
+                                 version: meson.project_version(), soversion: 0, install: true)
+
+  # One object whose internal names are local, so that they cannot clash with a program's own.
+  joined = custom_target('joined.o', input: client_objects, output: 'joined.o',
+                         command: [cc.cmd_array(), '-r', '-nostdlib', '-o', '@OUTPUT@', '-Wl,--whole-archive', '@INPUT@'])
+  sealed = custom_target('tfrd.o', input: joined, output: 'tfrd.o',
+                         command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'])
+  static_library('tfrd', sealed, install: true)
+
+  install_headers('tfrd.h')
+  import('pkgconfig').generate(shared_client, name: 'tfrd', description: 'Shuffled, ready batches from TFRecord files')
+  if get_option('python_folder') != ''
+    install_data(python_files, install_dir: get_option('python_folder') / 'tfrd')
+  endif
+endif

@@ -1,0 +1,111 @@
+"""Turns a batch of the C library into arrays, which keep its memory alive between them."""
+
+import ctypes
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _native
+from ._ragged import Ragged
+
+
+class Batch(dict[str, Any]):
+    """A NumPy array or a Ragged for each output. They stay correct for as long as anything refers to them."""
+
+    __slots__ = ("epoch", "position", "size")
+    epoch: int
+    position: int  # in the epoch, of the step that this batch is part of
+    size: int  # rows
+
+
+class Output(NamedTuple):
+    """What one output looks like. Strings have the dtype `bytes`."""
+
+    dtype: Any
+    shape: tuple[int | None, ...]  # the batch's rows first; None where a size varies
+    ragged: bool
+
+
+class _Column(NamedTuple):
+    name: str
+    dtype: Any
+    is_bytes: bool
+    shape: tuple[int, ...] | None  # of one row, if the output is fixed
+
+
+def _owner_type() -> Any:
+    """A buffer over a batch, which releases it when the last array dies. NumPy checks no more than its claimed size."""
+
+    class Owner(ctypes.c_char * (1 << 46)):  # type: ignore[misc]
+        __slots__ = ("handle",)
+        handle: int
+
+        def __del__(self, release: Any = _native.batch_release) -> None:
+            release(self.handle)
+
+        def __repr__(self) -> str:
+            return "<the memory of a tfrd batch>"
+
+    return Owner
+
+
+_owner_at = _owner_type().from_address
+
+
+class Unpacker:
+    """Knows one loader's outputs."""
+
+    def __init__(self, loader: ctypes.c_void_p, count: int, batch_size: int):
+        self.schema: dict[str, Output] = {}
+        self._columns = []
+        self._batch_size = batch_size
+        self._record: Any = None  # a full batch's fixed outputs as one structured type, whose fields are cheap views
+        self._offsets: dict[str, int] = {}
+        for index in range(count):
+            tensor = _native.Tensor()
+            _native.call("get_output", loader, index, ctypes.byref(tensor))
+            name, is_bytes = tensor.name.decode(errors="surrogateescape"), _native.DTYPES[tensor.dtype] == "bytes"
+            dtype = np.dtype("uint8" if is_bytes else _native.DTYPES[tensor.dtype])
+            shape = tuple(tensor.shape[1 : tensor.axes])
+            sizes = (batch_size, *[None] * (tensor.levels - is_bytes), *(None if size < 0 else size for size in shape))
+            self.schema[name] = Output(np.dtype(bytes) if is_bytes else dtype, sizes, tensor.levels > 0)
+            self._columns.append(_Column(name, dtype, is_bytes, None if tensor.levels or -1 in shape else shape))
+        self._names = tuple(self.schema)
+
+    def _view(self, handle: int, index: int, owner: Any, start: int) -> Any:
+        column, tensor = self._columns[index], _native.Tensor()
+        _native.library.tfrd_batch_tensor_at(handle, index, ctypes.byref(tensor), None)
+        self._offsets[column.name] = tensor.data - start
+        view: Any = np.ndarray(tuple(tensor.shape[: tensor.axes]), column.dtype, owner, tensor.data - start)
+        for level in reversed(range(tensor.levels)):
+            offsets: Any = np.ndarray(tensor.items[level] + 1, np.int64, owner, tensor.offsets[level] - start)
+            view = Ragged(offsets, view, column.is_bytes and level == tensor.levels - 1)
+        return view
+
+    def _make_record(self, size: int) -> Any:
+        shapes = [(self._batch_size, *column.shape) for column in self._columns if column.shape is not None]
+        if len(shapes) < len(self._columns) or size >= 1 << 31 or "" in self._names or 0 in map(math.prod, shapes):
+            return False
+        formats = [(column.dtype, shape) for column, shape in zip(self._columns, shapes, strict=True)]
+        offsets = [self._offsets[name] for name in self._names]
+        return np.dtype({"names": self._names, "formats": formats, "offsets": offsets, "itemsize": size})
+
+    def unpack(self, handle: int, epoch: int, position: int, rows: int, _warns: int, start: int, size: int) -> Batch:
+        """Takes the handle, and the fields of its tfrd_batch_info."""
+        owner = _owner_at(start)
+        owner.handle = handle
+        if rows == self._batch_size and self._record is not None and self._record is not False:
+            fields: Any = np.ndarray((), self._record, owner)
+            batch = Batch(zip(self._names, map(fields.__getitem__, self._names)))  # noqa: B905
+        else:
+            batch = Batch()
+            for index, (name, dtype, _, shape) in enumerate(self._columns):
+                if shape is not None and name in self._offsets:
+                    batch[name] = np.ndarray((rows, *shape), dtype, owner, self._offsets[name])
+                else:
+                    batch[name] = self._view(handle, index, owner, start)
+            if self._record is None and rows == self._batch_size:
+                self._record = self._make_record(size)
+        batch.epoch, batch.position, batch.size = epoch, position, rows
+        return batch

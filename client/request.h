@@ -1,0 +1,18 @@
+/* What a loader is opened with. */
+#pragma once
+
+#include "proto/message.h"
+
+struct strings {
+    char **items;
+    size_t count;
+};
+
+struct tfrd_options {
+    struct options values;
+    struct strings sources, names, expressions;
+};
+
+/* Writes the fields of an "open" message that never change: the source, the features, and the remote daemon's address
+ * and key if `address` is one. */
+int request_write(const tfrd_options *options, const char *address, struct writer *writer, tfrd_error *error);
