@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "base/macro.h"
+#include "record/content.h"
 #include "record/frame.h"
 
 #define STORED_CHUNK (64 * KiB)
@@ -61,7 +62,8 @@ static bool starts_zlib(uint8_t *data, size_t size)
 {
     uint8_t out[FRAME_HEADER];
     z_stream trial = {.next_in = data, .avail_in = size, .next_out = out, .avail_out = sizeof out};
-    if (size < 3 || (data[0] & 0xf) != Z_DEFLATED || inflateInit(&trial) != Z_OK)
+    if (size < 3 || (data[0] & 0xf) != Z_DEFLATED || content_is_text((struct bytes){data, size}) ||
+        inflateInit(&trial) != Z_OK)
         return false;
     int status = inflate(&trial, Z_NO_FLUSH);
     inflateEnd(&trial);
@@ -70,7 +72,7 @@ static bool starts_zlib(uint8_t *data, size_t size)
 
 static enum compression detect(uint8_t *data, size_t size, unsigned flags)
 {
-    if (flags & INPUT_RECORDS && size >= FRAME_HEADER && frame_header_is_valid(data))
+    if (flags & INPUT_AS_IS || (flags & INPUT_RECORDS && size >= FRAME_HEADER && frame_header_is_valid(data)))
         return COMPRESSION_NONE;
     if (starts_gzip(data, size))
         return COMPRESSION_GZIP;

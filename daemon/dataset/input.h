@@ -14,6 +14,7 @@ enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_ZLIB };
 enum input_flags {
     INPUT_RECORDS = 1, /* TFRecords: a good first header beats any magic, and zlib is looked for too */
     INPUT_POINTS = 2,
+    INPUT_AS_IS = 4, /* never inflate */
 };
 
 /* The start of a deflate block. */

@@ -19,7 +19,7 @@ int walk_init(struct walk *walk, int fd, uint64_t size, const char *path, const 
               tfrd_error *error)
 {
     *walk = (struct walk){.path = path, .record_limit = limits->record_bytes};
-    return input_init(&walk->input, fd, size, flags | INPUT_RECORDS, error);
+    return input_init(&walk->input, fd, size, flags, error);
 }
 
 void walk_deinit(struct walk *walk)
@@ -84,6 +84,24 @@ static bool read_more(struct walk *walk, size_t wanted)
 static bool need(struct walk *walk, size_t wanted)
 {
     return likely(ready(walk) >= wanted) || read_more(walk, wanted);
+}
+
+int walk_peek(struct walk *walk, size_t wanted, struct bytes *bytes, tfrd_error *error)
+{
+    bool is_short = !need(walk, MAX(wanted, 1));
+    *bytes = (struct bytes){cursor(walk), ready(walk)};
+    if (walk->is_out_of_memory)
+        return error_memory(error);
+    if (is_short && walk->input.failure)
+        return error_system(error, walk->input.failure, "cannot read %s", walk->path);
+    if (is_short && walk->input.damage)
+        return error_data(error, walk->path, -1, -1, "%s\n  fetch or write the file again", walk->input.damage);
+    return TFRD_OK;
+}
+
+void walk_skip(struct walk *walk, size_t size)
+{
+    advance(walk, size);
 }
 
 static bool could_be_header(const uint8_t *frame)

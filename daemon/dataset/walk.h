@@ -40,13 +40,17 @@ struct walk {
     struct damage damage;
 };
 
-/* Borrows `fd` and `path`. `flags` may be INPUT_POINTS. */
+/* Borrows `fd` and `path`. `flags` are the input's. */
 int walk_init(struct walk *walk, int fd, uint64_t size, const char *path, const struct limits *limits, unsigned flags,
               tfrd_error *error);
 void walk_deinit(struct walk *walk);
 
 /* Damage is no failure. A file that is not TFRecord at all, a record above the limit and a failed read are. */
 int walk_next(struct walk *walk, struct walk_item *item, tfrd_error *error);
+
+/* For a file that may hold something else: the next bytes, fewer than `wanted` only at the end, and a step past them. */
+int walk_peek(struct walk *walk, size_t wanted, struct bytes *bytes, tfrd_error *error);
+void walk_skip(struct walk *walk, size_t size);
 
 /* Fills the DataError for `damage`, and returns its code. */
 int damage_report(const struct damage *damage, const char *path, tfrd_error *error);

@@ -1,6 +1,7 @@
 #include "server/status.h"
 
 #include <jansson.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/json.h"
@@ -53,7 +54,10 @@ static json_t *describe_dataset(const struct session *asker, const struct datase
 
 static json_t *describe_work(const struct engine *engine)
 {
-    return json_pack("{sI sI sI sI sI sf sf sf}", "shards_scanned", NUMBER(engine->shards_scanned), "blocks_loaded",
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    double cpu = (double)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) + (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
+    return json_pack("{sf sI sI sI sI sI sI sf sf sf}", "cpu_seconds", cpu, "disk_bytes", NUMBER(512 * usage.ru_inblock), "shards_scanned", NUMBER(engine->shards_scanned), "blocks_loaded",
                      NUMBER(engine->blocks_loaded), "blocks_inflated", NUMBER(engine->blocks_inflated), "bytes_loaded",
                      NUMBER(engine->bytes_loaded), "records_served", NUMBER(engine->records_served), "scan_seconds",
                      (double)engine->scanners.busy_ns / 1e9, "load_seconds", (double)engine->loaders.busy_ns / 1e9,

@@ -1,0 +1,178 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/json.h"
+#include "cli/command.h"
+#include "cli/recipe.h"
+#include "proto/quantity.h"
+
+static const char *type_name(const struct schema_key *key)
+{
+    static const char *const names[] = {"null", "bytes", "float32", "mixed", "int64", "mixed", "mixed", "mixed"};
+    return names[key->kinds ? key->kinds : key->declared];
+}
+
+static void append_range(struct buffer *text, struct range range)
+{
+    buffer_printf(text, range_is_fixed(range) ? "%" PRId64 : "%" PRId64 "..%" PRId64, range.min, range.max);
+}
+
+static void describe_strings(struct buffer *text, const struct schema_content *content)
+{
+    const char *name = recipe_content_name(content);
+    if (strcmp(name, "tensor") == 0) {
+        bool is_known = range_is_fixed(content->tensor_dtype) && content->tensor_dtype.min >= 0;
+        buffer_printf(text, "serialised tensors of %s [", is_known ? dtype_name((tfrd_dtype)content->tensor_dtype.min) : "several or unknown types");
+        for (int64_t a = 0; a < content->tensor_axes.max; a++) {
+            buffer_printf(text, "%s", a ? ", " : "");
+            append_range(text, content->tensor_shape[a]);
+        }
+        buffer_printf(text, "], ");
+    } else if (range_is_known(content->height)) {
+        buffer_printf(text, "%s%s ", content->jpeg + content->png < content->strings ? "partly " : "",
+                      !content->png ? "JPEG" : !content->jpeg ? "PNG" : "JPEG and PNG");
+        const struct range sizes[] = {content->height, content->width, content->channels};
+        for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+            append_range(text, sizes[i]);
+            buffer_printf(text, i < 2 ? " x " : ", ");
+        }
+    } else {
+        buffer_printf(text, "%s, ", name);
+    }
+    append_range(text, content->size);
+    buffer_printf(text, " bytes");
+}
+
+static void print_key(const struct schema_key *key, uint64_t examples, int width)
+{
+    struct buffer name = {0}, lengths = {0}, content = {0};
+    expression_append_key(&name, (struct bytes){(const uint8_t *)key->name, key->name_size});
+    buffer_printf(&name, "%s", key->is_list ? "[]" : "");
+    if (key->is_list) {
+        append_range(&lengths, key->steps);
+        buffer_printf(&lengths, " steps of ");
+    }
+    append_range(&lengths, range_is_known(key->count) ? key->count : (struct range){0, 0});
+    buffer_printf(&content, "%s", "");
+    if (key->content.strings)
+        describe_strings(&content, &key->content);
+    else if (range_is_known(key->ints))
+        append_range(&content, key->ints);
+    if (key->filled < examples)
+        buffer_printf(&content, "%sabsent or empty in %" PRIu64, content.size ? "; " : "", examples - key->filled);
+    if (name.data && lengths.data && content.data)
+        printf("%-*s  %-7s  %-*s%s%s\n", width, name.data, type_name(key), content.size ? 8 : 0, lengths.data, content.size ? "  " : "", content.data);
+    buffer_deinit(&name);
+    buffer_deinit(&lengths);
+    buffer_deinit(&content);
+}
+
+static void print_report(const struct shards *shards, const struct summary *summary, const char *call)
+{
+    const struct schema *schema = &summary->schema;
+    printf("shards   %zu (", shards->source.count);
+    for (int compression = 0; compression <= COMPRESSION_ZLIB; compression++) {
+        if (summary->by_compression[compression])
+            printf("%s, ", compression_name((enum compression)compression));
+    }
+    printf("%s)\nrecords  %" PRIu64 " (%s", quantity_size(summary->stored_bytes).text, summary->records, quantity_size(summary->bytes).text);
+    if (summary->records)
+        printf(", %" PRId64 " to %" PRId64 " bytes each", schema->content.size.min, schema->content.size.max);
+    puts(")");
+    if (summary->skipped)
+        printf("damaged  %" PRIu64 " more, which `tfrd verify` lists\n", summary->skipped);
+    if (summary->records && (schema->unparsed || !schema->key_count))
+        printf("%" PRIu64 " records are not Examples, or have no features; @record gives their bytes\n",
+               schema->key_count ? schema->unparsed : schema->records);
+
+    int width = 3;
+    for (size_t i = 0; i < schema->key_count; i++)
+        width = MAX(width, (int)MIN(schema->keys[i].name_size, 40) + 2 * schema->keys[i].is_list);
+    if (schema->key_count)
+        printf("\n%-*s  %-7s  %-8s  %s\n", width, "key", "type", "values", "content");
+    for (size_t i = 0; i < schema->key_count; i++)
+        print_key(&schema->keys[i], schema->records - schema->unparsed, width);
+    if (summary->records)
+        printf("\n%s\n", call);
+}
+
+static json_t *json_range(struct range range)
+{
+    return range_is_known(range) ? json_pack("[II]", (json_int_t)range.min, (json_int_t)range.max) : NULL;
+}
+
+static json_t *json_key(const struct recipe *recipe, const struct schema_key *key)
+{
+    struct buffer expression = {0};
+    recipe_expression(recipe, key, &expression);
+    const struct schema_content *content = &key->content;
+    json_t *object = json_pack(
+        "{so sb ss sI sI so* so* so* ss* so* so* so* so* ss?}", "key", json_stringn(key->name, key->name_size), "is_list",
+        key->is_list, "type", type_name(key), "records", (json_int_t)key->records, "records_with_values", (json_int_t)key->filled,
+        "steps", json_range(key->steps), "values", json_range(key->count), "range", json_range(key->ints), "content",
+        recipe_content_name(content), "bytes", json_range(content->size), "height", json_range(content->height), "width",
+        json_range(content->width), "channels", json_range(content->channels), "expression", expression.size ? (char *)expression.data : NULL);
+    buffer_deinit(&expression);
+    return object;
+}
+
+static void print_json(const struct shards *shards, const struct recipe *recipe, const char *call)
+{
+    const struct summary *summary = recipe->summary;
+    json_t *files = json_array(), *keys = json_array();
+    for (size_t i = 0; i < shards->source.count; i++) {
+        const struct index_totals *totals = &shards->indexes[i]->totals;
+        json_array_append_new(files, json_pack("{so ss sI sI sI}", "path", json_text(bytes_of(shards->source.files[i].path)), "compression",
+                                               compression_name((enum compression)totals->compression), "bytes",
+                                               (json_int_t)shards->source.files[i].identity.size, "records",
+                                               (json_int_t)totals->records, "damaged", (json_int_t)totals->skipped));
+    }
+    for (size_t i = 0; i < summary->schema.key_count; i++)
+        json_array_append_new(keys, json_key(recipe, &summary->schema.keys[i]));
+    json_t *report = json_pack("{sI sI sI sI so so ss?}", "records", (json_int_t)summary->records, "damaged", (json_int_t)summary->skipped,
+                               "not_examples", (json_int_t)summary->schema.unparsed, "bytes", (json_int_t)summary->bytes, "shards",
+                               files, "keys", keys, "loader", summary->records ? call : NULL);
+    json_dumpf(report, stdout, JSON_INDENT(2));
+    putchar('\n');
+    json_decref(report);
+}
+
+static int run(int argc, char **argv)
+{
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'}, {0}};
+    bool as_json = false;
+    while (command_option(&command_inspect, argc, argv, "", options) != OPTION_END)
+        as_json = true;
+    if (optind == argc)
+        return command_misuse(&command_inspect, "name a source");
+
+    struct shards shards;
+    struct summary summary = {0};
+    struct recipe recipe = {argv + optind, (size_t)(argc - optind), &summary, &shards.limits};
+    struct buffer call = {0};
+    tfrd_error error;
+    int code = shards_init(&shards, recipe.sources, recipe.source_count, &error);
+    if (!code && !(code = shards_index(&shards, false, &error)) && !(code = shards_summarise(&shards, &summary, &error)))
+        code = recipe_write(&recipe, &call) ? TFRD_OK : error_memory(&error);
+    if (!code && as_json)
+        print_json(&shards, &recipe, (char *)call.data);
+    else if (!code)
+        print_report(&shards, &summary, (char *)call.data);
+    for (size_t i = 0; !code && !summary.records && i < shards.source.count; i++) {
+        if (shards.indexes[i]->totals.skipped)
+            code = damage_report(&shards.indexes[i]->totals.first_damage, shards.source.files[i].path, &error);
+    }
+    buffer_deinit(&call);
+    schema_deinit(&summary.schema);
+    shards_deinit(&shards);
+    return code ? command_fail(&error) : EXIT_SUCCESS;
+}
+
+const struct command command_inspect = {
+    "inspect",
+    "say what a dataset holds, and how to load it",
+    "usage: tfrd inspect SOURCE... [--json]\n\n"
+    "Scans the shards, unless they have an index. Prints their records and each key's type, lengths and content,\n"
+    "then a tfrd.Loader(...) call to paste.\n\n" SOURCE_HELP "  --json   the same as one JSON object, with each shard\n",
+    run,
+};

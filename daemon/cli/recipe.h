@@ -1,0 +1,23 @@
+/* Writes the tfrd.Loader(...) call that reads a dataset. Every expression in it has been compiled against the schema. */
+#pragma once
+
+#include "cli/shards.h"
+#include "feature/plan.h"
+
+struct recipe {
+    char *const *sources;
+    size_t source_count;
+    const struct summary *summary;
+    const struct limits *limits;
+    const struct plan_feature *hints; /* a key, and the steps that the caller knows to suit it */
+    size_t hint_count;
+};
+
+/* Fails only for want of memory. */
+bool recipe_write(const struct recipe *recipe, struct buffer *call);
+
+/* The expression that suits a key best; empty if none can read it. */
+void recipe_expression(const struct recipe *recipe, const struct schema_key *key, struct buffer *expression);
+
+/* "jpeg", "png", "image" (both), "tensor", "text" or "binary"; NULL if it has no strings. */
+const char *recipe_content_name(const struct schema_content *content);

@@ -1,0 +1,35 @@
+/* For the commands that read shards themselves, with no daemon: finds them, and works through them on every core. */
+#pragma once
+
+#include "dataset/index.h"
+#include "dataset/source.h"
+#include "record/schema.h"
+
+struct shards {
+    struct source source;
+    struct limits limits; /* the user's configuration's */
+    char *cache_folder;
+    struct index **indexes; /* after shards_index */
+};
+
+/* Prints any warning. The caller deinitialises it, also on failure. */
+int shards_init(struct shards *shards, char *const *entries, size_t count, tfrd_error *error);
+void shards_deinit(struct shards *shards);
+
+/* Runs on any thread, and adds the bytes of the file that it has read to `progress`. */
+typedef int shard_work(void *context, size_t shard, atomic_uint_least64_t *progress, tfrd_error *error);
+
+/* Shows a progress bar. Stops at a failure, and gives the one of the earliest shard. */
+int shards_each(const struct shards *shards, const char *label, shard_work *work, void *context, tfrd_error *error);
+
+int shards_index(struct shards *shards, bool beside, tfrd_error *error);
+
+/* What all the indexes hold together. */
+struct summary {
+    uint64_t records, skipped, bytes, stored_bytes;
+    size_t by_compression[3], scanned, unsaved;
+    struct schema schema;
+};
+
+/* The caller deinitialises the schema, also on failure. */
+int shards_summarise(const struct shards *shards, struct summary *summary, tfrd_error *error);

@@ -1,0 +1,1 @@
+from support.fixtures import _private_environment, daemon, serve  # noqa: F401
