@@ -193,7 +193,7 @@ static size_t batch_size(const struct catalog *catalog)
     return sizeof(tfrd_batch) + catalog->extent_count * sizeof(struct extent);
 }
 
-tfrd_batch *batch_new(struct catalog *catalog, struct slots *slots, const msgpack_object *item)
+tfrd_batch *batch_receive(struct catalog *catalog, struct slots *slots, const msgpack_object *item)
 {
     tfrd_batch *batch = slots ? malloc(batch_size(catalog)) : NULL;
     if (!batch)

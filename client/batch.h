@@ -38,7 +38,7 @@ struct tfrd_batch {
 
 /* These return NULL if the message is malformed, or for want of memory. */
 struct catalog *catalog_new(const msgpack_object *outputs);
-tfrd_batch *batch_new(struct catalog *catalog, struct slots *slots, const msgpack_object *item);
+tfrd_batch *batch_receive(struct catalog *catalog, struct slots *slots, const msgpack_object *item);
 
 bool catalog_equals(const struct catalog *a, const struct catalog *b);
 void catalog_release(struct catalog *catalog);

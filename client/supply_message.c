@@ -64,7 +64,7 @@ static int take_batches(struct supply *supply, const struct message *message, tf
     uint64_t lanes = message_number(message, "lanes", 0);
     struct share share = share_of(&supply->options, supply->records);
     for (uint32_t i = 0; items && i < items->via.array.size; i++) {
-        tfrd_batch *batch = supply->is_open ? batch_new(supply->catalog, supply->slots, &items->via.array.ptr[i]) : NULL;
+        tfrd_batch *batch = supply->is_open ? batch_receive(supply->catalog, supply->slots, &items->via.array.ptr[i]) : NULL;
         if (!batch)
             return malformed("a batch does not fit its slot", error);
         batch->lanes = lanes;

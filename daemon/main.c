@@ -6,18 +6,6 @@
 #include "base/macro.h"
 #include "cli/command.h"
 
-#pragma weak command_bench
-#pragma weak command_head
-#pragma weak command_index
-#pragma weak command_inspect
-#pragma weak command_keygen
-#pragma weak command_pack
-#pragma weak command_preview
-#pragma weak command_serve
-#pragma weak command_status
-#pragma weak command_stop
-#pragma weak command_verify
-
 static const struct command *const commands[] = {
     &command_inspect, &command_head,  &command_verify, &command_index, &command_pack,   &command_preview,
     &command_bench,   &command_serve, &command_status, &command_stop,  &command_keygen,
@@ -27,8 +15,7 @@ static void print_usage(FILE *to)
 {
     fputs("usage: tfrd COMMAND [ARGUMENT...]\n\nShuffled, ready batches from TFRecord files.\n\n", to);
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-        if (commands[i])
-            fprintf(to, "  %-8s %s\n", commands[i]->name, commands[i]->summary);
+        fprintf(to, "  %-8s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`tfrd COMMAND --help` says more. Exit status: 0, 1 for a failure, 2 for misuse.\n", to);
 }
 
@@ -47,7 +34,7 @@ static int dispatch(int argc, char **argv)
         return EXIT_SUCCESS;
     }
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-        if (commands[i] && strcmp(argv[1], commands[i]->name) == 0)
+        if (strcmp(argv[1], commands[i]->name) == 0)
             return commands[i]->run(argc - 1, argv + 1);
     }
     fprintf(stderr, "tfrd: there is no command \"%s\"\n  see `tfrd --help`\n", argv[1]);

@@ -58,8 +58,6 @@ build() {
     (
         flock 9
         [ -f "$dir/build.ninja" ] || quietly env "${compiler[@]}" meson setup "$dir" "$ROOT" "${options[@]}"
-        sources=$(cd "$ROOT" && find proto daemon tests -name '*.c' | sort)
-        [ "$sources" = "$(cat "$dir/.sources" 2>/dev/null)" ] || { touch "$ROOT/meson.build"; echo "$sources" >"$dir/.sources"; }
         quietly ninja -C "$dir"
         ln -sf ../daemon/tfrd "$dir/bin/tfrd"
         ln -sf "$ROOT"/client/python/tfrd/*.* ../../client/libtfrd.so ../../daemon/tfrd "$dir/python/tfrd/"
@@ -70,7 +68,7 @@ build() {
 quietly() {
     local output status=0
     output=$("$@" 2>&1) || status=$?
-    [[ $status = 0 && $output != *warning:* ]] || grep -Ev '^\[[0-9]+/[0-9]+\] |(YES|cached)' <<<"$output" >&2
+    [[ $status = 0 && $output != *warning:* ]] || grep -Ev '^\[[0-9]+/[0-9]+\] ' <<<"$output" >&2
     return $status
 }
 
