@@ -27,3 +27,7 @@ if get_option('daemon')
   subdir('daemon')
   subdir('tests')
 endif
+if get_option('daemon') and not get_option('wheel')
+  subdir('systemd')
+  install_man('docs/tfrd.1')
+endif

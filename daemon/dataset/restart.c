@@ -165,18 +165,24 @@ static void rewind_to_point(struct inflater *inflater, const struct restart_requ
     isal_inflate_init(&inflater->state);
 }
 
-int restart_inflate(const struct restart_request *request)
+/* Returns what restart_inflate does. */
+static int attempt(const struct restart_request *request, bool (*inflate_all)(struct inflater *))
 {
     struct inflater *inflater = malloc(sizeof *inflater);
     if (!inflater)
         return ENOMEM;
     rewind_to_point(inflater, request);
-    bool ok = inflate_quickly(inflater);
-    if (!ok) {
-        rewind_to_point(inflater, request);
-        ok = inflate_carefully(inflater);
-    }
-    int failure = inflater->failure ? inflater->failure : EBADMSG;
+    int failure = inflate_all(inflater) ? 0 : inflater->failure ? inflater->failure : EBADMSG;
     free(inflater);
-    return ok ? 0 : failure;
+    return failure;
+}
+
+bool restart_inflate_quickly(const struct restart_request *request)
+{
+    return attempt(request, inflate_quickly) == 0;
+}
+
+int restart_inflate(const struct restart_request *request)
+{
+    return restart_inflate_quickly(request) ? 0 : attempt(request, inflate_carefully);
 }

@@ -15,3 +15,6 @@ struct restart_request {
 
 /* Returns 0, an errno value, or EBADMSG if the stream is not as the scan saw it. */
 int restart_inflate(const struct restart_request *request);
+
+/* The same with ISA-L alone, where restart_inflate would fall back to zlib. */
+bool restart_inflate_quickly(const struct restart_request *request);

@@ -4,12 +4,18 @@
 
 #include "feature/convert.h"
 
+#define MINUS_SIGN "\xe2\x88\x92" /* U+2212, as typeset tables have it */
 #define POINTS (FORM_POINT | FORM_POINT_3)
 #define COMMAS (FORM_COMMA | FORM_COMMA_3)
 
 struct number notation_parse(const struct notation *notation, struct bytes cell, uint8_t *spare)
 {
     struct number number = number_parse(cell);
+    if (number.form == FORM_TEXT && cell.size > 3 && cell.size < NUMBER_MAX_TEXT && memcmp(cell.data, MINUS_SIGN, 3) == 0) {
+        spare[0] = '-';
+        memcpy(spare + 1, cell.data + 3, cell.size - 3);
+        number = number_parse(cell = (struct bytes){spare, cell.size - 2});
+    }
     if (notation->decimal && number.form & (FORM_GROUPED | (notation->decimal == ',' ? POINTS : COMMAS)))
         return number_parse_with_mark(cell, notation->decimal, spare);
     return number;

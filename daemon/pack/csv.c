@@ -33,19 +33,23 @@ static struct bytes present(const struct reading *reading, size_t column)
 
 static void note_form(struct reading *reading, struct table_feature *feature, const struct number *number)
 {
+    bool has_text = feature->type.forms & FORM_TEXT;
     column_type_add(&feature->type, number->form);
+    if (has_text)
+        return;
     feature->doubt_line = reading->cells.line;
     snprintf(feature->doubt_cell, sizeof feature->doubt_cell, "%.*s", (int)number->text.size, number->text.data);
 }
 
 static int infer(struct reading *reading, struct table_feature *feature)
 {
-    for (size_t column = feature->first; column < feature->first + feature->count && !(feature->type.forms & FORM_TEXT); column++) {
+    for (size_t column = feature->first; column < feature->first + feature->count; column++) {
         uint8_t spare[NUMBER_MAX_TEXT];
         struct bytes cell = present(reading, column);
         struct number number = notation_parse(&reading->table->notation, text_trimmed(cell), spare);
         if (number.form == FORM_TEXT && cell.size && cell_is_missing(cell, NAN_SPELLINGS))
             number.form = FORM_FLOAT;
+        feature->lead += !cell.data || reading->is_learning ? 0 : number.form == FORM_TEXT ? -1 : 1;
         if (!cell.data || feature->type.forms & number.form)
             continue;
         struct column_type before = feature->type;
@@ -175,6 +179,11 @@ static int refuse_doubts(struct reading *reading)
         table->notation.has_commas |= holds_numbers(&table->features[i]) && table->features[i].type.forms & (FORM_COMMA | FORM_COMMA_3);
     for (const struct table_feature *feature = table->features; feature < table->features + table->feature_count; feature++) {
         const char *doubt = holds_numbers(feature) ? column_type_doubt(&feature->type, &table->notation) : NULL;
+        if (feature->type.forms & FORM_TEXT && feature->lead >= 0)
+            packer_note(reading->packer,
+                        "%s: line %" PRIu64 ": column %zu (\"%s\") is mostly numbers, but is stored as text because of \"%s\"; "
+                        "mend such cells, or list them with --na",
+                        reading->cells.lines.inlet->path, feature->doubt_line, feature->first, table->names[feature->first], feature->doubt_cell);
         if (doubt)
             return lines_fail(&reading->cells.lines, feature->doubt_line, reading->error,
                               "column %zu (\"%s\") %s: \"%s\"\n  pass --decimal . or --decimal , or keep it as text with --type '%s=bytes'",

@@ -113,7 +113,7 @@ struct number number_parse_with_mark(struct bytes text, char mark, uint8_t *spar
         return (struct number){FORM_TEXT, .text = text};
     size_t size = 0;
     for (size_t i = 0; i < text.size; i++) {
-        if (text.data[i] != separator)
+        if (text.data[i] != separator) /* `text` may itself lie in `spare` */
             spare[size++] = text.data[i];
     }
     return number_parse((struct bytes){spare, size});

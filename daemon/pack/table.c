@@ -107,7 +107,7 @@ static int refuse_repeated_names(const struct table *table, const struct cells *
     return code;
 }
 
-static int add_features(struct table *table, const struct cells *cells, bool has_header, tfrd_error *error)
+static int add_features(struct table *table, const struct cells *cells, tfrd_error *error)
 {
     struct packer *packer = cells->lines.inlet->packer;
     const struct field *fields = packer->settings->fields, *end = fields + packer->settings->field_count;
@@ -144,5 +144,5 @@ int table_new(struct table **result, const struct cells *cells, bool has_header,
         if (!(table->names[table->column_count++] = name.size ? strndup((const char *)name.data, name.size) : io_format("column_%zu", i)))
             return error_memory(error);
     }
-    return add_features(table, cells, has_header, error);
+    return add_features(table, cells, error);
 }

@@ -9,7 +9,8 @@ struct table_feature {
     struct field field; /* whose dtype is -1 if it is inferred */
     size_t first, count;
     struct column_type type;
-    uint64_t doubt_line; /* where the latest form of number was first seen */
+    int64_t lead;        /* of cells that are numbers, over those that are text */
+    uint64_t doubt_line; /* of the first text, or else where the latest form of number was first seen */
     char doubt_cell[40];
 };
 
