@@ -6,7 +6,8 @@ CACHE=${TFRD_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tfrd-dev}
 BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config check libcsv-dev libisal-dev libjansson-dev
     libjpeg-dev libmsgpack-dev libpng-dev libprotobuf-c-dev libssl-dev libuv1-dev libxxhash-dev protobuf-c-compiler
     zlib1g-dev)
-TEST_PACKAGES=(python3-numpy python3-pil python3-protobuf python3-pytest python3-pytest-timeout python3-pytest-xdist iproute2)
+TEST_PACKAGES=(python3-numpy python3-pil python3-protobuf python3-pytest python3-pytest-timeout python3-pytest-xdist
+    iproute2 openssl)
 WHEEL_PACKAGES=(python3-dev python3-mesonpy python3-pip python3-venv patchelf)
 
 # need PACKAGE...: installs those that are missing.

@@ -49,6 +49,7 @@ static int find_column(const struct table *table, const struct field *field, con
     if (!name)
         return error_memory(error);
     bool is_number = quantity_parse_count(name, &number);
+    number = is_number ? number : UINT64_MAX;
     for (size_t i = 0; number >= table->column_count && i < table->column_count; i++) {
         number = strcmp(table->names[i], name) == 0 ? i : number;
         nearest = !nearest && !is_number && likeness(bytes_of(name), bytes_of(table->names[i])) ? table->names[i] : nearest;

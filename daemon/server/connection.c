@@ -92,6 +92,7 @@ static ssize_t write_turn(struct connection *connection)
 }
 
 static void on_poll(uv_poll_t *poll, int status, int events);
+static void read_turn(struct connection *connection);
 
 static void flush(struct chore *chore)
 {
@@ -102,8 +103,11 @@ static void flush(struct chore *chore)
         return;
     }
     transport->wants_write = false;
+    bool was_established = transport->is_established;
     ssize_t result = transport_establish(transport);
-    if (result == 0)
+    if (result == 0 && !was_established && transport_has_buffered(transport))
+        read_turn(connection); /* what came with the handshake's end is no longer on the socket */
+    if (result == 0 && !connection->is_closed)
         result = write_turn(connection);
     if (result < TRANSPORT_WAIT)
         lose_transport(connection, result);
@@ -187,12 +191,9 @@ static ssize_t read_some(struct connection *connection)
     return got > 0 && (size_t)got < room && !connection->transport.tls ? TRANSPORT_WAIT : got;
 }
 
-static void on_poll(uv_poll_t *poll, int status, int events)
+static void read_turn(struct connection *connection)
 {
-    struct connection *connection = container_of(poll, struct connection, poll);
     struct transport *transport = &connection->transport;
-    if (events & UV_WRITABLE || !transport->is_established)
-        connection_send(connection);
     ssize_t result = transport_establish(transport);
     for (size_t moved = 0; result >= 0 && !connection->is_closed && (moved < TURN_BYTES || transport_has_buffered(transport));) {
         result = read_some(connection);
@@ -201,7 +202,15 @@ static void on_poll(uv_poll_t *poll, int status, int events)
     }
     if (result < TRANSPORT_WAIT)
         lose_transport(connection, result);
-    else if (status < 0)
+}
+
+static void on_poll(uv_poll_t *poll, int status, int events)
+{
+    struct connection *connection = container_of(poll, struct connection, poll);
+    if (events & UV_WRITABLE || !connection->transport.is_established)
+        connection_send(connection);
+    read_turn(connection);
+    if (status < 0)
         lose(connection, TFRD_ERROR_UNAVAILABLE, "the connection broke");
 }
 

@@ -20,7 +20,6 @@ bool permutation_init(struct permutation *permutation, uint64_t count, uint64_t 
     if (count > LARGEST_TABLE) {
         permutation->low_bits = floor_log2(count) / 2;
         permutation->high_count = (uint32_t)(((count - 1) >> permutation->low_bits) + 1);
-        permutation->high_bits = floor_log2(permutation->high_count);
         for (size_t i = 0; i < PERMUTATION_ROUNDS; i++)
             permutation->keys[i] = (uint32_t)random_next(&random);
         return true;
@@ -52,7 +51,7 @@ static inline __attribute__((always_inline)) void encipher(const struct permutat
                                                            size_t count)
 {
     uint32_t low[PERMUTATION_BATCH], high[PERMUTATION_BATCH], high_count = permutation->high_count;
-    unsigned low_bits = permutation->low_bits, low_shift = 32 - low_bits, high_shift = 32 - permutation->high_bits;
+    unsigned low_bits = permutation->low_bits, low_shift = 32 - low_bits;
     for (size_t i = 0; i < count; i++) {
         low[i] = (uint32_t)numbers[i] & ((1u << low_bits) - 1);
         high[i] = (uint32_t)(numbers[i] >> low_bits);
@@ -60,7 +59,7 @@ static inline __attribute__((always_inline)) void encipher(const struct permutat
     for (size_t round = 0; round < PERMUTATION_ROUNDS; round += 2) {
         uint32_t first_key = permutation->keys[round], second_key = permutation->keys[round + 1];
         for (size_t i = 0; i < count; i++) {
-            uint32_t sum = high[i] + (scramble(low[i], first_key) >> high_shift);
+            uint32_t sum = high[i] + (uint32_t)((uint64_t)scramble(low[i], first_key) * high_count >> 32);
             high[i] = MIN(sum, sum - high_count);
             low[i] ^= scramble(high[i], second_key) >> low_shift;
         }

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PERMUTATION_ROUNDS 12
+#define PERMUTATION_ROUNDS 10
 #define PERMUTATION_BATCH 256
 
 struct permutation {
@@ -15,7 +15,7 @@ struct permutation {
     uint16_t *table; /* of a small one */
 
     /* A number is high * 2^low_bits + low, with high below high_count. */
-    unsigned low_bits, high_bits;
+    unsigned low_bits;
     uint32_t high_count;
     uint32_t keys[PERMUTATION_ROUNDS];
 };

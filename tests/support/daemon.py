@@ -1,5 +1,6 @@
 """Runs the real tfrd program, the one first on PATH."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -31,27 +32,39 @@ def cli(*arguments, status=0, **options):
 class Daemon:
     """`tfrd serve` on a socket and an index cache of its own. Leaving the block checks that it ends cleanly."""
 
-    def __init__(self, *arguments, env=None):
+    def __init__(self, *arguments, env=None, prefix=()):
+        self.prefix = prefix
         self.folder = Path(tempfile.mkdtemp(prefix="tfrd-test-"))  # short, as a socket's path must be
         self.address = str(self.folder / "socket")
         self.arguments = [str(argument) for argument in arguments]
         self.env = {**os.environ, "XDG_CACHE_HOME": str(self.folder / "cache"), **(env or {})}
+        self.starts = 0
         self.start()
 
     def start(self):
+        self.starts += 1
         with open(self.folder / "log", "a") as log:
-            command = ["tfrd", "serve", "--socket", self.address, *self.arguments]
+            command = [*self.prefix, "tfrd", "serve", "--socket", self.address, *self.arguments]
             self.process = subprocess.Popen(command, env=self.env, stdin=subprocess.DEVNULL, stderr=log)
         wait_for(self._answers, "the daemon to listen")
 
     def _answers(self):
         assert self.process.poll() is None, self.log()
         with socket.socket(socket.AF_UNIX) as probe:
-            return probe.connect_ex(self.address) == 0
+            return probe.connect_ex(self.address) == 0 and self.log().count("listening at") == self.starts
 
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    @contextlib.contextmanager
+    def stopped(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(self.process.pid, os.WUNTRACED)
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def log(self):
         return (self.folder / "log").read_text(errors="replace")
