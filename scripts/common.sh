@@ -92,3 +92,11 @@ e2e_tests() {
     [ $# -gt 0 ] || set -- -n auto
     (cd "$ROOT" && with "$kind" "$PYTHON" -m pytest -q "$@")
 }
+
+# Debian has promtool only inside the server's package, whose installation would start a service. So it is unpacked.
+need_promtool() {
+    ! command -v promtool >/dev/null && [ ! -x "$CACHE/promtool/usr/bin/promtool" ] || return 0
+    echo "unpacking promtool from Debian's prometheus into $CACHE/promtool" >&2
+    mkdir -p "$CACHE/promtool"
+    (cd "$CACHE/promtool" && apt-get download -qq prometheus 2>/dev/null && dpkg-deb -x prometheus_*.deb . && rm prometheus_*.deb)
+}

@@ -1,1 +1,1 @@
-from support.fixtures import _private_environment, daemon, large, numbered, own_daemon, serve  # noqa: F401
+from support.fixtures import _private_environment, daemon, digits, large, numbered, own_daemon, serve  # noqa: F401

@@ -92,8 +92,7 @@ def test_index_spares_the_daemon_its_scan(serve, numbered):
     assert daemon.status()["work"]["shards_scanned"] == 0
 
 
-def test_the_numpy_example_learns(daemon, tmp_path):
-    rows = [{"image": bytes(255 * (p % 10 == i // 50) for p in range(784)), "label": i // 50} for i in range(500)]
+def test_the_numpy_example_learns(daemon, digits):
     example = Path(__file__).parents[2] / "client/examples/softmax_numpy.py"
-    output = subprocess.check_output([sys.executable, example, records.write(tmp_path / "a", rows)], text=True)
+    output = subprocess.check_output([sys.executable, example, digits], text=True)
     assert output.endswith("accuracy 1.000\n")

@@ -14,18 +14,12 @@ from pathlib import Path
 import pytest
 import tfrd
 from support import records, wire
-from support.daemon import cli, wait_for
+from support.daemon import cli, free_port, wait_for
 from support.reading import column, ids
 
 pytestmark = pytest.mark.threaded
 ME, NOBODY = os.getuid(), 65534
 needs_root = pytest.mark.skipif(ME != 0, reason="needs root")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def test_the_shipped_configuration_is_good_also_with_its_examples_switched_on(tmp_path):

@@ -21,6 +21,12 @@ def wait_for(condition, what, seconds=60):
     return result
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 def cli(*arguments, status=0, **options):
     """Runs one tfrd command to its end, and checks its exit status."""
     options.setdefault("text", True)
@@ -46,12 +52,11 @@ class Daemon:
         with open(self.folder / "log", "a") as log:
             command = [*self.prefix, "tfrd", "serve", "--socket", self.address, *self.arguments]
             self.process = subprocess.Popen(command, env=self.env, stdin=subprocess.DEVNULL, stderr=log)
-        wait_for(self._answers, "the daemon to listen")
+        wait_for(self._is_listening, "the daemon to listen")
 
-    def _answers(self):
+    def _is_listening(self):
         assert self.process.poll() is None, self.log()
-        with socket.socket(socket.AF_UNIX) as probe:
-            return probe.connect_ex(self.address) == 0 and self.log().count("listening at") == self.starts
+        return self.log().count("listening at") == self.starts
 
     def kill(self):
         self.process.kill()

@@ -63,3 +63,10 @@ def large(tmp_path_factory):
     """12,000 records of 4 KiB, sorted by label: six windows at the smallest buffer."""
     rows = ({"id": i, "label": i // 1200, "data": i.to_bytes(4, "little") * 1024} for i in range(12000))
     return records.write_shards(tmp_path_factory.mktemp("large"), rows, 6)
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    """What the examples read: 500 images of 28 x 28 that are easy to tell apart, sorted by label."""
+    rows = [{"image": bytes(255 * (p % 10 == i // 50) for p in range(784)), "label": i // 50} for i in range(500)]
+    return records.write(tmp_path_factory.mktemp("digits") / "shard", rows)

@@ -1,0 +1,79 @@
+"""Writes a first corpus for each fuzzer into a folder, with the shard and the dictionary that they use."""
+
+import gzip
+import io
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+from PIL import Image
+from support import records, wire
+
+STEPS = (
+    "default(0)|default(nan)|default(\"\")|ragged|truncate(2)|length|pad(5, 1)|pad(longest)|raw(uint8)|raw(int16, big)|"
+    "tensor|image|image(1, fast)|image(index)|reshape(-1, 2)|reshape(2, 3, 4)|transpose(1, 0)|cast(int8)|cast(float16)|"
+    "add(-1)|scale(1/2, 1)|normalize([1, 2, 3], [2])|one_hot(9)|resize(3, 4)|resize(5, nearest)|center_crop(9, 2)|"
+    "random_crop(2, 2, 1)|random_resized_crop(3, 3, bilinear)|random_flip|bgr|chw"
+).split("|")
+EXPRESSIONS = [
+    "a | image | resize(4, 4) | random_flip | scale(1/255) | chw",
+    "images | image(1) | center_crop(3, 3) | pad(4)",
+    "raw | raw(uint8) | reshape(2, 4, 3) | random_crop(2, 2) | normalize([1, 2, 3], [2])",
+    "t | tensor | ragged",
+    "ts | tensor | pad(3) | ragged",
+    "n | default(1) | one_hot(9)",
+    "list | truncate(2) | pad(longest, 3) | cast(float32)",
+    "steps[] | default(0.5) | ragged",
+    'words | pad(longest, "x")',
+    "words | raw(uint8) | ragged",
+    "@index | add(1)",
+    "@record | raw(uint8) | length",
+]
+
+
+def image(side, format):
+    file = io.BytesIO()
+    Image.new("RGB", (side, 6), (side, 2, 3)).save(file, format)
+    return file.getvalue()
+
+
+def tensor(rows):
+    return b"\x08\x04\x12\x08\x12\x02\x08" + bytes([rows]) + b"\x12\x02\x08\x02" + records.field(4, bytes(2 * rows))
+
+
+def row(i):
+    context = {"a": image(4 + i, "PNG" if i % 2 else "JPEG"), "images": [image(3 + k, "PNG") for k in range(i)] or None}
+    context |= {"raw": bytes(range(24)), "t": tensor(i), "ts": [tensor(k) for k in range(i + 1)], "n": i or None}
+    context |= {"list": list(range(i)), "words": ["w" * k for k in range(i)] or None, "f": [0.5, -1e9]}
+    return records.example(context, {"steps": [[1.5] * k or None for k in range(i)]})
+
+
+def main(folder):
+    payloads = [row(i) for i in range(4)]
+    shard = Path(records.write(folder / "shard", payloads))
+    subprocess.run(["tfrd", "index", "--beside", shard], check=True, stdout=subprocess.DEVNULL)
+    data = b"".join(records.frames([b"", b"abc", b"x" * 40]))
+    outputs = [["a", 7, 0, 0, [2]], ["b", 12, 1, 0, []]]
+    corpora = {
+        "framing": [data, gzip.compress(data[:30]) + gzip.compress(data[30:]), zlib.compress(data)],
+        "example": [*payloads, tensor(2), records.example({"a": tensor(1)}, {"a": [b"ab", None]})],
+        "expression": [expression.encode() for expression in EXPRESSIONS],
+        "index": [(folder / ".shard.tfrd-index").read_bytes()],
+        "protocol": [
+            wire.frame("open", folder="/", source=["a"], features={"x": "y"}, options={"seed": "1"}, pins=bytes(48)),
+            wire.frame("batches", outputs=outputs, items=[[0, 0, 0, 2, 0, 256, 64, 3, 128, 0]]),
+            b'{"version": 1, "epoch": 0, "position": 1, "lanes": 1, "shuffle": true, "seed": "0", "records": 2, '
+            b'"shuffle_buffer": "1B", "fingerprint": "0"}',
+        ],
+    }
+    for name, inputs in corpora.items():
+        (folder / name).mkdir(exist_ok=True)
+        for number, content in enumerate(inputs):
+            (folder / name / f"seed-{number}").write_bytes(content)
+    words = (step.replace('"', '\\"') for step in STEPS)
+    (folder / "expression.dict").write_text("".join(f'" | {word}"\n' for word in words))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
