@@ -8,33 +8,35 @@
 
 enum { TAG_1 = WIRE_TAG(1, WIRE_BYTES), TAG_2 = WIRE_TAG(2, WIRE_BYTES) };
 
-/* Reads eight bytes at `name` even if it is shorter. */
-static inline struct locator_key key_of(const uint8_t *name, size_t size, bool is_list)
+#define HEAD_BYTES 16
+
+/* Reads HEAD_BYTES at `name` even if it is shorter. */
+static inline struct locator_entry entry_of(const uint8_t *name, size_t size, bool is_list)
 {
-    uint64_t is_long = -(uint64_t)(size >= 8);
-    uint64_t head = load64(name) & (is_long | ((UINT64_C(1) << (8 * size & 63)) - 1));
-    return (struct locator_key){head, load64(name + ((size - 8) & is_long)) & is_long, (uint8_t *)name, size, is_list};
+    static const uint64_t ones_then_zeros[4] = {UINT64_MAX, UINT64_MAX};
+    const uint8_t *mask = (const uint8_t *)ones_then_zeros + HEAD_BYTES - MIN(size, HEAD_BYTES);
+    return (struct locator_entry){{load64(name) & load64(mask), load64(name + 8) & load64(mask + 8)}, 4 * size + 2 + is_list};
 }
 
-static inline uint64_t hash_of(const struct locator_key *key)
+static inline struct locator_entry *first_place(const struct locator *locator, const struct locator_entry *entry, const uint8_t *name, size_t size)
 {
-    uint64_t hash = key->head + (key->tail << 27 | key->tail >> 37) + key->size;
-    for (size_t at = 8; unlikely(at + 8 < key->size); at += 8)
-        hash = hash * RANDOM_STEP + load64(key->name + at);
-    return hash;
+    uint64_t hash = entry->head[0] + (entry->head[1] << 27 | entry->head[1] >> 37) + entry->mark;
+    for (size_t at = HEAD_BYTES; at < size; at += 8)
+        hash = hash * RANDOM_STEP + load64(name + MIN(at, size - 8));
+    return locator->table + (hash * locator->multiplier >> locator->shift);
 }
 
 /* The key's place, or the count if it is not wanted. */
-static inline size_t look_up(const struct locator *locator, const struct locator_key *key)
+static inline __attribute__((always_inline)) size_t look_up(const struct locator *locator, const uint8_t *name, size_t size, bool is_list)
 {
-    for (const uint32_t *at = locator->table + (hash_of(key) * locator->multiplier >> locator->shift); *at; at++) {
-        const struct locator_key *known = &locator->keys[*at - 1];
-        if (likely(((known->head ^ key->head) | (known->tail ^ key->tail) | (known->size ^ key->size) |
-                    (uint64_t)(known->is_list ^ key->is_list)) == 0) &&
-            (likely(key->size <= 16) || memcmp(known->name + 8, key->name + 8, key->size - 16) == 0))
-            return *at - 1;
+    struct locator_entry wanted = entry_of(name, size, is_list);
+    for (const struct locator_entry *at = first_place(locator, &wanted, name, size);; at++) {
+        if (likely(((at->head[0] ^ wanted.head[0]) | (at->head[1] ^ wanted.head[1]) | (at->mark ^ wanted.mark)) == 0) &&
+            (size <= HEAD_BYTES || memcmp(locator->keys[at->place].name, name, size) == 0))
+            return at->place;
+        if (!at->mark)
+            return locator->count;
     }
-    return locator->count;
 }
 
 bool locator_add(struct locator *locator, struct bytes name, bool is_list)
@@ -45,9 +47,9 @@ bool locator_add(struct locator *locator, struct bytes name, bool is_list)
             return false;
         locator->keys = keys;
     }
-    uint8_t *copy = calloc(1, name.size + 8);
+    uint8_t *copy = calloc(1, name.size + HEAD_BYTES);
     if (copy)
-        locator->keys[locator->count++] = key_of(memcpy(copy, name.data, name.size), name.size, is_list);
+        locator->keys[locator->count++] = (struct locator_key){memcpy(copy, name.data, name.size), name.size, is_list};
     return copy;
 }
 
@@ -57,10 +59,13 @@ static size_t fill_table(struct locator *locator, size_t size)
     size_t collisions = 0;
     memset(locator->table, 0, size * sizeof *locator->table);
     for (size_t i = 0; i < locator->count; i++) {
-        uint32_t *at = locator->table + (hash_of(&locator->keys[i]) * locator->multiplier >> locator->shift);
-        for (collisions += *at != 0; *at;)
+        const struct locator_key *key = &locator->keys[i];
+        struct locator_entry entry = entry_of(key->name, key->size, key->is_list);
+        struct locator_entry *at = first_place(locator, &entry, key->name, key->size);
+        for (collisions += at->mark != 0; at->mark;)
             at++;
-        *at = (uint32_t)i + 1;
+        entry.place = i;
+        *at = entry;
     }
     return collisions;
 }
@@ -68,10 +73,10 @@ static size_t fill_table(struct locator *locator, size_t size)
 bool locator_build(struct locator *locator)
 {
     unsigned bits = 6;
-    while ((size_t)1 << bits < 16 * locator->count)
+    while ((size_t)1 << bits < (locator->count < 1024 ? 16 : 4) * locator->count)
         bits++;
     size_t size = ((size_t)1 << bits) + locator->count + 1, fewest = SIZE_MAX;
-    if (!(locator->table = malloc(size * sizeof *locator->table)))
+    if (!(locator->table = aligned_alloc(sizeof *locator->table, size * sizeof *locator->table)))
         return false;
     locator->shift = 64 - bits;
 
@@ -108,26 +113,38 @@ static inline const uint8_t *read_field(const uint8_t *at, size_t *size)
     return at + i + 1;
 }
 
-/* Takes entries that are a key of under 128 bytes and then a value. */
-static inline bool find_in_map(const struct locator *locator, const uint8_t *start, struct wire map, bool is_list,
-                               struct found *found)
+/* Takes one entry that is a key of under 128 bytes and then a value. Returns its end, or NULL. */
+static const uint8_t *find_any_entry(const struct locator *locator, const uint8_t *start, struct wire map, bool is_list, struct found *found)
+{
+    size_t entry_size, value_size;
+    const uint8_t *entry = read_field(map.at, &entry_size);
+    size_t key_size = entry[1];
+    if (map.at[0] != TAG_1 || entry[0] != TAG_1 || key_size >= 0x80 || key_size + 4 > entry_size || (ptrdiff_t)entry_size > map.end - entry)
+        return NULL;
+    const uint8_t *value = read_field(entry + 2 + key_size, &value_size), *end = entry + entry_size;
+    if (entry[2 + key_size] != TAG_2 || (ptrdiff_t)value_size != end - value)
+        return NULL;
+    found[look_up(locator, entry + 2, key_size, is_list)] = (struct found){(uint32_t)(value - start), (uint32_t)value_size};
+    return end;
+}
+
+/* A short entry is: tag, size, tag, the key's size; the key; tag, the value's size; the value. */
+static inline __attribute__((always_inline)) bool find_in_map(const struct locator *locator, const uint8_t *start, struct wire map, bool is_list,
+                                                              struct found *found)
 {
     const struct locator local = *locator; /* stores to `found` cannot change it */
-    for (const uint8_t *at = map.at; at < map.end;) {
-        size_t entry_size, value_size;
-        const uint8_t *entry = read_field(at, &entry_size);
-        size_t key_size = entry[1];
-        if (unlikely(at[0] != TAG_1 || entry[0] != TAG_1 || key_size >= 0x80 || key_size + 4 > entry_size ||
-                     (ptrdiff_t)entry_size > map.end - entry))
+    const uint8_t *at = map.at;
+    while (at < map.end) {
+        uint32_t head = load32(at), entry_size = head >> 8 & 0xff, key_size = head >> 24, value_size = entry_size - key_size - 4;
+        if (likely((head & 0xff80ff) == (TAG_1 << 16 | TAG_1) && key_size <= HEAD_BYTES &&
+                   (load32(at + 4 + key_size) & 0xffff) == (value_size << 8 | TAG_2))) {
+            found[look_up(&local, at + 4, key_size, is_list)] = (struct found){(uint32_t)(at - start) + 6 + key_size, value_size};
+            at += 2 + entry_size;
+        } else if (!(at = find_any_entry(locator, start, (struct wire){at, map.end}, is_list, found))) {
             return false;
-        at = entry + entry_size;
-        const uint8_t *value = read_field(entry + 2 + key_size, &value_size);
-        if (unlikely(entry[2 + key_size] != TAG_2 || (ptrdiff_t)value_size != at - value))
-            return false;
-        struct locator_key key = key_of(entry + 2, key_size, is_list);
-        found[look_up(&local, &key)] = (struct found){(uint32_t)(value - start), (uint32_t)value_size};
+        }
     }
-    return true;
+    return at == map.end;
 }
 
 static bool find_quickly(const struct locator *locator, struct bytes payload, struct found *found)
@@ -162,8 +179,7 @@ static bool value_is_valid(struct example_entry entry)
 
 static size_t place_of(const struct locator *locator, const struct example_entry *entry)
 {
-    struct locator_key key = key_of(entry->key.data, entry->key.size, entry->is_list);
-    return look_up(locator, &key);
+    return look_up(locator, entry->key.data, entry->key.size, entry->is_list);
 }
 
 bool locator_find(const struct locator *locator, struct bytes payload, bool is_strict, struct found *found)

@@ -15,16 +15,22 @@ struct found {
 #define FOUND_IN_PARTS UINT32_MAX
 
 struct locator_key {
-    uint64_t head, tail; /* the first and the last eight bytes of the name; tail is 0 if there are fewer */
     uint8_t *name;
     size_t size;
     bool is_list;
 };
 
+/* All that it takes to know a short key, in half a cache line. */
+struct locator_entry {
+    uint64_t head[2]; /* the name's first 16 bytes, padded with zeros */
+    uint64_t mark;    /* of its size and its map; 0 for an empty entry */
+    uint64_t place;
+};
+
 struct locator {
     struct locator_key *keys;
     size_t count;
-    uint32_t *table; /* a key's place plus one, or 0 */
+    struct locator_entry *table;
     uint64_t multiplier;
     unsigned shift;
 };

@@ -7,7 +7,7 @@
 /* The first four bytes of a Feature that is one short run, as a little-endian word. */
 static inline uint32_t short_header(enum example_kind kind, uint32_t run_size)
 {
-    return WIRE_TAG(kind, WIRE_BYTES) | (run_size + 2) << 8 | WIRE_TAG(1, WIRE_BYTES) << 16 | run_size << 24;
+    return (WIRE_TAG(kind, WIRE_BYTES) | 2 << 8 | WIRE_TAG(1, WIRE_BYTES) << 16) + run_size * 0x01000100;
 }
 
 /* Absent, of no kind, or an empty list. */
@@ -51,7 +51,18 @@ static inline uint64_t join_varint(const uint8_t *run, uint32_t size)
 bool stored_read_integers(const struct column *column, const uint8_t *const *payloads, const struct found *found,
                           size_t stride, size_t count, int64_t *out)
 {
-    for (size_t i = 0; i < count; i++, found += stride) {
+    size_t i = 0;
+    /* Most columns hold only small numbers. From the first other thing on, the general loop takes the chunk. */
+    for (; i < count; i++, found += stride) {
+        uint64_t word = load64(payloads[i] + found->offset);
+        uint32_t size = found->size - 4;
+        if (unlikely(size - 1 >= 4 || (uint32_t)word != short_header(EXAMPLE_INT64, size)))
+            break;
+        uint32_t x = (uint32_t)(word >> 32) & 0x7f7f7f7fu >> (32 - 8 * size);
+        x -= (x & 0x7f007f00) >> 1;
+        out[i] = (x & 0x3fff) | (x >> 2 & 0xfffc000);
+    }
+    for (; i < count; i++, found += stride) {
         const uint8_t *feature = payloads[i] + found->offset;
         uint32_t size = found->size - 4;
         if (likely(size - 1 < WIRE_VARINT_MAX && load32(feature) == short_header(EXAMPLE_INT64, size)))

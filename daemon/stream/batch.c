@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define COLD_SLAB (24 * MiB) /* more than a last-level cache would keep until the trainer reads it */
+#define COLD_SLAB (8 * MiB) /* more than the cache would keep until the trainer reads it */
 #define LARGEST_KEPT_ROWS (4 * MiB)
 
 struct filler {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #define HELD_SLOTS 2 /* a training loop holds this batch and the last */
-#define PREFETCH_BYTES (16 * MiB)
+#define PREFETCH_BYTES (32 * MiB)
 #define PREFETCH_LEAST 3
 #define PREFETCH_MOST 62
 #define PREFETCH_MOST_DISTANT 1022
