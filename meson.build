@@ -15,7 +15,7 @@ add_project_arguments(
                              '-Wno-format-nonliteral', '-Wno-missing-field-initializers'),
   language: 'c')
 if get_option('fuzz')
-  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION', language: 'c')
 endif
 
 includes = include_directories('.', 'client')

@@ -11,12 +11,15 @@ static bool read_output(struct output *output, const msgpack_object *object)
 {
     const msgpack_object *fields = object->via.array.ptr;
     uint64_t numbers[3];
-    if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size < 5 || !(output->name = object_strdup(&fields[0])) ||
-        !object_numbers(&(msgpack_object){MSGPACK_OBJECT_ARRAY, .via.array = {3, object->via.array.ptr + 1}}, numbers, 3) ||
+    if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size < 5 ||
+        !(output->name = object_strdup(&fields[0])) ||
+        !object_numbers(&(msgpack_object){MSGPACK_OBJECT_ARRAY, .via.array = {3, object->via.array.ptr + 1}}, numbers,
+                        3) ||
         numbers[0] >= DTYPE_COUNT || numbers[1] > TFRD_MAX_AXES || numbers[2] % OUTPUT_ALIGNMENT ||
         fields[4].type != MSGPACK_OBJECT_ARRAY || fields[4].via.array.size > TFRD_MAX_AXES)
         return false;
-    *output = (struct output){output->name, (tfrd_dtype)numbers[0], (unsigned)numbers[1], fields[4].via.array.size, .offset = numbers[2]};
+    *output = (struct output){output->name, (tfrd_dtype)numbers[0], (unsigned)numbers[1], fields[4].via.array.size,
+                              .offset = numbers[2]};
     for (unsigned a = 0; a < output->axes; a++) {
         const msgpack_object *size = &fields[4].via.array.ptr[a];
         output->shape[a] = size->via.i64;
@@ -73,7 +76,8 @@ void catalog_release(struct catalog *catalog)
 void catalog_describe(const struct catalog *catalog, size_t index, tfrd_tensor *tensor)
 {
     const struct output *output = &catalog->outputs[index];
-    *tensor = (tfrd_tensor){output->name, output->dtype, .axes = (int)output->axes + 1, .shape = {-1}, .levels = (int)output->levels};
+    *tensor = (tfrd_tensor){output->name, output->dtype, .axes = (int)output->axes + 1, .shape = {-1},
+                            .levels = (int)output->levels};
     memcpy(tensor->shape + 1, output->shape, output->axes * sizeof *output->shape);
     for (unsigned level = 0; level < output->levels; level++)
         tensor->items[level] = -1;
@@ -84,8 +88,9 @@ int slots_new(struct slots **result, const struct message *message, int fd, tfrd
     uint64_t count = message_number(message, "count", 0), size = message_number(message, "size", 0);
     struct stat status;
     if (fd < 0)
-        return error_set(error, TFRD_ERROR_LIMIT, "the batches' memory did not arrive: this process has too many open files\n"
-                                                  "  close some, or raise `ulimit -n`");
+        return error_set(error, TFRD_ERROR_LIMIT,
+                         "the batches' memory did not arrive: this process has too many open files\n"
+                         "  close some, or raise `ulimit -n`");
     bool fits = count && count <= MAX_SLOTS && size && size % OUTPUT_ALIGNMENT == 0 && fstat(fd, &status) == 0 &&
                 size <= (uint64_t)status.st_size / count;
     errno = EPROTO;
@@ -133,7 +138,8 @@ static bool describe(const tfrd_batch *batch, size_t index, tfrd_tensor *tensor)
     catalog_describe(batch->catalog, index, tensor);
     for (unsigned level = 0; extent && level < output->levels; level++, extent++) {
         tensor->items[level] = (int64_t)(extent->count - 1);
-        ok &= extent->count && place(batch, extent->offset, extent->count, sizeof(int64_t), (void **)&tensor->offsets[level], &tensor->size);
+        ok &= extent->count && place(batch, extent->offset, extent->count, sizeof(int64_t),
+                                     (void **)&tensor->offsets[level], &tensor->size);
     }
     tensor->shape[0] = (int64_t)(extent && output->levels ? extent->count : batch->info.rows);
     if (extent && !output->levels)
@@ -141,7 +147,8 @@ static bool describe(const tfrd_batch *batch, size_t index, tfrd_tensor *tensor)
     uint64_t count = 1;
     for (int a = 0; a < tensor->axes; a++)
         ok &= tensor->shape[a] >= 0 && !__builtin_mul_overflow(count, tensor->shape[a], &count);
-    return ok && place(batch, extent ? extent->offset : output->offset, count, dtype_size(output->dtype), &tensor->data, &tensor->size);
+    return ok && place(batch, extent ? extent->offset : output->offset, count, dtype_size(output->dtype), &tensor->data,
+                       &tensor->size);
 }
 
 static bool offsets_are_sound(const tfrd_tensor *tensor, uint64_t rows)
@@ -150,7 +157,8 @@ static bool offsets_are_sound(const tfrd_tensor *tensor, uint64_t rows)
     for (int level = 0; ok && level < tensor->levels; level++) {
         const int64_t *offsets = tensor->offsets[level];
         int64_t items = tensor->items[level];
-        ok = offsets[0] == 0 && offsets[items] == (level + 1 < tensor->levels ? tensor->items[level + 1] : tensor->shape[0]);
+        ok = offsets[0] == 0 &&
+             offsets[items] == (level + 1 < tensor->levels ? tensor->items[level + 1] : tensor->shape[0]);
         for (int64_t i = 0; i < items; i++)
             ok &= offsets[i] <= offsets[i + 1];
     }
@@ -167,13 +175,18 @@ static bool read_batch(tfrd_batch *batch, const msgpack_object *item)
         return false;
     head.via.array.size = BATCH_NUMBERS;
     tail.via.array = (msgpack_object_array){item->via.array.size - BATCH_NUMBERS, item->via.array.ptr + BATCH_NUMBERS};
-    if (!object_numbers(&head, numbers, BATCH_NUMBERS) || !object_numbers(&tail, (uint64_t *)batch->extents, 2 * catalog->extent_count) ||
+    if (!object_numbers(&head, numbers, BATCH_NUMBERS) ||
+        !object_numbers(&tail, (uint64_t *)batch->extents, 2 * catalog->extent_count) ||
         numbers[BATCH_SLOT] >= slots->count || numbers[BATCH_BYTES] > slots->size)
         return false;
     batch->slot = numbers[BATCH_SLOT];
     batch->skipped = numbers[BATCH_SKIPPED];
-    batch->info = (tfrd_batch_info){numbers[BATCH_EPOCH], numbers[BATCH_POSITION], numbers[BATCH_ROWS], false,
-                                    slots->data + batch->slot * slots->size, numbers[BATCH_BYTES]};
+    batch->info = (tfrd_batch_info){numbers[BATCH_EPOCH],
+                                    numbers[BATCH_POSITION],
+                                    numbers[BATCH_ROWS],
+                                    false,
+                                    slots->data + batch->slot * slots->size,
+                                    numbers[BATCH_BYTES]};
 
     /* Fixed outputs that fitted once fit again, unless the batch has more rows or fewer bytes. */
     if (!catalog->extent_count && batch->info.rows <= slots->sound_rows && batch->info.size >= slots->sound_size)
@@ -245,7 +258,8 @@ void tfrd_batch_get_info(const tfrd_batch *batch, tfrd_batch_info *info)
 int tfrd_batch_tensor_at(const tfrd_batch *batch, size_t index, tfrd_tensor *tensor, tfrd_error *error)
 {
     if (index >= batch->catalog->count)
-        return error_set(error, TFRD_ERROR_USAGE, "the batch has %zu outputs, and so no number %zu", batch->catalog->count, index);
+        return error_set(error, TFRD_ERROR_USAGE, "the batch has %zu outputs, and so no number %zu",
+                         batch->catalog->count, index);
     describe(batch, index, tensor);
     return TFRD_OK;
 }

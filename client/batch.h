@@ -19,9 +19,9 @@ struct slots {
     atomic_size_t references;
     uint64_t number;
     uint8_t *data;
-    size_t count, size;           /* of slots, and of each */
-    tfrd_batch *_Atomic returned; /* a stack of released batches, for the loader to collect */
-    size_t lent;                  /* the loader's count of those that the program holds */
+    size_t count, size;              /* of slots, and of each */
+    tfrd_batch *_Atomic returned;    /* a stack of released batches, for the loader to collect */
+    size_t lent;                     /* the loader's count of those that the program holds */
     uint64_t sound_rows, sound_size; /* of the last batch whose outputs were checked */
 };
 

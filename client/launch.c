@@ -78,7 +78,8 @@ static int spawn(pid_t *child, const char *program, const char *socket, int mess
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
 
     char **environment = clean_environment();
-    int number = environment ? posix_spawnp(child, program, &actions, &attributes, (char **)arguments, environment) : ENOMEM;
+    int number =
+        environment ? posix_spawnp(child, program, &actions, &attributes, (char **)arguments, environment) : ENOMEM;
     if (number == ENOENT && strcmp(program, "tfrd") == 0)
         number = posix_spawn(child, TFRD_INSTALLED_PROGRAM, &actions, &attributes, (char **)arguments, environment);
     free(environment);
@@ -107,6 +108,7 @@ int launch_daemon(const char *socket, tfrd_error *error)
                          "  put tfrd on PATH, or name it in TFRD_PROGRAM",
                          program, strerror(number));
     if (WIFEXITED(status) && WEXITSTATUS(status) != 0)
-        return error_set(error, TFRD_ERROR_UNAVAILABLE, "your daemon did not start: %.*s", size > 0 ? (int)size - 1 : 0, said);
+        return error_set(error, TFRD_ERROR_UNAVAILABLE, "your daemon did not start: %.*s", size > 0 ? (int)size - 1 : 0,
+                         said);
     return TFRD_OK;
 }

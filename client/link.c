@@ -108,7 +108,8 @@ enum link_result link_flush(struct link *link)
 static void keep_passed(struct link *link, struct msghdr *header)
 {
     for (struct cmsghdr *control = CMSG_FIRSTHDR(header); control; control = CMSG_NXTHDR(header, control)) {
-        for (size_t at = CMSG_LEN(0); control->cmsg_type == SCM_RIGHTS && at + sizeof(int) <= control->cmsg_len; at += sizeof(int)) {
+        for (size_t at = CMSG_LEN(0); control->cmsg_type == SCM_RIGHTS && at + sizeof(int) <= control->cmsg_len;
+             at += sizeof(int)) {
             int fd;
             memcpy(&fd, (char *)control + at, sizeof fd);
             if (link->passed_count < LINK_PASSED_FDS)
@@ -137,7 +138,8 @@ static enum link_result read_more(struct link *link)
         char bytes[CMSG_SPACE(sizeof(int))];
     } control;
     struct iovec piece = {link->input + link->input_size, link->input_capacity - link->input_size};
-    struct msghdr header = {.msg_iov = &piece, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+    struct msghdr header = {
+        .msg_iov = &piece, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
     ssize_t got = recvmsg(link->fd, &header, MSG_CMSG_CLOEXEC);
     if (got <= 0)
         return got < 0 && (errno == EAGAIN || errno == EINTR) ? LINK_WAIT : LINK_LOST;

@@ -26,8 +26,9 @@ struct tfrd_loader {
 static int check_usable(const tfrd_loader *loader, bool needs_open, tfrd_error *error)
 {
     if (loader && loader->supply.link.is_inherited)
-        return error_set(error, TFRD_ERROR_USAGE, "this loader was opened before a fork, and belongs to the parent process\n"
-                                                  "  open another in the child");
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "this loader was opened before a fork, and belongs to the parent process\n"
+                         "  open another in the child");
     if (!loader || (needs_open && !loader->supply.catalog))
         return error_set(error, TFRD_ERROR_USAGE, "the loader is not open");
     return TFRD_OK;
@@ -52,7 +53,8 @@ int tfrd_fd(tfrd_loader *loader)
     if (loader->poll_fd >= 0)
         return loader->poll_fd;
     int poll_fd = epoll_create1(EPOLL_CLOEXEC), timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-    if (poll_fd < 0 || timer_fd < 0 || epoll_ctl(poll_fd, EPOLL_CTL_ADD, timer_fd, &(struct epoll_event){EPOLLIN}) != 0) {
+    if (poll_fd < 0 || timer_fd < 0 ||
+        epoll_ctl(poll_fd, EPOLL_CTL_ADD, timer_fd, &(struct epoll_event){EPOLLIN}) != 0) {
         int number = errno;
         close(poll_fd);
         close(timer_fd);
@@ -130,11 +132,16 @@ void tfrd_get_info(const tfrd_loader *loader, tfrd_loader_info *info)
     const struct supply *supply = &loader->supply;
     const struct options *options = &supply->options;
     struct share share = share_of(options, supply->records);
-    *info = (tfrd_loader_info){supply->records,        share_steps(&share),
-                               supply->skipped + loader->skipped, upcoming(loader).epoch,
-                               supply->catalog ? supply->catalog->count : 0, options->batch_size,
-                               options->rank,          options->world_size,
-                               options->nodes,         supply->scanned,
+    *info = (tfrd_loader_info){supply->records,
+                               share_steps(&share),
+                               supply->skipped + loader->skipped,
+                               upcoming(loader).epoch,
+                               supply->catalog ? supply->catalog->count : 0,
+                               options->batch_size,
+                               options->rank,
+                               options->world_size,
+                               options->nodes,
+                               supply->scanned,
                                supply->to_scan};
 }
 
@@ -142,7 +149,8 @@ int tfrd_get_output(const tfrd_loader *loader, size_t index, tfrd_tensor *tensor
 {
     int code = check_usable(loader, true, error);
     if (!code && index >= loader->supply.catalog->count)
-        code = error_set(error, TFRD_ERROR_USAGE, "the loader has %zu outputs, and so no number %zu", loader->supply.catalog->count, index);
+        code = error_set(error, TFRD_ERROR_USAGE, "the loader has %zu outputs, and so no number %zu",
+                         loader->supply.catalog->count, index);
     if (!code)
         catalog_describe(loader->supply.catalog, index, tensor);
     return code;
@@ -163,7 +171,8 @@ static int place_rank(tfrd_loader *loader, tfrd_error *error)
     struct placement found;
     int code = loader->finds_rank ? rank_find(&found, loader->known, loader->given, error) : TFRD_OK;
     struct options *now = &loader->supply.options;
-    if (code || !loader->finds_rank || (found.rank == now->rank && found.world_size == now->world_size && found.nodes == now->nodes))
+    if (code || !loader->finds_rank ||
+        (found.rank == now->rank && found.world_size == now->world_size && found.nodes == now->nodes))
         return code;
     struct options next = *now;
     next.rank = found.rank;
@@ -235,7 +244,8 @@ int tfrd_next(tfrd_loader *loader, tfrd_batch **batch, int timeout_ms, tfrd_erro
     return TFRD_OK;
 }
 
-int tfrd_next_with_info(tfrd_loader *loader, tfrd_batch **batch, tfrd_batch_info *info, int timeout_ms, tfrd_error *error)
+int tfrd_next_with_info(tfrd_loader *loader, tfrd_batch **batch, tfrd_batch_info *info, int timeout_ms,
+                        tfrd_error *error)
 {
     int code = tfrd_next(loader, batch, timeout_ms, error);
     if (!code)

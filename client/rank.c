@@ -48,9 +48,10 @@ static int ask_launcher(struct placement *found, const struct launcher *launcher
     if (size == UNSET && (rank == UNSET || strcmp(launcher->size, "SLURM_STEP_NUM_TASKS") == 0))
         return TFRD_OK;
     if (rank == UNSET || size == UNSET)
-        return error_set(error, TFRD_ERROR_USAGE,
-                         "rank=\"auto\": %s is set but %s is not\n  set both, or give rank and world_size to the loader",
-                         rank == UNSET ? launcher->size : launcher->rank, rank == UNSET ? launcher->rank : launcher->size);
+        return error_set(
+            error, TFRD_ERROR_USAGE,
+            "rank=\"auto\": %s is set but %s is not\n  set both, or give rank and world_size to the loader",
+            rank == UNSET ? launcher->size : launcher->rank, rank == UNSET ? launcher->rank : launcher->size);
     if (rank >= size)
         return error_set(error, TFRD_ERROR_USAGE, "rank=\"auto\": %s is %" PRIu64 ", which is not below %s, %" PRIu64,
                          launcher->rank, rank, launcher->size, size);
@@ -65,7 +66,8 @@ int rank_find(struct placement *found, struct placement known, struct placement 
     for (size_t i = 0; !code && !found->world_size && i < sizeof launchers / sizeof *launchers; i++)
         code = ask_launcher(found, &launchers[i], error);
     if (known.world_size)
-        *found = (struct placement){known.rank, known.world_size, !code && found->world_size == known.world_size ? found->nodes : 1};
+        *found = (struct placement){known.rank, known.world_size,
+                                    !code && found->world_size == known.world_size ? found->nodes : 1};
     else if (code)
         return code;
     else if (!found->world_size)
@@ -73,7 +75,8 @@ int rank_find(struct placement *found, struct placement known, struct placement 
 
     if (given.world_size != 1 && given.world_size != found->world_size)
         return error_set(error, TFRD_ERROR_USAGE,
-                         "world_size is %" PRIu64 ", but rank=\"auto\" found a job of %" PRIu64 "\n  give rank too, or neither",
+                         "world_size is %" PRIu64 ", but rank=\"auto\" found a job of %" PRIu64
+                         "\n  give rank too, or neither",
                          given.world_size, found->world_size);
     found->nodes = given.nodes != 1 ? given.nodes : found->nodes;
     return TFRD_OK;

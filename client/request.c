@@ -101,6 +101,7 @@ int request_write(const tfrd_options *options, const char *address, struct write
         writer_text(writer, options->names.items[i]);
         writer_text(writer, options->expressions.items[i]);
     }
-    int code = strncmp(address, ADDRESS_TLS, strlen(ADDRESS_TLS)) == 0 ? write_remote(options, address, writer, error) : TFRD_OK;
+    int code = strncmp(address, ADDRESS_TLS, strlen(ADDRESS_TLS)) == 0 ? write_remote(options, address, writer, error)
+                                                                       : TFRD_OK;
     return !code && writer->failed ? error_memory(error) : code;
 }

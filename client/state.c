@@ -14,13 +14,15 @@ int state_format(const struct state *state, char *text, size_t size, tfrd_error 
 {
     char buffer[48];
     shuffle_buffer_format(state->shuffle_buffer, buffer);
-    int length = snprintf(text, size,
-                          "{\"version\": %d, \"epoch\": %" PRIu64 ", \"position\": %" PRIu64 ", \"lanes\": %" PRIu64
-                          ", \"shuffle\": %s, \"seed\": \"%" PRIu64 "\", \"shuffle_buffer\": \"%s\", \"records\": %" PRIu64
-                          ", \"fingerprint\": \"%016" PRIx64 "\"}",
-                          ORDER_VERSION, state->cursor.epoch, state->cursor.position, state->cursor.lanes,
-                          state->shuffle ? "true" : "false", state->seed, buffer, state->records, state->fingerprint);
-    return (size_t)length < size ? TFRD_OK : error_set(error, TFRD_ERROR_USAGE, "a state needs room for TFRD_STATE_SIZE bytes");
+    int length =
+        snprintf(text, size,
+                 "{\"version\": %d, \"epoch\": %" PRIu64 ", \"position\": %" PRIu64 ", \"lanes\": %" PRIu64
+                 ", \"shuffle\": %s, \"seed\": \"%" PRIu64 "\", \"shuffle_buffer\": \"%s\", \"records\": %" PRIu64
+                 ", \"fingerprint\": \"%016" PRIx64 "\"}",
+                 ORDER_VERSION, state->cursor.epoch, state->cursor.position, state->cursor.lanes,
+                 state->shuffle ? "true" : "false", state->seed, buffer, state->records, state->fingerprint);
+    return (size_t)length < size ? TFRD_OK
+                                 : error_set(error, TFRD_ERROR_USAGE, "a state needs room for TFRD_STATE_SIZE bytes");
 }
 
 /* Copies a field's value, without its quotes. */
@@ -39,8 +41,9 @@ static bool find_field(const char *text, const char *name, char value[48])
 
 static int refuse(const char *field, tfrd_error *error)
 {
-    return error_set(error, TFRD_ERROR_USAGE,
-                     "this is not a saved loader state: its \"%s\" is missing or wrong\n  pass what was saved, unchanged", field);
+    return error_set(
+        error, TFRD_ERROR_USAGE,
+        "this is not a saved loader state: its \"%s\" is missing or wrong\n  pass what was saved, unchanged", field);
 }
 
 int state_parse(struct state *state, const char *text, tfrd_error *error)
@@ -50,14 +53,19 @@ int state_parse(struct state *state, const char *text, tfrd_error *error)
     const struct {
         const char *name;
         uint64_t *value;
-    } counts[] = {{"version", &version},           {"epoch", &state->cursor.epoch}, {"position", &state->cursor.position},
-                  {"lanes", &state->cursor.lanes}, {"records", &state->records}};
+    } counts[] = {{"version", &version},
+                  {"epoch", &state->cursor.epoch},
+                  {"position", &state->cursor.position},
+                  {"lanes", &state->cursor.lanes},
+                  {"records", &state->records}};
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
-        if (!find_field(text, counts[i].name, value) || !quantity_parse_count(value, counts[i].value) || *counts[i].value > INT64_MAX / 2)
+        if (!find_field(text, counts[i].name, value) || !quantity_parse_count(value, counts[i].value) ||
+            *counts[i].value > INT64_MAX / 2)
             return refuse(counts[i].name, error);
         if (version != ORDER_VERSION)
-            return error_set(error, TFRD_ERROR_USAGE, "the state has version %" PRIu64 ", and this tfrd reads %d\n  upgrade tfrd",
-                             version, ORDER_VERSION);
+            return error_set(error, TFRD_ERROR_USAGE,
+                             "the state has version %" PRIu64 ", and this tfrd reads %d\n  upgrade tfrd", version,
+                             ORDER_VERSION);
     }
     static const char *const option_names[] = {"shuffle", "seed", "shuffle_buffer"};
     struct options options;
@@ -73,5 +81,7 @@ int state_parse(struct state *state, const char *text, tfrd_error *error)
         return refuse("fingerprint", error);
     if (state->cursor.position >= state->records)
         return refuse("position", error);
-    return (state->cursor.lanes == 0) != (state->cursor.position == 0) || state->cursor.lanes > 1 << 16 ? refuse("lanes", error) : TFRD_OK;
+    return (state->cursor.lanes == 0) != (state->cursor.position == 0) || state->cursor.lanes > 1 << 16
+               ? refuse("lanes", error)
+               : TFRD_OK;
 }

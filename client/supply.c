@@ -12,7 +12,8 @@
 #define MAX_DEATHS 8 /* with no batch in between */
 #define LAUNCH_AGAIN_US 500000
 #define LONGEST_RETRY_US 250000
-#define REPORT_US 2000 /* so the daemon hears of each batch of a real trainer, and of a few at once from a fast loop */
+#define REPORT_US 2000 /* so the daemon hears of each batch of a real trainer, and of a few at once from a fast loop   \
+                        */
 #define EAGER_BATCHES 32
 
 uint64_t clock_us(void)
@@ -34,10 +35,12 @@ static int choose_route(struct supply *supply, const char *address, tfrd_error *
     if (strncmp(address, ADDRESS_TLS, strlen(ADDRESS_TLS)) == 0 || (!*address && access(ADDRESS_SYSTEM, F_OK) != 0))
         return use_own_daemon(supply, error);
     if (strstr(address, "://"))
-        return error_set(error, TFRD_ERROR_USAGE, "address must be the path of a socket or tls://HOST:PORT, not \"%s\"", address);
+        return error_set(error, TFRD_ERROR_USAGE, "address must be the path of a socket or tls://HOST:PORT, not \"%s\"",
+                         address);
     supply->route = *address ? ROUTE_GIVEN : ROUTE_SYSTEM;
     bool is_relative = *address && *address != '/' && getcwd(folder, sizeof folder);
-    if (snprintf(supply->path, PATH_MAX, "%s%s%s", is_relative ? folder : "", is_relative ? "/" : "", *address ? address : ADDRESS_SYSTEM) >= PATH_MAX)
+    if (snprintf(supply->path, PATH_MAX, "%s%s%s", is_relative ? folder : "", is_relative ? "/" : "",
+                 *address ? address : ADDRESS_SYSTEM) >= PATH_MAX)
         return error_set(error, TFRD_ERROR_USAGE, "address is too long for a path");
     return TFRD_OK;
 }
@@ -112,7 +115,8 @@ static void send_start(struct supply *supply)
 static void collect_released(struct supply *supply)
 {
     struct slots *slots = supply->slots;
-    for (tfrd_batch *batch = slots && slots->returned ? atomic_exchange(&slots->returned, NULL) : NULL, *next; batch; batch = next) {
+    for (tfrd_batch *batch = slots && slots->returned ? atomic_exchange(&slots->returned, NULL) : NULL, *next; batch;
+         batch = next) {
         next = batch->next;
         slots->lent -= batch->is_lent;
         if (supply->freed && supply->freed_count < slots->count)
@@ -144,7 +148,8 @@ static void retry_later(struct supply *supply)
 /* `error` says why the connection failed or ended. Returns TFRD_OK if another is worth trying. */
 static int recover(struct supply *supply, tfrd_error *error)
 {
-    bool has_died = supply->is_greeted && error->code == TFRD_ERROR_UNAVAILABLE && (supply->is_open || !supply->is_refused);
+    bool has_died =
+        supply->is_greeted && error->code == TFRD_ERROR_UNAVAILABLE && (supply->is_open || !supply->is_refused);
     bool is_other_version = !supply->is_greeted && supply->is_refused && error->code == TFRD_ERROR_UNAVAILABLE;
     bool is_unserved = error->code == TFRD_ERROR_ACCESS || error->code == TFRD_ERROR_NOT_FOUND || !supply->is_greeted;
     supply->is_refused = false;
@@ -175,7 +180,8 @@ static int try_to_connect(struct supply *supply, tfrd_error *error)
 {
     int number = link_connect(&supply->link, supply->path);
     bool is_absent = number == ENOENT || number == ECONNREFUSED;
-    if (is_absent && supply->route == ROUTE_OWN && (!supply->launched_us || clock_us() - supply->launched_us > LAUNCH_AGAIN_US)) {
+    if (is_absent && supply->route == ROUTE_OWN &&
+        (!supply->launched_us || clock_us() - supply->launched_us > LAUNCH_AGAIN_US)) {
         if (address_of_own_daemon(supply->path, error) || launch_daemon(supply->path, error))
             return error->code;
         supply->launched_us = clock_us();
@@ -219,8 +225,10 @@ static int exchange(struct supply *supply, tfrd_error *error)
                 continue;
         } else {
             supply->is_refused = result == LINK_MALFORMED;
-            error_write(error, TFRD_ERROR_UNAVAILABLE, result == LINK_MALFORMED ? "what listens at %s does not speak tfrd's protocol"
-                                                                                : "the daemon at %s has gone", supply->path);
+            error_write(error, TFRD_ERROR_UNAVAILABLE,
+                        result == LINK_MALFORMED ? "what listens at %s does not speak tfrd's protocol"
+                                                 : "the daemon at %s has gone",
+                        supply->path);
         }
         return recover(supply, error);
     }
@@ -231,8 +239,10 @@ static int give_up(struct supply *supply, tfrd_error *error)
     if (supply->trouble.code)
         *error = supply->trouble;
     else
-        error_write(error, TFRD_ERROR_UNAVAILABLE, "the daemon at %s is silent: it is stopped, or stuck on a disk", supply->path);
-    error_append(error, "\n  gave up after %g seconds; see that the daemon runs, or raise timeout", (double)supply->options.timeout_ms / 1000);
+        error_write(error, TFRD_ERROR_UNAVAILABLE, "the daemon at %s is silent: it is stopped, or stuck on a disk",
+                    supply->path);
+    error_append(error, "\n  gave up after %g seconds; see that the daemon runs, or raise timeout",
+                 (double)supply->options.timeout_ms / 1000);
     disconnect(supply);
     return TFRD_ERROR_UNAVAILABLE;
 }
@@ -295,8 +305,10 @@ void supply_stop(struct supply *supply)
 void supply_seek(struct supply *supply, struct cursor cursor)
 {
     const tfrd_batch *first = supply->first;
-    struct cursor next = first ? (struct cursor){first->info.epoch, first->info.position, first->lanes} : supply->expected;
-    if (supply->is_running && next.epoch == cursor.epoch && next.position == cursor.position && (!cursor.position || next.lanes == cursor.lanes))
+    struct cursor next =
+        first ? (struct cursor){first->info.epoch, first->info.position, first->lanes} : supply->expected;
+    if (supply->is_running && next.epoch == cursor.epoch && next.position == cursor.position &&
+        (!cursor.position || next.lanes == cursor.lanes))
         return;
     supply_stop(supply);
     supply->expected = supply->reported = cursor;
@@ -322,7 +334,8 @@ tfrd_batch *supply_take(struct supply *supply)
 
     uint64_t now = clock_us();
     bool is_due = now - supply->reported_us > REPORT_US || supply->handed_in_run++ < EAGER_BATCHES;
-    if (supply->slots && !link_is_sending(&supply->link) && (is_due || supply->freed_count > supply->slots->count / 4)) {
+    if (supply->slots && !link_is_sending(&supply->link) &&
+        (is_due || supply->freed_count > supply->slots->count / 4)) {
         collect_released(supply);
         send_release(supply);
         link_flush(&supply->link);

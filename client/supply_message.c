@@ -3,10 +3,12 @@
 
 static int malformed(const char *what, tfrd_error *error)
 {
-    return error_set(error, TFRD_ERROR_DATA, "the daemon has broken the protocol: %s\n  is it a tfrd daemon, of a matching version?", what);
+    return error_set(error, TFRD_ERROR_DATA,
+                     "the daemon has broken the protocol: %s\n  is it a tfrd daemon, of a matching version?", what);
 }
 
-static int take_first_opened(struct supply *supply, const struct message *message, struct catalog *catalog, tfrd_error *error)
+static int take_first_opened(struct supply *supply, const struct message *message, struct catalog *catalog,
+                             tfrd_error *error)
 {
     const msgpack_object *pins = message_field(message, "pins", MSGPACK_OBJECT_BIN);
     supply->records = message_number(message, "records", 0);
@@ -30,8 +32,10 @@ static int take_opened(struct supply *supply, const struct message *message, tfr
         code = malformed("its outputs are malformed", error);
     else if (!supply->catalog)
         code = take_first_opened(supply, message, catalog, error);
-    else if (message_number(message, "fingerprint", 0) != supply->fingerprint || !catalog_equals(catalog, supply->catalog))
-        code = error_set(error, TFRD_ERROR_DATA, "the dataset or its features changed while the daemon was away\n  open a new loader");
+    else if (message_number(message, "fingerprint", 0) != supply->fingerprint ||
+             !catalog_equals(catalog, supply->catalog))
+        code = error_set(error, TFRD_ERROR_DATA,
+                         "the dataset or its features changed while the daemon was away\n  open a new loader");
     catalog_release(catalog);
     supply->is_open = !code;
     return code;
@@ -54,7 +58,8 @@ struct cursor supply_after(const struct supply *supply, struct cursor cursor, ui
 {
     struct share share = share_of(&supply->options, supply->records);
     struct share_step step = share_step(&share, cursor.position);
-    return step.is_last || !step.taken ? (struct cursor){cursor.epoch + 1} : (struct cursor){cursor.epoch, cursor.position + step.taken, lanes};
+    return step.is_last || !step.taken ? (struct cursor){cursor.epoch + 1}
+                                       : (struct cursor){cursor.epoch, cursor.position + step.taken, lanes};
 }
 
 static int take_batches(struct supply *supply, const struct message *message, tfrd_error *error)
@@ -64,11 +69,13 @@ static int take_batches(struct supply *supply, const struct message *message, tf
     uint64_t lanes = message_number(message, "lanes", 0);
     struct share share = share_of(&supply->options, supply->records);
     for (uint32_t i = 0; items && i < items->via.array.size; i++) {
-        tfrd_batch *batch = supply->is_open ? batch_receive(supply->catalog, supply->slots, &items->via.array.ptr[i]) : NULL;
+        tfrd_batch *batch =
+            supply->is_open ? batch_receive(supply->catalog, supply->slots, &items->via.array.ptr[i]) : NULL;
         if (!batch)
             return malformed("a batch does not fit its slot", error);
         batch->lanes = lanes;
-        bool is_next = lanes && batch->info.epoch == supply->expected.epoch && batch->info.position == supply->expected.position &&
+        bool is_next = lanes && batch->info.epoch == supply->expected.epoch &&
+                       batch->info.position == supply->expected.position &&
                        batch->info.rows == share_step(&share, batch->info.position).rows;
         if (!is_wanted || !is_next) {
             tfrd_batch_release(batch);

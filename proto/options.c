@@ -46,8 +46,9 @@ static int set_count(const struct option *option, const char *value, uint64_t *c
     uint64_t number = option->special;
     if (!(option->words[0] && strcasecmp(value, option->words[0]) == 0) &&
         !(quantity_parse_count(value, &number) && number >= option->low && number <= option->high))
-        return error_set(error, TFRD_ERROR_USAGE, "%s must be a whole number from %" PRIu64 " to %" PRIu64 "%s%s, not \"%s\"",
-                         option->name, option->low, option->high, option->words[0] ? ", or " : "",
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "%s must be a whole number from %" PRIu64 " to %" PRIu64 "%s%s, not \"%s\"", option->name,
+                         option->low, option->high, option->words[0] ? ", or " : "",
                          option->words[0] ? option->words[0] : "", value);
     *count = number;
     return TFRD_OK;
@@ -82,9 +83,10 @@ static int set_buffer(const char *value, struct shuffle_buffer *buffer, tfrd_err
         return TFRD_OK;
     }
     bool is_bare = quantity_parse_count(value, &amount) && amount;
-    return error_set(error, TFRD_ERROR_USAGE,
-                     "shuffle_buffer must be a size above 0 with a unit, not \"%s\"\n  write \"512MiB\", or \"%s records\"",
-                     value, is_bare ? value : "10000");
+    return error_set(
+        error, TFRD_ERROR_USAGE,
+        "shuffle_buffer must be a size above 0 with a unit, not \"%s\"\n  write \"512MiB\", or \"%s records\"", value,
+        is_bare ? value : "10000");
 }
 
 /* By hand, because strtod follows the program's locale. */

@@ -12,7 +12,8 @@ struct share share_of(const struct options *options, uint64_t records)
 struct share_step share_step(const struct share *share, uint64_t position)
 {
     uint64_t ranks = share->world_size, full = share->batch_size * ranks;
-    uint64_t left = share->records - MIN(position, share->records), least = share->last_batch == LAST_BATCH_DROP ? full : 1;
+    uint64_t left = share->records - MIN(position, share->records),
+             least = share->last_batch == LAST_BATCH_DROP ? full : 1;
     if (left < least)
         return (struct share_step){0};
     struct share_step step = {.taken = MIN(left, full)};

@@ -11,6 +11,7 @@ from pathlib import Path
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # two trainers and a daemon share the cores
 
 import numpy as np
+
 import tfrd
 
 DATA = Path("/usr/share/datasets/fashion-mnist")

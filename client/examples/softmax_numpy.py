@@ -6,6 +6,7 @@ python softmax_numpy.py 'data/train-*'
 import sys
 
 import numpy as np
+
 import tfrd
 
 features = {"x": "image | raw(uint8) | scale(1/255, -0.5)", "y": "label | one_hot(10)"}

@@ -6,6 +6,7 @@ python train_keras.py 'data/train-*'
 import sys
 
 import keras
+
 import tfrd.tensorflow
 
 features = {"x": "image | raw(uint8) | scale(1/255, -0.5)", "y": "label"}

@@ -6,8 +6,9 @@ python train_lightning.py 'data/train-*' [CHECKPOINT]
 import sys
 
 import lightning
-import tfrd.torch
 import torch
+
+import tfrd.torch
 
 
 class Classifier(lightning.LightningModule):

@@ -6,9 +6,10 @@ torchrun --nproc-per-node 2 train_torch.py 'data/train-*' checkpoint.pt
 import os
 import sys
 
-import tfrd.torch
 import torch
 import torch.distributed as dist
+
+import tfrd.torch
 
 source, checkpoint = sys.argv[1:3]
 dist.init_process_group("gloo")

@@ -13,7 +13,8 @@ int ask_find(const char *socket, char path[PATH_MAX], tfrd_error *error)
     if (!socket && variable && *variable && strncmp(variable, ADDRESS_TLS, strlen(ADDRESS_TLS)) != 0)
         socket = variable;
     if (socket && strstr(socket, "://"))
-        return error_set(error, TFRD_ERROR_USAGE, "a daemon answers this only on its own machine's socket, not at %s", socket);
+        return error_set(error, TFRD_ERROR_USAGE, "a daemon answers this only on its own machine's socket, not at %s",
+                         socket);
     int code = socket ? TFRD_OK : address_of_own_daemon(path, error);
     int fd = socket || code ? -1 : address_connect(path);
     if (fd >= 0)
@@ -51,8 +52,10 @@ static int ask(struct link *link, const char *path, const char *type, struct mes
     link_init(link);
     int number = link_connect(link, path);
     if (number)
-        return error_set(error, TFRD_ERROR_UNAVAILABLE, "no daemon is running at %s: %s\n  a loader starts one when it needs it, and so does `tfrd serve`",
-                         path, strerror(number));
+        return error_set(
+            error, TFRD_ERROR_UNAVAILABLE,
+            "no daemon is running at %s: %s\n  a loader starts one when it needs it, and so does `tfrd serve`", path,
+            strerror(number));
     writer_begin(&link->output, type);
     writer_end(&link->output);
     return await(link, path, answer, error) ? error->code : TFRD_OK;

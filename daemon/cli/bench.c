@@ -67,13 +67,16 @@ static const char *find_limit(const struct run *run)
     double filling = change(run, "work", "fill_seconds"), loading = change(run, "work", "load_seconds");
     bool is_cpu_spare = change(run, "work", "cpu_seconds") < 0.6 * capacity;
     if (is_cpu_spare && loading > 0.5 * run->seconds)
-        return "reading the shards: the disk or the network file system. More memory for the page cache, or a faster disk, would help";
+        return "reading the shards: the disk or the network file system. More memory for the page cache, or a faster "
+               "disk, would help";
     if (change(run, "work", "blocks_inflated") > 0 && loading > filling)
         return "inflating. Give the daemon memory to keep the blocks, or store the shards plain with `tfrd pack`";
     if (change(run, "image_cache", "decodes") > change(run, "image_cache", "hits") / 10)
-        return "decoding images. Later epochs come from the cache if it has room; a resize before any random step makes entries smaller";
+        return "decoding images. Later epochs come from the cache if it has room; a resize before any random step "
+               "makes entries smaller";
     if (filling > 0.6 * capacity)
-        return "the workers that fill batches. More cores, or fewer bytes a record (uint8 in place of float32), would help";
+        return "the workers that fill batches. More cores, or fewer bytes a record (uint8 in place of float32), would "
+               "help";
     return "the trainer's side: handing over one batch at a time. A larger batch_size would help";
 }
 
@@ -81,14 +84,16 @@ static void report(const struct run *run, const tfrd_loader_info *info, double o
 {
     double rate = (double)run->records / run->seconds;
     printf("%.0f records/s (%s/s of batches), so an epoch of %" PRIu64 " records takes %.3g s\n", rate,
-           quantity_size((uint64_t)((double)run->bytes / run->seconds)).text, info->records, (double)info->records / rate);
+           quantity_size((uint64_t)((double)run->bytes / run->seconds)).text, info->records,
+           (double)info->records / rate);
     printf("opening took %.3f s, and the first batch %.3f s more\n", opening, first);
     if (!run->before || !run->after) {
         puts("limited by: the link or the remote daemon; `tfrd status` there shows how busy it is");
         return;
     }
     double cpu = change(run, "work", "cpu_seconds");
-    printf("the daemon used %.1f cores with %.0f threads, %.3g CPU seconds for a million records, %s of memory and %s/s from disk\n",
+    printf("the daemon used %.1f cores with %.0f threads, %.3g CPU seconds for a million records, %s of memory and "
+           "%s/s from disk\n",
            cpu / run->seconds, status_number(run->after, NULL, "threads"), cpu * 1e6 / (double)run->records,
            quantity_size((uint64_t)status_number(run->after, "memory", "used")).text,
            quantity_size((uint64_t)(change(run, "work", "disk_bytes") / run->seconds)).text);
@@ -122,8 +127,10 @@ static int run(int argc, char **argv)
     tfrd_loader *loader = NULL;
     const char *address = NULL;
     double seconds = 3;
-    int code = tfrd_options_set(options, "epochs", "none", &error) || tfrd_options_set(options, "batch_size", "256", &error);
-    for (int option; !code && (option = command_option(&command_bench, argc, argv, "f:b:", long_options)) != OPTION_END;) {
+    int code =
+        tfrd_options_set(options, "epochs", "none", &error) || tfrd_options_set(options, "batch_size", "256", &error);
+    for (int option;
+         !code && (option = command_option(&command_bench, argc, argv, "f:b:", long_options)) != OPTION_END;) {
         char *end;
         address = option == TRIAL_ADDRESS ? optarg : address;
         if (option != 's')

@@ -51,7 +51,10 @@ void canvas_text(struct canvas *canvas, size_t x, size_t y, const char *text, si
 
 int canvas_save(const struct canvas *canvas, const char *path, tfrd_error *error)
 {
-    png_image image = {.version = PNG_IMAGE_VERSION, .width = (png_uint_32)canvas->width, .height = (png_uint_32)canvas->height, .format = PNG_FORMAT_RGB};
+    png_image image = {.version = PNG_IMAGE_VERSION,
+                       .width = (png_uint_32)canvas->width,
+                       .height = (png_uint_32)canvas->height,
+                       .format = PNG_FORMAT_RGB};
     if (png_image_write_to_file(&image, path, 0, canvas->pixels, 0, NULL))
         return TFRD_OK;
     return error_set(error, TFRD_ERROR_ACCESS, "cannot write %s: %s", path, image.message);

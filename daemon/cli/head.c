@@ -23,7 +23,9 @@ static json_t *json_bytes(struct bytes string)
     if (base64)
         EVP_EncodeBlock((unsigned char *)base64, string.data, (int)shown);
     json_t *object = json_pack("{sI ss* ss}", "bytes", (json_int_t)string.size, "content",
-                               content_is_jpeg(string) ? "jpeg" : content_is_png(string) ? "png" : NULL,
+                               content_is_jpeg(string)  ? "jpeg"
+                               : content_is_png(string) ? "png"
+                                                        : NULL,
                                shown < string.size ? "base64_start" : "base64", base64);
     free(base64);
     return object;
@@ -91,7 +93,8 @@ static int print_records(const struct shard_file *file, const struct limits *lim
     if (code)
         return code;
     code = walk_init(&walk, fd, file->identity.size, file->path, limits, INPUT_RECORDS, error);
-    for (struct walk_item item; !code && *left && !(code = walk_next(&walk, &item, error)) && item.kind != WALK_END; --*left) {
+    for (struct walk_item item; !code && *left && !(code = walk_next(&walk, &item, error)) && item.kind != WALK_END;
+         --*left) {
         if (item.kind == WALK_DAMAGE) {
             code = damage_report(item.damage, file->path, error);
             break;
@@ -108,7 +111,8 @@ static int print_records(const struct shard_file *file, const struct limits *lim
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {{"records", required_argument, NULL, 'n'}, {"full", no_argument, NULL, 'f'}, {0}};
+    static const struct option options[] = {
+        {"records", required_argument, NULL, 'n'}, {"full", no_argument, NULL, 'f'}, {0}};
     uint64_t left = 10;
     for (int option; (option = command_option(&command_head, argc, argv, "n:", options)) != OPTION_END;) {
         shows_all |= option == 'f';

@@ -18,12 +18,15 @@ static int run(int argc, char **argv)
     struct summary summary = {0};
     tfrd_error error;
     int code = shards_init(&shards, argv + optind, (size_t)(argc - optind), &error);
-    if (!code && !(code = shards_index(&shards, beside, &error)) && !(code = shards_summarise(&shards, &summary, &error)) && summary.unsaved)
-        code = error_set(&error, TFRD_ERROR_ACCESS, "the index cannot be saved in %s\n  set XDG_CACHE_HOME to a folder that can be written, or use --beside",
-                         shards.cache_folder ? shards.cache_folder : "the cache");
+    if (!code && !(code = shards_index(&shards, beside, &error)) &&
+        !(code = shards_summarise(&shards, &summary, &error)) && summary.unsaved)
+        code = error_set(
+            &error, TFRD_ERROR_ACCESS,
+            "the index cannot be saved in %s\n  set XDG_CACHE_HOME to a folder that can be written, or use --beside",
+            shards.cache_folder ? shards.cache_folder : "the cache");
     if (!code)
-        printf("indexed %" PRIu64 " records in %zu shard%s, of which %zu needed a scan\n", summary.records, shards.source.count,
-               shards.source.count == 1 ? "" : "s", summary.scanned);
+        printf("indexed %" PRIu64 " records in %zu shard%s, of which %zu needed a scan\n", summary.records,
+               shards.source.count, shards.source.count == 1 ? "" : "s", summary.scanned);
     if (!code && summary.skipped)
         fprintf(stderr, "tfrd: warning: %" PRIu64 " more are damaged, which `tfrd verify` lists\n", summary.skipped);
     schema_deinit(&summary.schema);
@@ -35,7 +38,8 @@ const struct command command_index = {
     "index",
     "scan a dataset ahead of its first loader",
     "usage: tfrd index SOURCE... [--beside]\n\n"
-    "Does the one scan that a loader would otherwise wait for, and saves the result under $XDG_CACHE_HOME/tfrd.\n\n" SOURCE_HELP
+    "Does the one scan that a loader would otherwise wait for, and saves the result under "
+    "$XDG_CACHE_HOME/tfrd.\n\n" SOURCE_HELP
     "  --beside store each index as a hidden file next to its shard, for other users and machines\n",
     run,
 };

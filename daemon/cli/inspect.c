@@ -22,7 +22,8 @@ static void describe_strings(struct buffer *text, const struct schema_content *c
     const char *name = recipe_content_name(content);
     if (strcmp(name, "tensor") == 0) {
         bool is_known = range_is_fixed(content->tensor_dtype) && content->tensor_dtype.min >= 0;
-        buffer_printf(text, "serialised tensors of %s [", is_known ? dtype_name((tfrd_dtype)content->tensor_dtype.min) : "several or unknown types");
+        buffer_printf(text, "serialised tensors of %s [",
+                      is_known ? dtype_name((tfrd_dtype)content->tensor_dtype.min) : "several or unknown types");
         for (int64_t a = 0; a < content->tensor_axes.max; a++) {
             buffer_printf(text, "%s", a ? ", " : "");
             append_range(text, content->tensor_shape[a]);
@@ -30,7 +31,9 @@ static void describe_strings(struct buffer *text, const struct schema_content *c
         buffer_printf(text, "], ");
     } else if (range_is_known(content->height)) {
         buffer_printf(text, "%s%s ", content->jpeg + content->png < content->strings ? "partly " : "",
-                      !content->png ? "JPEG" : !content->jpeg ? "PNG" : "JPEG and PNG");
+                      !content->png    ? "JPEG"
+                      : !content->jpeg ? "PNG"
+                                       : "JPEG and PNG");
         const struct range sizes[] = {content->height, content->width, content->channels};
         for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
             append_range(text, sizes[i]);
@@ -61,7 +64,8 @@ static void print_key(const struct schema_key *key, uint64_t examples, int width
     if (key->filled < examples)
         buffer_printf(&content, "%sabsent or empty in %" PRIu64, content.size ? "; " : "", examples - key->filled);
     if (name.data && lengths.data && content.data)
-        printf("%-*s  %-7s  %-*s%s%s\n", width, name.data, type_name(key), content.size ? 8 : 0, lengths.data, content.size ? "  " : "", content.data);
+        printf("%-*s  %-7s  %-*s%s%s\n", width, name.data, type_name(key), content.size ? 8 : 0, lengths.data,
+               content.size ? "  " : "", content.data);
     buffer_deinit(&name);
     buffer_deinit(&lengths);
     buffer_deinit(&content);
@@ -75,7 +79,8 @@ static void print_report(const struct shards *shards, const struct summary *summ
         if (summary->by_compression[compression])
             printf("%s, ", compression_name((enum compression)compression));
     }
-    printf("%s)\nrecords  %" PRIu64 " (%s", quantity_size(summary->stored_bytes).text, summary->records, quantity_size(summary->bytes).text);
+    printf("%s)\nrecords  %" PRIu64 " (%s", quantity_size(summary->stored_bytes).text, summary->records,
+           quantity_size(summary->bytes).text);
     if (summary->records)
         printf(", %" PRId64 " to %" PRId64 " bytes each", schema->content.size.min, schema->content.size.max);
     puts(")");
@@ -107,11 +112,12 @@ static json_t *json_key(const struct recipe *recipe, const struct schema_key *ke
     recipe_expression(recipe, key, &expression);
     const struct schema_content *content = &key->content;
     json_t *object = json_pack(
-        "{so sb ss sI sI so* so* so* ss* so* so* so* so* ss?}", "key", json_stringn(key->name, key->name_size), "is_list",
-        key->is_list, "type", type_name(key), "records", (json_int_t)key->records, "records_with_values", (json_int_t)key->filled,
-        "steps", json_range(key->steps), "values", json_range(key->count), "range", json_range(key->ints), "content",
-        recipe_content_name(content), "bytes", json_range(content->size), "height", json_range(content->height), "width",
-        json_range(content->width), "channels", json_range(content->channels), "expression", expression.size ? (char *)expression.data : NULL);
+        "{so sb ss sI sI so* so* so* ss* so* so* so* so* ss?}", "key", json_stringn(key->name, key->name_size),
+        "is_list", key->is_list, "type", type_name(key), "records", (json_int_t)key->records, "records_with_values",
+        (json_int_t)key->filled, "steps", json_range(key->steps), "values", json_range(key->count), "range",
+        json_range(key->ints), "content", recipe_content_name(content), "bytes", json_range(content->size), "height",
+        json_range(content->height), "width", json_range(content->width), "channels", json_range(content->channels),
+        "expression", expression.size ? (char *)expression.data : NULL);
     buffer_deinit(&expression);
     return object;
 }
@@ -122,16 +128,18 @@ static void print_json(const struct shards *shards, const struct recipe *recipe,
     json_t *files = json_array(), *keys = json_array();
     for (size_t i = 0; i < shards->source.count; i++) {
         const struct index_totals *totals = &shards->indexes[i]->totals;
-        json_array_append_new(files, json_pack("{so ss sI sI sI}", "path", json_text(bytes_of(shards->source.files[i].path)), "compression",
-                                               compression_name((enum compression)totals->compression), "bytes",
-                                               (json_int_t)shards->source.files[i].identity.size, "records",
-                                               (json_int_t)totals->records, "damaged", (json_int_t)totals->skipped));
+        json_array_append_new(files,
+                              json_pack("{so ss sI sI sI}", "path", json_text(bytes_of(shards->source.files[i].path)),
+                                        "compression", compression_name((enum compression)totals->compression), "bytes",
+                                        (json_int_t)shards->source.files[i].identity.size, "records",
+                                        (json_int_t)totals->records, "damaged", (json_int_t)totals->skipped));
     }
     for (size_t i = 0; i < summary->schema.key_count; i++)
         json_array_append_new(keys, json_key(recipe, &summary->schema.keys[i]));
-    json_t *report = json_pack("{sI sI sI sI so so ss?}", "records", (json_int_t)summary->records, "damaged", (json_int_t)summary->skipped,
-                               "not_examples", (json_int_t)summary->schema.unparsed, "bytes", (json_int_t)summary->bytes, "shards",
-                               files, "keys", keys, "loader", summary->records ? call : NULL);
+    json_t *report =
+        json_pack("{sI sI sI sI so so ss?}", "records", (json_int_t)summary->records, "damaged",
+                  (json_int_t)summary->skipped, "not_examples", (json_int_t)summary->schema.unparsed, "bytes",
+                  (json_int_t)summary->bytes, "shards", files, "keys", keys, "loader", summary->records ? call : NULL);
     json_dumpf(report, stdout, JSON_INDENT(2));
     putchar('\n');
     json_decref(report);
@@ -152,7 +160,8 @@ static int run(int argc, char **argv)
     struct buffer call = {0};
     tfrd_error error;
     int code = shards_init(&shards, recipe.sources, recipe.source_count, &error);
-    if (!code && !(code = shards_index(&shards, false, &error)) && !(code = shards_summarise(&shards, &summary, &error)))
+    if (!code && !(code = shards_index(&shards, false, &error)) &&
+        !(code = shards_summarise(&shards, &summary, &error)))
         code = recipe_write(&recipe, &call) ? TFRD_OK : error_memory(&error);
     if (!code && as_json)
         print_json(&shards, &recipe, (char *)call.data);
@@ -173,6 +182,7 @@ const struct command command_inspect = {
     "say what a dataset holds, and how to load it",
     "usage: tfrd inspect SOURCE... [--json]\n\n"
     "Scans the shards, unless they have an index. Prints their records and each key's type, lengths and content,\n"
-    "then a tfrd.Loader(...) call to paste.\n\n" SOURCE_HELP "  --json   the same as one JSON object, with each shard\n",
+    "then a tfrd.Loader(...) call to paste.\n\n" SOURCE_HELP
+    "  --json   the same as one JSON object, with each shard\n",
     run,
 };

@@ -13,8 +13,11 @@ static int save(const char *path, const char *text, tfrd_error *error)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0 && errno == EEXIST)
-        return error_set(error, TFRD_ERROR_ACCESS, "%s exists\n  remove it first, if every client is to get a new key", path);
-    int code = fd >= 0 && io_write(fd, text, strlen(text)) && fsync(fd) == 0 ? TFRD_OK : error_system(error, errno, "cannot write %s", path);
+        return error_set(error, TFRD_ERROR_ACCESS, "%s exists\n  remove it first, if every client is to get a new key",
+                         path);
+    int code = fd >= 0 && io_write(fd, text, strlen(text)) && fsync(fd) == 0
+                   ? TFRD_OK
+                   : error_system(error, errno, "cannot write %s", path);
     if (fd >= 0 && code)
         unlink(path);
     if (fd >= 0)

@@ -11,23 +11,51 @@
 #include "proto/quantity.h"
 
 enum {
-    FIELD = FIELD_RANGE + 1, TYPE = FIELD_TYPE + 1, CONSTANT = FIELD_CONSTANT + 1,
-    FORMAT = 256, SHARDS, SHARD_SIZE, COMPRESS, FORCE, HEADER, NO_HEADER, SKIP_ROWS, DELIMITER, DECIMAL, DEFAULT, NA,
-    ENCODING, RECORD_BYTES, HEADER_BYTES, FOOTER_BYTES, SKIP_DAMAGED,
+    FIELD = FIELD_RANGE + 1,
+    TYPE = FIELD_TYPE + 1,
+    CONSTANT = FIELD_CONSTANT + 1,
+    FORMAT = 256,
+    SHARDS,
+    SHARD_SIZE,
+    COMPRESS,
+    FORCE,
+    HEADER,
+    NO_HEADER,
+    SKIP_ROWS,
+    DELIMITER,
+    DECIMAL,
+    DEFAULT,
+    NA,
+    ENCODING,
+    RECORD_BYTES,
+    HEADER_BYTES,
+    FOOTER_BYTES,
+    SKIP_DAMAGED,
 };
 
 static const struct option options[] = {
-    {"output", required_argument, NULL, 'o'}, {"format", required_argument, NULL, FORMAT},
-    {"shards", required_argument, NULL, SHARDS}, {"shard-size", required_argument, NULL, SHARD_SIZE},
-    {"compress", required_argument, NULL, COMPRESS}, {"force", no_argument, NULL, FORCE},
-    {"field", required_argument, NULL, FIELD}, {"type", required_argument, NULL, TYPE},
-    {"const", required_argument, NULL, CONSTANT}, {"header", no_argument, NULL, HEADER},
-    {"no-header", no_argument, NULL, NO_HEADER}, {"skip-rows", required_argument, NULL, SKIP_ROWS},
-    {"delimiter", required_argument, NULL, DELIMITER}, {"decimal", required_argument, NULL, DECIMAL},
-    {"default", required_argument, NULL, DEFAULT}, {"na", required_argument, NULL, NA},
-    {"encoding", required_argument, NULL, ENCODING}, {"record-bytes", required_argument, NULL, RECORD_BYTES},
-    {"header-bytes", required_argument, NULL, HEADER_BYTES}, {"footer-bytes", required_argument, NULL, FOOTER_BYTES},
-    {"skip-damaged", no_argument, NULL, SKIP_DAMAGED}, {0},
+    {"output", required_argument, NULL, 'o'},
+    {"format", required_argument, NULL, FORMAT},
+    {"shards", required_argument, NULL, SHARDS},
+    {"shard-size", required_argument, NULL, SHARD_SIZE},
+    {"compress", required_argument, NULL, COMPRESS},
+    {"force", no_argument, NULL, FORCE},
+    {"field", required_argument, NULL, FIELD},
+    {"type", required_argument, NULL, TYPE},
+    {"const", required_argument, NULL, CONSTANT},
+    {"header", no_argument, NULL, HEADER},
+    {"no-header", no_argument, NULL, NO_HEADER},
+    {"skip-rows", required_argument, NULL, SKIP_ROWS},
+    {"delimiter", required_argument, NULL, DELIMITER},
+    {"decimal", required_argument, NULL, DECIMAL},
+    {"default", required_argument, NULL, DEFAULT},
+    {"na", required_argument, NULL, NA},
+    {"encoding", required_argument, NULL, ENCODING},
+    {"record-bytes", required_argument, NULL, RECORD_BYTES},
+    {"header-bytes", required_argument, NULL, HEADER_BYTES},
+    {"footer-bytes", required_argument, NULL, FOOTER_BYTES},
+    {"skip-damaged", no_argument, NULL, SKIP_DAMAGED},
+    {0},
 };
 
 static int refuse_value(int option, const char *wanted, tfrd_error *error)
@@ -42,7 +70,8 @@ static int read_count(int option, uint64_t low, uint64_t high, uint64_t *count, 
 {
     char wanted[80];
     snprintf(wanted, sizeof wanted, "a whole number from %" PRIu64 " to %" PRIu64, low, high);
-    return quantity_parse_count(optarg, count) && *count >= low && *count <= high ? TFRD_OK : refuse_value(option, wanted, error);
+    return quantity_parse_count(optarg, count) && *count >= low && *count <= high ? TFRD_OK
+                                                                                  : refuse_value(option, wanted, error);
 }
 
 static int read_choice(struct pack_settings *settings, int option, tfrd_error *error)
@@ -55,7 +84,9 @@ static int read_choice(struct pack_settings *settings, int option, tfrd_error *e
     if (option == DELIMITER) {
         bool is_tab = strcmp(optarg, "tab") == 0 || strcmp(optarg, "\\t") == 0;
         settings->delimiter = (char)(is_tab ? '\t' : optarg[0]);
-        return is_tab || (strlen(optarg) == 1 && !strchr("\"\r\n", optarg[0])) ? TFRD_OK : refuse_value(option, "one character, or tab", error);
+        return is_tab || (strlen(optarg) == 1 && !strchr("\"\r\n", optarg[0]))
+                   ? TFRD_OK
+                   : refuse_value(option, "one character, or tab", error);
     }
     for (int i = 0; i < (int)ARRAY_SIZE(compressions); i++) {
         if (strcasecmp(optarg, compressions[i]) == 0)
@@ -78,14 +109,17 @@ static int read_option(struct pack_settings *settings, struct field *fields, int
     case SHARDS:
         return read_count(option, 1, OUTPUT_MAX_DEALT, &settings->output.shards, error);
     case SHARD_SIZE:
-        return quantity_parse_size(optarg, &settings->output.shard_bytes) && settings->output.shard_bytes ? TFRD_OK : refuse_value(option, "a size, as in 1GiB", error);
+        return quantity_parse_size(optarg, &settings->output.shard_bytes) && settings->output.shard_bytes
+                   ? TFRD_OK
+                   : refuse_value(option, "a size, as in 1GiB", error);
     case SKIP_ROWS:
         return read_count(option, 0, INT32_MAX, (uint64_t *)&settings->skip_rows, error);
     case RECORD_BYTES:
         return read_count(option, 1, GiB, &settings->record_bytes, error);
     case HEADER_BYTES:
     case FOOTER_BYTES:
-        return read_count(option, 0, GiB, option == HEADER_BYTES ? &settings->header_bytes : &settings->footer_bytes, error);
+        return read_count(option, 0, GiB, option == HEADER_BYTES ? &settings->header_bytes : &settings->footer_bytes,
+                          error);
     case HEADER:
     case NO_HEADER:
         settings->header = option == HEADER;
@@ -95,8 +129,11 @@ static int read_option(struct pack_settings *settings, struct field *fields, int
         *(option == FORCE ? &settings->output.force : &settings->skips_damage) = true;
         return TFRD_OK;
     default:
-        *(option == 'o' ? &settings->output.path : option == FORMAT ? &settings->format : option == DEFAULT ? &settings->fallback
-          : option == NA ? &settings->missing : &settings->encoding) = optarg;
+        *(option == 'o'       ? &settings->output.path
+          : option == FORMAT  ? &settings->format
+          : option == DEFAULT ? &settings->fallback
+          : option == NA      ? &settings->missing
+                              : &settings->encoding) = optarg;
         return TFRD_OK;
     }
 }
@@ -120,12 +157,19 @@ static int announce(const struct packer *packer, bool is_quiet, tfrd_error *erro
     char *source = set->is_single ? strdup(set->settings.path) : io_format("%s@%zu", set->settings.path, count);
     struct shards shards;
     struct summary summary = {0};
-    struct recipe recipe = {&source, 1, &summary, &shards.limits, (const struct plan_feature *)packer->hints.data, packer->hints.size / sizeof(struct plan_feature)};
+    struct recipe recipe = {&source,
+                            1,
+                            &summary,
+                            &shards.limits,
+                            (const struct plan_feature *)packer->hints.data,
+                            packer->hints.size / sizeof(struct plan_feature)};
     struct buffer call = {0};
     if (!is_quiet)
-        printf("wrote %" PRIu64 " records to %zu shard%s (%s)\n", set->records, count, count == 1 ? "" : "s", quantity_size(set->bytes).text);
+        printf("wrote %" PRIu64 " records to %zu shard%s (%s)\n", set->records, count, count == 1 ? "" : "s",
+               quantity_size(set->bytes).text);
     int code = shards_init(&shards, (char *const *)set->paths.data, count, error);
-    if (!code && !(code = shards_index(&shards, false, error)) && !is_quiet && !(code = shards_summarise(&shards, &summary, error)))
+    if (!code && !(code = shards_index(&shards, false, error)) && !is_quiet &&
+        !(code = shards_summarise(&shards, &summary, error)))
         code = source && recipe_write(&recipe, &call) ? TFRD_OK : error_memory(error);
     if (!code && !is_quiet)
         printf("\n%s\n", call.data);
@@ -158,14 +202,20 @@ static int run(int argc, char **argv)
 {
     struct progress progress;
     struct field *fields = calloc((size_t)argc, sizeof *fields);
-    struct pack_settings settings = {.output = {.shard_bytes = 256 * MiB, .compression = -1}, .fields = fields, .header = -1, .skip_rows = -1,
-                                     .on_progress = on_progress, .on_note = on_note, .context = &progress};
+    struct pack_settings settings = {.output = {.shard_bytes = 256 * MiB, .compression = -1},
+                                     .fields = fields,
+                                     .header = -1,
+                                     .skip_rows = -1,
+                                     .on_progress = on_progress,
+                                     .on_note = on_note,
+                                     .context = &progress};
     tfrd_error error;
     int code = fields ? TFRD_OK : error_memory(&error);
     for (int option; !code && (option = command_option(&command_pack, argc, argv, "o:", options)) != OPTION_END;)
         code = read_option(&settings, fields, option, &error);
     if (!code && (optind == argc || !settings.output.path))
-        code = error_set(&error, TFRD_ERROR_USAGE, "name the input, and the output with -o OUT\n  see `tfrd pack --help`");
+        code =
+            error_set(&error, TFRD_ERROR_USAGE, "name the input, and the output with -o OUT\n  see `tfrd pack --help`");
     for (size_t i = 0; !code && i < settings.field_count * settings.field_count; i++) {
         const struct field *a = &fields[i / settings.field_count], *b = &fields[i % settings.field_count];
         if (a < b && strcmp(a->name, b->name) == 0 && (a->kind == FIELD_TYPE) == (b->kind == FIELD_TYPE))

@@ -55,7 +55,8 @@ static void add_output(struct sheet *sheet, tfrd_tensor tensor)
 {
     const int64_t *shape = tensor.shape;
     bool is_planar = tensor.axes == 4 && shape[3] > 4 && shape[1] <= 4;
-    bool is_image = !tensor.levels && tensor.size && (tensor.axes == 3 || is_planar || (tensor.axes == 4 && shape[3] <= 4));
+    bool is_image =
+        !tensor.levels && tensor.size && (tensor.axes == 3 || is_planar || (tensor.axes == 4 && shape[3] <= 4));
     if (!is_image && sheet->label_count < MAX_SHOWN && tensor.levels <= 1 && tensor.axes <= 2)
         sheet->labels[sheet->label_count++] = tensor;
     if (!is_image || sheet->image_count == MAX_SHOWN)
@@ -76,11 +77,13 @@ static void draw_image(struct canvas *canvas, const struct image *image, size_t 
         uint8_t colour[3];
         for (size_t c = 0; c < 3; c++) {
             size_t channel = image->channels < 3 ? 0 : c;
-            double value = value_at(&image->tensor, first + (image->is_planar ? channel * pixels + pixel : pixel * image->channels + channel));
+            double value = value_at(&image->tensor, first + (image->is_planar ? channel * pixels + pixel
+                                                                              : pixel * image->channels + channel));
             double share = (value - image->low) / (image->high - image->low);
             colour[c] = (uint8_t)(share > 0 ? MIN(share, 1) * 255 + 0.5 : 0);
         }
-        canvas_square(canvas, left + pixel % image->width * image->zoom, top + pixel / image->width * image->zoom, image->zoom, colour);
+        canvas_square(canvas, left + pixel % image->width * image->zoom, top + pixel / image->width * image->zoom,
+                      image->zoom, colour);
     }
 }
 
@@ -89,7 +92,8 @@ static void format_label(char *text, size_t size, const tfrd_tensor *label, size
 {
     size_t each = label->axes == 2 ? (size_t)label->shape[1] : 1;
     size_t first = each * (label->levels ? (size_t)label->offsets[0][row] : row);
-    size_t count = each * (label->levels ? (size_t)label->offsets[0][row + 1] : row + 1) - first, ones = 0, zeros = 0, hot = 0;
+    size_t count = each * (label->levels ? (size_t)label->offsets[0][row + 1] : row + 1) - first, ones = 0, zeros = 0,
+           hot = 0;
     if (label->dtype == TFRD_BYTES) {
         snprintf(text, size, "%.*s", (int)MIN(count, size), (const char *)label->data + first);
         return;
@@ -113,17 +117,20 @@ static int draw(const struct sheet *sheet, const char *path, tfrd_error *error)
     size_t width = columns * sheet->cell_width + GAP, height = divide_up(sheet->rows, columns) * cell_height + GAP;
     struct canvas canvas;
     if (width > MAX_PIXELS / height || !canvas_init(&canvas, width, height))
-        return error_set(error, TFRD_ERROR_LIMIT, "a sheet of %zu x %zu pixels is too large\n  lower -b, or add a resize", height, width);
+        return error_set(error, TFRD_ERROR_LIMIT,
+                         "a sheet of %zu x %zu pixels is too large\n  lower -b, or add a resize", height, width);
     for (size_t row = 0; row < sheet->rows; row++) {
         size_t left = GAP + row % columns * sheet->cell_width, top = GAP + row / columns * cell_height;
-        for (size_t i = 0, x = left; i < sheet->image_count; x += sheet->images[i].width * sheet->images[i].zoom + GAP, i++)
+        for (size_t i = 0, x = left; i < sheet->image_count;
+             x += sheet->images[i].width * sheet->images[i].zoom + GAP, i++)
             draw_image(&canvas, &sheet->images[i], row, x, top);
         for (size_t i = 0; i < sheet->label_count; i++) {
             char value[128], text[256];
             size_t letters = (sheet->cell_width - GAP) / CANVAS_LETTER_WIDTH;
             format_label(value, sizeof value, &sheet->labels[i], row);
             snprintf(text, sizeof text, "%.64s=%s", sheet->labels[i].name, value);
-            canvas_text(&canvas, left, top + sheet->image_height + 3 + i * CANVAS_LINE_HEIGHT, strlen(text) <= letters ? text : value, letters);
+            canvas_text(&canvas, left, top + sheet->image_height + 3 + i * CANVAS_LINE_HEIGHT,
+                        strlen(text) <= letters ? text : value, letters);
         }
     }
     int code = canvas_save(&canvas, path, error);
@@ -143,8 +150,9 @@ static int preview(tfrd_loader *loader, const char *path, tfrd_error *error)
     for (size_t i = 0; tfrd_batch_tensor_at(batch, i, &tensor, error) == TFRD_OK; i++)
         add_output(&sheet, tensor);
     code = sheet.image_count ? draw(&sheet, path, error)
-                             : error_set(error, TFRD_ERROR_USAGE, "no output is an image of one size: [h, w], [h, w, c] or [c, h, w]\n"
-                                                                  "  add one, as in -f 'image=KEY | image | resize(128, 128)'");
+                             : error_set(error, TFRD_ERROR_USAGE,
+                                         "no output is an image of one size: [h, w], [h, w, c] or [c, h, w]\n"
+                                         "  add one, as in -f 'image=KEY | image | resize(128, 128)'");
     if (!code)
         printf("%s shows %zu records\n", path, sheet.rows);
     tfrd_batch_release(batch);
@@ -159,7 +167,8 @@ static int run(int argc, char **argv)
     tfrd_loader *loader = NULL;
     const char *path = NULL;
     int code = tfrd_options_set(options, "prefetch", "1", &error);
-    for (int option; !code && (option = command_option(&command_preview, argc, argv, "f:b:o:", long_options)) != OPTION_END;) {
+    for (int option;
+         !code && (option = command_option(&command_preview, argc, argv, "f:b:o:", long_options)) != OPTION_END;) {
         path = option == 'o' ? optarg : path;
         code = option == 'o' ? TFRD_OK : trial_option(options, option, optarg, &error);
     }

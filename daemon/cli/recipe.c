@@ -7,13 +7,13 @@
 const char *recipe_content_name(const struct schema_content *content)
 {
     uint64_t all = content->strings;
-    return !all                                   ? NULL
-           : content->jpeg == all                 ? "jpeg"
-           : content->png == all                  ? "png"
-           : content->jpeg + content->png == all  ? "image"
-           : content->tensors == all              ? "tensor"
-           : content->text == all                 ? "text"
-                                                  : "binary";
+    return !all                                  ? NULL
+           : content->jpeg == all                ? "jpeg"
+           : content->png == all                 ? "png"
+           : content->jpeg + content->png == all ? "image"
+           : content->tensors == all             ? "tensor"
+           : content->text == all                ? "text"
+                                                 : "binary";
 }
 
 static bool compiles(const struct recipe *recipe, const struct buffer *expression)
@@ -44,7 +44,8 @@ static const char *guess_steps(const struct recipe *recipe, const struct schema_
         return "tensor";
     if (content->strings && content->text < content->strings && range_is_fixed(content->size))
         return "raw(uint8)";
-    if (key->is_list || key->count.max != 1 || key->filled == recipe->summary->records - recipe->summary->schema.unparsed)
+    if (key->is_list || key->count.max != 1 ||
+        key->filled == recipe->summary->records - recipe->summary->schema.unparsed)
         return NULL;
     return key->kinds == SCHEMA_INT64 ? "default(0)" : key->kinds == SCHEMA_FLOAT ? "default(nan)" : "default(\"\")";
 }
@@ -71,7 +72,12 @@ static bool append_python_string(struct buffer *call, struct bytes text)
     bool is_utf8 = wire_is_utf8(text), ok = buffer_printf(call, "%c", quote);
     for (size_t i = 0; ok && i < text.size; i++) {
         uint8_t c = text.data[i];
-        ok = buffer_printf(call, c >= 0x80 && !is_utf8 ? "\\udc%02x" : c < ' ' ? "\\x%02x" : c == quote || c == '\\' ? "\\%c" : "%c", c);
+        ok = buffer_printf(call,
+                           c >= 0x80 && !is_utf8     ? "\\udc%02x"
+                           : c < ' '                 ? "\\x%02x"
+                           : c == quote || c == '\\' ? "\\%c"
+                                                     : "%c",
+                           c);
     }
     return ok && buffer_printf(call, "%c", quote);
 }
@@ -82,7 +88,8 @@ static bool append_features(const struct recipe *recipe, struct buffer *call, co
     struct buffer name = {0}, expression = {0};
     size_t count = 0;
     bool ok = true;
-    for (const struct schema_key *key = schema->keys; ok && schema->unparsed * 2 <= schema->records && key < schema->keys + schema->key_count; key++) {
+    for (const struct schema_key *key = schema->keys;
+         ok && schema->unparsed * 2 <= schema->records && key < schema->keys + schema->key_count; key++) {
         bool is_shadowed = key > schema->keys && strcmp(key->name, key[-1].name) == 0;
         recipe_expression(recipe, key, &expression);
         name.size = 0;

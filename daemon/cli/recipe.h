@@ -1,4 +1,5 @@
-/* Writes the tfrd.Loader(...) call that reads a dataset. Every expression in it has been compiled against the schema. */
+/* Writes the tfrd.Loader(...) call that reads a dataset. Every expression in it has been compiled against the schema.
+ */
 #pragma once
 
 #include "cli/shards.h"

@@ -14,7 +14,8 @@
 /* Before the configuration is read, since the number of threads follows from the CPUs that we may use. */
 static void shed_starter(void)
 {
-    static const char *const variables[] = {"NOTIFY_SOCKET", "LISTEN_PID", "WATCHDOG_USEC", "JOURNAL_STREAM", "CACHE_DIRECTORY"};
+    static const char *const variables[] = {"NOTIFY_SOCKET", "LISTEN_PID", "WATCHDOG_USEC", "JOURNAL_STREAM",
+                                            "CACHE_DIRECTORY"};
     for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
         unsetenv(variables[i]);
     cpu_set_t all;
@@ -72,10 +73,11 @@ static int serve(const struct server_settings *settings, bool checks, bool detac
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {{"config", required_argument, NULL, 'c'},  {"socket", required_argument, NULL, 's'},
-                                            {"threads", required_argument, NULL, 't'}, {"memory", required_argument, NULL, 'm'},
-                                            {"idle-exit", required_argument, NULL, 'i'}, {"check", no_argument, NULL, 'k'},
-                                            {"background", no_argument, NULL, 'b'},    {0}};
+    static const struct option options[] = {
+        {"config", required_argument, NULL, 'c'},    {"socket", required_argument, NULL, 's'},
+        {"threads", required_argument, NULL, 't'},   {"memory", required_argument, NULL, 'm'},
+        {"idle-exit", required_argument, NULL, 'i'}, {"check", no_argument, NULL, 'k'},
+        {"background", no_argument, NULL, 'b'},      {0}};
     struct server_settings settings = {0};
     const char *idle = getenv("TFRD_IDLE_EXIT");
     bool checks = false, detaches = false, has_idle = false;
@@ -95,7 +97,8 @@ static int run(int argc, char **argv)
     if (optind < argc)
         return command_misuse(&command_serve, "unexpected argument \"%s\"", argv[optind]);
     settings.idle_seconds = detaches ? OWN_IDLE_SECONDS : 0;
-    if (idle && (has_idle || detaches) && (!quantity_parse_count(idle, &settings.idle_seconds) || settings.idle_seconds > UINT32_MAX))
+    if (idle && (has_idle || detaches) &&
+        (!quantity_parse_count(idle, &settings.idle_seconds) || settings.idle_seconds > UINT32_MAX))
         return command_misuse(&command_serve, "--idle-exit takes whole seconds, not \"%s\"", idle);
     if (detaches)
         shed_starter();

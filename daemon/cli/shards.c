@@ -30,11 +30,13 @@ int shards_init(struct shards *shards, char *const *entries, size_t count, tfrd_
     struct config config;
     char here[PATH_MAX], *path = config_user_path();
     int code = config_load(&config, path, error);
-    *shards = (struct shards){.limits = config.limits,
-                              .cache_folder = config.cache_folder ? strdup(config.cache_folder) : index_default_folder()};
+    *shards =
+        (struct shards){.limits = config.limits,
+                        .cache_folder = config.cache_folder ? strdup(config.cache_folder) : index_default_folder()};
     config_deinit(&config);
     free(path);
-    struct source_request request = {(const char *const *)entries, count, getcwd(here, sizeof here) ? here : "/", .limits = shards->limits};
+    struct source_request request = {(const char *const *)entries, count, getcwd(here, sizeof here) ? here : "/",
+                                     .limits = shards->limits};
     if (!code)
         code = source_init(&shards->source, &request, error);
     if (shards->source.warning)
@@ -81,13 +83,15 @@ static bool join_briefly(pthread_t thread)
 
 int shards_each(const struct shards *shards, const char *label, shard_work *work, void *context, tfrd_error *error)
 {
-    struct crew crew = {shards, work, context, .lock = PTHREAD_MUTEX_INITIALIZER, .failed_shard = SIZE_MAX, .error = error};
+    struct crew crew = {shards,        work, context, .lock = PTHREAD_MUTEX_INITIALIZER, .failed_shard = SIZE_MAX,
+                        .error = error};
     uint64_t total = 0;
     for (size_t i = 0; i < shards->source.count; i++)
         total += shards->source.files[i].identity.size;
     pthread_t threads[MAX_THREADS];
     size_t started = 0, wanted = MIN(cpu_count() + 1, MAX_THREADS);
-    while (started < MIN(wanted, shards->source.count) && pthread_create(&threads[started], NULL, work_through, &crew) == 0)
+    while (started < MIN(wanted, shards->source.count) &&
+           pthread_create(&threads[started], NULL, work_through, &crew) == 0)
         started++;
     if (!started)
         work_through(&crew);
@@ -111,7 +115,8 @@ static int index_one(void *context, size_t shard, atomic_uint_least64_t *progres
 {
     const struct indexing *indexing = context;
     struct shards *shards = indexing->shards;
-    struct index_request request = {&shards->source.files[shard], shards->cache_folder, indexing->beside, shards->limits, NULL, progress};
+    struct index_request request = {
+        &shards->source.files[shard], shards->cache_folder, indexing->beside, shards->limits, NULL, progress};
     return index_obtain(&shards->indexes[shard], &request, error);
 }
 
@@ -136,7 +141,8 @@ int shards_summarise(const struct shards *shards, struct summary *summary, tfrd_
         summary->by_compression[index->totals.compression]++;
         summary->scanned += index->was_scanned;
         summary->unsaved += !index->path;
-        code = schema_add_packed(&summary->schema, (struct bytes){index->schema.data, index->schema.size}, &shards->limits, error);
+        code = schema_add_packed(&summary->schema, (struct bytes){index->schema.data, index->schema.size},
+                                 &shards->limits, error);
     }
     schema_finish(&summary->schema);
     return code;

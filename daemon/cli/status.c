@@ -55,7 +55,8 @@ static void print_prometheus(const json_t *status)
             printf("tfrd_%s %.15g\n", metric->name, status_number(status, metric->group, metric->field));
         for (size_t i = 0; i < json_array_size(items); i++) {
             const json_t *item = json_array_get(items, i);
-            printf("tfrd_%s{id=\"%.0f\",source=\"", metric->name, json_object_get(item, "id") ? status_number(item, NULL, "id") : (double)i);
+            printf("tfrd_%s{id=\"%.0f\",source=\"", metric->name,
+                   json_object_get(item, "id") ? status_number(item, NULL, "id") : (double)i);
             print_source(item, true);
             printf("\"} %.15g\n", status_number(item, NULL, metric->field));
         }
@@ -70,10 +71,12 @@ static struct size_text size_of(const json_t *status, const char *group, const c
 static void print_trainer(const json_t *trainer)
 {
     char rank[32], who[32];
-    snprintf(rank, sizeof rank, "%.0f/%.0f", status_number(trainer, NULL, "rank"), status_number(trainer, NULL, "world_size"));
+    snprintf(rank, sizeof rank, "%.0f/%.0f", status_number(trainer, NULL, "rank"),
+             status_number(trainer, NULL, "world_size"));
     snprintf(who, sizeof who, "%.0f", status_number(trainer, NULL, "pid"));
-    printf("%-15s %-8s %7s %6.0f %12.0f %11.0f %7.0f%%  ", *text_of(trainer, "address") ? text_of(trainer, "address") : who,
-           text_of(trainer, "state"), rank, status_number(trainer, NULL, "epoch"), status_number(trainer, NULL, "position"),
+    printf("%-15s %-8s %7s %6.0f %12.0f %11.0f %7.0f%%  ",
+           *text_of(trainer, "address") ? text_of(trainer, "address") : who, text_of(trainer, "state"), rank,
+           status_number(trainer, NULL, "epoch"), status_number(trainer, NULL, "position"),
            status_number(trainer, NULL, "records_per_second"), 100 * status_number(trainer, NULL, "waiting_share"));
     print_source(trainer, false);
     putchar('\n');
@@ -81,10 +84,12 @@ static void print_trainer(const json_t *trainer)
 
 static void print_table(const json_t *status, const char *path)
 {
-    printf("tfrd %s at %s: pid %.0f, %.0f threads, up %.0f s\n", text_of(status, "version"), path, status_number(status, NULL, "pid"),
-           status_number(status, NULL, "threads"), status_number(status, NULL, "uptime_seconds"));
+    printf("tfrd %s at %s: pid %.0f, %.0f threads, up %.0f s\n", text_of(status, "version"), path,
+           status_number(status, NULL, "pid"), status_number(status, NULL, "threads"),
+           status_number(status, NULL, "uptime_seconds"));
     printf("memory: %s of %s, with %s of slots and %s of images\n", size_of(status, "memory", "used").text,
-           size_of(status, "memory", "limit").text, size_of(status, "memory", "slots").text, size_of(status, "memory", "images").text);
+           size_of(status, "memory", "limit").text, size_of(status, "memory", "slots").text,
+           size_of(status, "memory", "images").text);
     printf("image cache: %.0f hits, %.0f decodes, hit rate %.0f%%\n", status_number(status, "image_cache", "hits"),
            status_number(status, "image_cache", "decodes"), 100 * status_number(status, "image_cache", "hit_rate"));
     const json_t *datasets = json_object_get(status, "datasets"), *trainers = json_object_get(status, "trainers");
@@ -92,21 +97,26 @@ static void print_table(const json_t *status, const char *path)
         printf("\n%7s %12s %10s %8s  %s\n", "shards", "records", "size", "trainers", "dataset");
     for (size_t i = 0; i < json_array_size(datasets); i++) {
         const json_t *dataset = json_array_get(datasets, i);
-        printf("%7.0f %12.0f %10s %8.0f  ", status_number(dataset, NULL, "shards"), status_number(dataset, NULL, "records"),
-               size_of(dataset, NULL, "bytes").text, status_number(dataset, NULL, "trainers"));
+        printf("%7.0f %12.0f %10s %8.0f  ", status_number(dataset, NULL, "shards"),
+               status_number(dataset, NULL, "records"), size_of(dataset, NULL, "bytes").text,
+               status_number(dataset, NULL, "trainers"));
         print_source(dataset, false);
         putchar('\n');
     }
     if (json_array_size(trainers))
-        printf("\n%-15s %-8s %7s %6s %12s %11s %8s  %s\n", "trainer", "state", "rank", "epoch", "position", "records/s", "waiting", "dataset");
+        printf("\n%-15s %-8s %7s %6s %12s %11s %8s  %s\n", "trainer", "state", "rank", "epoch", "position", "records/s",
+               "waiting", "dataset");
     for (size_t i = 0; i < json_array_size(trainers); i++)
         print_trainer(json_array_get(trainers, i));
 }
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {{"socket", required_argument, NULL, 's'}, {"address", required_argument, NULL, 's'},
-                                            {"json", no_argument, NULL, 'j'}, {"prometheus", no_argument, NULL, 'p'}, {0}};
+    static const struct option options[] = {{"socket", required_argument, NULL, 's'},
+                                            {"address", required_argument, NULL, 's'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"prometheus", no_argument, NULL, 'p'},
+                                            {0}};
     const char *socket = NULL;
     int format = 0;
     for (int option; (option = command_option(&command_status, argc, argv, "", options)) != OPTION_END;) {
@@ -137,6 +147,7 @@ const struct command command_status = {
     "show a daemon's datasets, memory and trainers",
     "usage: tfrd status [--json | --prometheus] [--socket PATH]\n\n"
     "Asks the daemon at PATH, else at $TFRD_ADDRESS, else your own, else the system's. For each of your trainers it\n"
-    "shows the position, and over the last few seconds the records/s and the share of time spent waiting for batches.\n",
+    "shows the position, and over the last few seconds the records/s and the share of time spent waiting for "
+    "batches.\n",
     run,
 };

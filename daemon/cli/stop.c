@@ -3,7 +3,8 @@
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {{"socket", required_argument, NULL, 's'}, {"address", required_argument, NULL, 's'}, {0}};
+    static const struct option options[] = {
+        {"socket", required_argument, NULL, 's'}, {"address", required_argument, NULL, 's'}, {0}};
     const char *socket = NULL;
     while (command_option(&command_stop, argc, argv, "", options) != OPTION_END)
         socket = optarg;

@@ -11,8 +11,10 @@ enum { TRIAL_ADDRESS = 7 };
         {"shuffle", required_argument, NULL, 1}, {"seed", required_argument, NULL, 2},                                 \
         {"shuffle-buffer", required_argument, NULL, 3}, {"on-error", required_argument, NULL, 4},                      \
         {"cache", required_argument, NULL, 5}, {"prefetch", required_argument, NULL, 6},                               \
-        {"address", required_argument, NULL, TRIAL_ADDRESS}, {"key-file", required_argument, NULL, 8},                             \
-        {"timeout", required_argument, NULL, 9}
+        {"address", required_argument, NULL, TRIAL_ADDRESS}, {"key-file", required_argument, NULL, 8},                 \
+    {                                                                                                                  \
+        "timeout", required_argument, NULL, 9                                                                          \
+    }
 
 #define TRIAL_HELP                                                                                                     \
     "  --shuffle, --seed, --shuffle-buffer, --on-error, --cache, --prefetch, --address, --key-file, --timeout\n"       \

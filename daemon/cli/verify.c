@@ -21,8 +21,8 @@ static void print_findings(struct buffer *findings)
     buffer_deinit(findings);
 }
 
-static int walk_shard(struct verification *verification, size_t shard, struct walk *walk, atomic_uint_least64_t *progress,
-                      tfrd_error *error)
+static int walk_shard(struct verification *verification, size_t shard, struct walk *walk,
+                      atomic_uint_least64_t *progress, tfrd_error *error)
 {
     struct buffer *findings = &verification->findings[shard];
     uint64_t good = 0, reported = 0;
@@ -35,8 +35,8 @@ static int walk_shard(struct verification *verification, size_t shard, struct wa
         if (item.kind == WALK_RECORD)
             continue;
         verification->damaged++;
-        buffer_printf(findings, "%s: record %" PRIu64 " at byte %" PRIu64 ": %.*s\n", walk->path, item.number, item.offset,
-                      (int)strcspn(item.damage->reason, "\n"), item.damage->reason);
+        buffer_printf(findings, "%s: record %" PRIu64 " at byte %" PRIu64 ": %.*s\n", walk->path, item.number,
+                      item.offset, (int)strcspn(item.damage->reason, "\n"), item.damage->reason);
         if (findings->size > HELD_BYTES)
             print_findings(findings);
     }
@@ -52,7 +52,8 @@ static int verify_shard(void *context, size_t shard, atomic_uint_least64_t *prog
     struct walk walk;
     int fd, code = file_open(file, &fd, error);
     if (!code) {
-        code = walk_init(&walk, fd, file->identity.size, file->path, &verification->shards->limits, INPUT_RECORDS, error);
+        code =
+            walk_init(&walk, fd, file->identity.size, file->path, &verification->shards->limits, INPUT_RECORDS, error);
         code = code ? code : walk_shard(verification, shard, &walk, progress, error);
         walk_deinit(&walk);
         close(fd);
@@ -81,7 +82,8 @@ static int run(int argc, char **argv)
             print_findings(&verification.findings[i]);
         printf("%" PRIu64 " good and %" PRIu64 " damaged records in %zu shard%s", (uint64_t)verification.good,
                (uint64_t)verification.damaged, shards.source.count, shards.source.count == 1 ? "" : "s");
-        printf(verification.unreadable ? ", of which %" PRIu64 " could not be read to the end\n" : "\n", (uint64_t)verification.unreadable);
+        printf(verification.unreadable ? ", of which %" PRIu64 " could not be read to the end\n" : "\n",
+               (uint64_t)verification.unreadable);
     }
     free(verification.findings);
     shards_deinit(&shards);
@@ -93,6 +95,7 @@ const struct command command_verify = {
     "read everything afresh, and list every damaged record",
     "usage: tfrd verify SOURCE...\n\n"
     "Checks both CRCs of every record, and each compressed stream, without using any index. Prints a line for each\n"
-    "damaged record: its file, its number from 0, and its offset once inflated. Exits with 1 if there is any.\n\n" SOURCE_HELP,
+    "damaged record: its file, its number from 0, and its offset once inflated. Exits with 1 if there is "
+    "any.\n\n" SOURCE_HELP,
     run,
 };

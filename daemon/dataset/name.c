@@ -35,7 +35,7 @@ bool name_parse_set(const char *name, struct set_name *set)
 
 bool name_is_sidecar(const char *name)
 {
-    static const char *const endings[] = {".crc", ".json", ".txt",  ".idx", ".index", ".tfindex", ".tfrd-index",
+    static const char *const endings[] = {".crc", ".json", ".txt", ".idx", ".index", ".tfindex", ".tfrd-index",
                                           ".md",  ".yaml", ".yml", ".md5", ".pbtxt", ".sha256",  "_$folder$"};
     static const char *const starts[] = {".", "_SUCCESS", "_committed_", "_started_", "_temporary", "_metadata"};
     size_t length = strlen(name);

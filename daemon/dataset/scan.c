@@ -108,7 +108,8 @@ int scan_shard(struct index *index, int fd, const struct index_request *request,
     const struct shard_file *file = request->file;
     struct scan scan = {.request = request, .index = index};
     posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-    int code = walk_init(&scan.walk, fd, file->identity.size, file->path, &request->limits, INPUT_RECORDS | INPUT_POINTS, error);
+    int code = walk_init(&scan.walk, fd, file->identity.size, file->path, &request->limits,
+                         INPUT_RECORDS | INPUT_POINTS, error);
     if (code)
         return code;
     scan.walk.cancel = request->cancel;

@@ -151,9 +151,11 @@ static int refuse_several_sets(struct finder *finder, const char *folder, size_t
     size_t count = find_sets(finder, first, sets);
     if (count < 2 || finder->request->lenient)
         return TFRD_OK;
-    error_write(finder->error, TFRD_ERROR_USAGE, "%s holds several sets of shards\n  name the one that you want:", folder);
+    error_write(finder->error, TFRD_ERROR_USAGE,
+                "%s holds several sets of shards\n  name the one that you want:", folder);
     for (size_t i = 0; i < count; i++)
-        error_append(finder->error, "\n    %.*s@%" PRIu64, (int)sets[i].parts.prefix, sets[i].name, sets[i].parts.total);
+        error_append(finder->error, "\n    %.*s@%" PRIu64, (int)sets[i].parts.prefix, sets[i].name,
+                     sets[i].parts.total);
     return TFRD_ERROR_USAGE;
 }
 
@@ -303,7 +305,8 @@ static int add_entry(struct finder *finder)
         return error_set(finder->error, TFRD_ERROR_USAGE, "the source is empty\n  name a file, a folder or a glob");
     if (strstr(entry, "://"))
         return error_set(finder->error, TFRD_ERROR_USAGE,
-                         "\"%s\" is a URL, and tfrd reads only files\n  copy the shards here, or mount the store", entry);
+                         "\"%s\" is a URL, and tfrd reads only files\n  copy the shards here, or mount the store",
+                         entry);
     char *path = path_join(request->folder, entry, request->roots);
     if (!path)
         return error_memory(finder->error);

@@ -17,6 +17,13 @@
 #define SAMPLE_BYTES 4096
 #define MAX_SCHEMA_BYTES (256 * MiB)
 
+/* A fuzzer could never guess a checksum. */
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#define IS_FUZZING true
+#else
+#define IS_FUZZING false
+#endif
+
 /* The file is this, the blocks, the points, the schema and then the windows, each of which has zlib's own check. */
 struct header {
     char magic[8];
@@ -57,10 +64,13 @@ static uint64_t sample(const struct store_place *place)
 static bool is_fresh(const struct header *header, const struct store_place *place, const struct file_identity *own)
 {
     const struct file_identity *then = &header->shard, *now = &place->file->identity;
+    if (IS_FUZZING)
+        return then->size <= now->size;
     if (then->size != now->size)
         return false;
     if (!place->is_beside)
-        return then->inode == now->inode && then->modified_ns == now->modified_ns && then->changed_ns == now->changed_ns;
+        return then->inode == now->inode && then->modified_ns == now->modified_ns &&
+               then->changed_ns == now->changed_ns;
     /* A copy has new times, so only its content can vouch for it. */
     bool is_copy = header->own_inode != own->inode || header->own_born_ns != (uint64_t)own->born_ns;
     return (is_copy || then->modified_ns == now->modified_ns) && header->sample == sample(place);
@@ -132,7 +142,7 @@ static bool read_index(struct index *index, int fd, const struct store_place *pl
         !(index->schema.data = read_array(fd, header.schema_size)))
         return false;
     index->schema.size = index->schema.capacity = header.schema_size;
-    return header.checksum == checksum(&header, index) && blocks_are_sound(index, &header) &&
+    return (IS_FUZZING || header.checksum == checksum(&header, index)) && blocks_are_sound(index, &header) &&
            schema_is_sound(index, limits) && (index->path = strdup(place->path));
 }
 

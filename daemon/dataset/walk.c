@@ -188,8 +188,9 @@ static int at_bad_header(struct walk *walk, struct walk_item *item, tfrd_error *
     if (!found && walk->input.damage)
         return at_end(walk, item, 0);
     if (!found && item->offset == 0)
-        return give_damage(walk, item, "no record header is anywhere in the file: it is not a TFRecord file, or is "
-                                       "damaged throughout");
+        return give_damage(walk, item,
+                           "no record header is anywhere in the file: it is not a TFRecord file, or is "
+                           "damaged throughout");
     return give_damage(walk, item, "the header's CRC is wrong; %s %" PRIu64 " bytes on",
                        found ? "the next good record is" : "the file ends", lost);
 }
@@ -197,7 +198,8 @@ static int at_bad_header(struct walk *walk, struct walk_item *item, tfrd_error *
 /* If no header follows the record, bytes may be missing from it, and good records may start inside its length. */
 static int at_bad_payload(struct walk *walk, struct walk_item *item, size_t size)
 {
-    bool is_in_step = need(walk, size + FRAME_HEADER) ? frame_header_is_valid(cursor(walk) + size) : ready(walk) == size;
+    bool is_in_step =
+        need(walk, size + FRAME_HEADER) ? frame_header_is_valid(cursor(walk) + size) : ready(walk) == size;
     walk->wasted += size;
     if (is_in_step || walk->wasted > 4 * walk->input.produced)
         advance(walk, size);

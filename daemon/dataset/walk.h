@@ -48,7 +48,8 @@ void walk_deinit(struct walk *walk);
 /* Damage is no failure. A file that is not TFRecord at all, a record above the limit and a failed read are. */
 int walk_next(struct walk *walk, struct walk_item *item, tfrd_error *error);
 
-/* For a file that may hold something else: the next bytes, fewer than `wanted` only at the end, and a step past them. */
+/* For a file that may hold something else: the next bytes, fewer than `wanted` only at the end, and a step past them.
+ */
 int walk_peek(struct walk *walk, size_t wanted, struct bytes *bytes, tfrd_error *error);
 void walk_skip(struct walk *walk, size_t size);
 

@@ -29,8 +29,8 @@ int builder_add(struct builder *builder, const struct column *column, const stru
                 struct builder_room *room, struct row_context *row);
 
 struct builder_layout {
-    uint8_t *slot; /* or NULL to only measure */
-    uint64_t used; /* grows by what the output takes */
+    uint8_t *slot;          /* or NULL to only measure */
+    uint64_t used;          /* grows by what the output takes */
     struct extent *extents; /* moves past the output's */
 };
 

@@ -17,8 +17,8 @@ struct row_context {
     tfrd_error *error;
     bool is_too_large; /* the error is a LimitError that the record alone brought about */
 
-    uint64_t index;     /* the record's */
-    uint64_t epoch_key; /* of the seed and the epoch, for random steps */
+    uint64_t index;      /* the record's */
+    uint64_t epoch_key;  /* of the seed and the epoch, for random steps */
     struct bytes string; /* holds a value that is one byte string */
 
     uint8_t *target; /* the row's place in the slot, if the output is fixed */
@@ -49,8 +49,8 @@ struct column {
     size_t key; /* its place in the locator */
     enum example_kind kind;
     bool is_list;
-    struct form stored;  /* what reading the key gives */
-    bool has_default;    /* for a Feature with no values */
+    struct form stored; /* what reading the key gives */
+    bool has_default;   /* for a Feature with no values */
     union element fallback;
 
     struct op *ops;

@@ -40,8 +40,8 @@ void *compile_allocate(struct compiler *compiler, size_t size)
     return data;
 }
 
-struct op *compile_add_op(struct compiler *compiler, int (*run)(const struct op *, struct value *, struct row_context *),
-                          size_t settings_size)
+struct op *compile_add_op(struct compiler *compiler,
+                          int (*run)(const struct op *, struct value *, struct row_context *), size_t settings_size)
 {
     struct column *column = compiler->column;
     struct bytes step = compiler->step->text;
@@ -95,8 +95,9 @@ int compile_dtype(struct compiler *compiler, size_t at, tfrd_dtype *value)
     const struct argument *argument = compiler->arguments[at];
     if (argument->text.size && dtype_parse((const char *)argument->text.data, argument->text.size, value))
         return TFRD_OK;
-    return compile_fail(compiler, "argument %zu must be a type\n  the types are bool, int8, uint8, int16, uint16, "
-                                  "int32, uint32, int64, uint64, float16, float32 and float64",
+    return compile_fail(compiler,
+                        "argument %zu must be a type\n  the types are bool, int8, uint8, int16, uint16, "
+                        "int32, uint32, int64, uint64, float16, float32 and float64",
                         at + 1);
 }
 
@@ -121,8 +122,9 @@ int compile_element(struct compiler *compiler, size_t at, union element *value)
                                       : (dtype_is_float(dtype) || argument->number == trunc(argument->number)) &&
                                             convert(value, dtype, &argument->number, TFRD_FLOAT64, 1));
     return fits ? TFRD_OK
-                : compile_fail(compiler, "the values are %s, which cannot hold this filling\n"
-                                         "  give one that fits, or put a cast before this step",
+                : compile_fail(compiler,
+                               "the values are %s, which cannot hold this filling\n"
+                               "  give one that fits, or put a cast before this step",
                                dtype_name(dtype));
 }
 
@@ -130,7 +132,8 @@ int compile_need_numbers(struct compiler *compiler)
 {
     if (compiler->form->dtype != TFRD_BYTES)
         return TFRD_OK;
-    return compile_fail(compiler, "%.*s needs numbers, but gets byte strings\n  put raw(dtype), tensor or image before it",
+    return compile_fail(compiler,
+                        "%.*s needs numbers, but gets byte strings\n  put raw(dtype), tensor or image before it",
                         (int)compiler->step->name.size, compiler->step->name.data);
 }
 
@@ -180,13 +183,14 @@ static int bind_arguments(struct compiler *compiler, const struct step_rule *rul
     bool ok = true;
     for (size_t i = 0, next = 0; ok && i < step->argument_count; i++) {
         const struct argument *argument = &step->arguments[i];
-        int word = argument->kind == ARGUMENT_WORD ? find_name(rule->words, ARRAY_SIZE(rule->words), argument->text) : -1;
+        int word =
+            argument->kind == ARGUMENT_WORD ? find_name(rule->words, ARRAY_SIZE(rule->words), argument->text) : -1;
         if (word >= 0 && compiler->word < 0) {
             compiler->word = word;
             continue;
         }
-        int at = argument->keyword.size ? find_name(rule->parameters, STEP_MAX_PARAMETERS, argument->keyword)
-                                        : (int)next++;
+        int at =
+            argument->keyword.size ? find_name(rule->parameters, STEP_MAX_PARAMETERS, argument->keyword) : (int)next++;
         ok = at >= 0 && at < STEP_MAX_PARAMETERS && rule->parameters[at] && !compiler->arguments[at] &&
              !(rule->words[0] && argument->kind == ARGUMENT_WORD && at > 0);
         if (ok)
@@ -225,7 +229,8 @@ static int refuse_variation(struct compiler *compiler, unsigned a)
                                       "  add resize(h, w), center_crop(h, w) or random_resized_crop(h, w)");
     if (a > 0)
         return compile_fail(compiler, "the size of axis %u varies from %" PRId64 " to %" PRId64 "\n  add ragged%s", a,
-                            size.min, size.max, form->has_steps && size.min == 0 ? ", or default(v) after the key" : "");
+                            size.min, size.max,
+                            form->has_steps && size.min == 0 ? ", or default(v) after the key" : "");
     return compile_fail(compiler,
                         "the number of %s varies from %" PRId64 " to %" PRId64 " between records\n"
                         "  add ragged, pad(%" PRId64 "), pad(longest), or truncate(n) | pad(n)%s",
@@ -236,8 +241,11 @@ static int refuse_variation(struct compiler *compiler, unsigned a)
 static int refuse_absence(struct compiler *compiler)
 {
     const struct schema_key *key = compiler->key;
-    uint64_t records = compiler->request->schema->records, missing = records - (key->is_list ? key->records : key->filled);
-    const char *filling = compiler->column->kind == EXAMPLE_BYTES ? "\"\"" : compiler->column->kind == EXAMPLE_FLOAT ? "0.0" : "0";
+    uint64_t records = compiler->request->schema->records,
+             missing = records - (key->is_list ? key->records : key->filled);
+    const char *filling = compiler->column->kind == EXAMPLE_BYTES   ? "\"\""
+                          : compiler->column->kind == EXAMPLE_FLOAT ? "0.0"
+                                                                    : "0";
     return compile_fail(compiler,
                         "the key is absent, null or empty in %" PRIu64 " of %" PRIu64 " records\n"
                         "  add default(%s) to fill those in, or pad(n), or ragged",

@@ -53,8 +53,8 @@ void compile_write_error(struct compiler *compiler, const char *format, ...) PRI
 void *compile_allocate(struct compiler *compiler, size_t size);
 
 /* Adds an operation whose input is the present form, with zeroed settings; or NULL with the error set. */
-struct op *compile_add_op(struct compiler *compiler, int (*run)(const struct op *, struct value *, struct row_context *),
-                          size_t settings_size);
+struct op *compile_add_op(struct compiler *compiler,
+                          int (*run)(const struct op *, struct value *, struct row_context *), size_t settings_size);
 
 /* The last operation if it has this `run`, for a step to fuse with; else NULL. */
 struct op *compile_last_op(struct compiler *compiler,

@@ -76,7 +76,9 @@ static int choose_kind(struct compiler *compiler)
     if (kinds & (kinds - 1))
         return compile_fail(compiler, "the key holds bytes in some records and numbers in others\n"
                                       "  leave it out, or read the shards of each kind apart");
-    compiler->column->kind = kinds == SCHEMA_BYTES ? EXAMPLE_BYTES : kinds == SCHEMA_FLOAT ? EXAMPLE_FLOAT : EXAMPLE_INT64;
+    compiler->column->kind = kinds == SCHEMA_BYTES   ? EXAMPLE_BYTES
+                             : kinds == SCHEMA_FLOAT ? EXAMPLE_FLOAT
+                                                     : EXAMPLE_INT64;
     compiler->form->dtype = kinds == SCHEMA_BYTES ? TFRD_BYTES : kinds == SCHEMA_FLOAT ? TFRD_FLOAT32 : TFRD_INT64;
     return TFRD_OK;
 }

@@ -78,7 +78,8 @@ static bool excuse(struct filling *filling, bool is_excusable)
 static bool explain_crc(struct filling *filling, const struct fill_row *row)
 {
     const uint8_t *payload = row->frame + FRAME_HEADER;
-    bool is_another = load64(row->frame) != row->length || crc_payload(payload, row->length) == load32(payload + row->length);
+    bool is_another =
+        load64(row->frame) != row->length || crc_payload(payload, row->length) == load32(payload + row->length);
     if (is_another)
         (void)row_fail(&filling->row, "the shard was rewritten or cut after the loader opened\n"
                                       "  leave shards as they are while they are read");
@@ -110,7 +111,8 @@ static bool check_and_locate(struct filling *filling)
         if (unlikely(crc_payload(payload.data, payload.size) != row->crc)) {
             if (!explain_crc(filling, row))
                 return false;
-        } else if (stride > 1 && unlikely(!locator_find(&plan->locator, payload, plan->is_strict, filling->found + i * stride))) {
+        } else if (stride > 1 &&
+                   unlikely(!locator_find(&plan->locator, payload, plan->is_strict, filling->found + i * stride))) {
             (void)row_fail(&filling->row, "the record is not an Example\n  @record gives its bytes");
             if (!excuse(filling, true))
                 return false;
@@ -299,7 +301,8 @@ static int lay_out(struct filling *filling, uint8_t *slot)
     for (size_t c = 0; c < plan->column_count; c++) {
         const struct column *column = &plan->columns[c];
         scratch_reset(filling->row.scratch);
-        if (output_is_variable(&column->output) && builder_lay_out(&filling->builders[c], column, &layout, &filling->row)) {
+        if (output_is_variable(&column->output) &&
+            builder_lay_out(&filling->builders[c], column, &layout, &filling->row)) {
             *filling->error = *filling->row.error;
             error_prepend(filling->error, "feature \"%s\": the padding: ", column->output.name);
             filling->result->failed_row = SIZE_MAX;
@@ -333,9 +336,13 @@ int fill_run(const struct plan *plan, struct fill_workspace *workspace, const st
              struct fill_result *result, tfrd_error *error)
 {
     struct filling filling = {plan, task, result, error, .room = {task->slot_bytes - plan->fixed_bytes}};
-    filling.row = (struct row_context){kernels_best(), &plan->limits, &workspace->scratch, &workspace->error,
+    filling.row = (struct row_context){kernels_best(),
+                                       &plan->limits,
+                                       &workspace->scratch,
+                                       &workspace->error,
                                        .epoch_key = random_derive(random_derive(0, task->seed), task->epoch),
-                                       .cache = task->cache, .counters = task->counters};
+                                       .cache = task->cache,
+                                       .counters = task->counters};
     *result = (struct fill_result){.bytes = plan->fixed_bytes, .failed_row = SIZE_MAX};
     if (!prepare(&filling, workspace))
         return error_memory(error);

@@ -211,7 +211,8 @@ TARGET_AVX2 static void blend_columns(uint8_t *out, const int16_t *in, const str
         store32(out + i * channels, (uint32_t)bytes);
         store32(out + (i + 1) * channels, (uint32_t)(bytes >> 32));
     }
-    plain.blend_columns(out + i * channels, in, &(struct kernel_taps){taps->count - i, n, first + i, weights}, channels);
+    plain.blend_columns(out + i * channels, in, &(struct kernel_taps){taps->count - i, n, first + i, weights},
+                        channels);
 }
 
 void kernels_init_avx2(struct kernels *kernels)

@@ -15,10 +15,12 @@ static inline struct locator_entry entry_of(const uint8_t *name, size_t size, bo
 {
     static const uint64_t ones_then_zeros[4] = {UINT64_MAX, UINT64_MAX};
     const uint8_t *mask = (const uint8_t *)ones_then_zeros + HEAD_BYTES - MIN(size, HEAD_BYTES);
-    return (struct locator_entry){{load64(name) & load64(mask), load64(name + 8) & load64(mask + 8)}, 4 * size + 2 + is_list};
+    return (struct locator_entry){{load64(name) & load64(mask), load64(name + 8) & load64(mask + 8)},
+                                  4 * size + 2 + is_list};
 }
 
-static inline struct locator_entry *first_place(const struct locator *locator, const struct locator_entry *entry, const uint8_t *name, size_t size)
+static inline struct locator_entry *first_place(const struct locator *locator, const struct locator_entry *entry,
+                                                const uint8_t *name, size_t size)
 {
     uint64_t hash = entry->head[0] + (entry->head[1] << 27 | entry->head[1] >> 37) + entry->mark;
     for (size_t at = HEAD_BYTES; at < size; at += 8)
@@ -27,7 +29,8 @@ static inline struct locator_entry *first_place(const struct locator *locator, c
 }
 
 /* The key's place, or the count if it is not wanted. */
-static inline __attribute__((always_inline)) size_t look_up(const struct locator *locator, const uint8_t *name, size_t size, bool is_list)
+static inline __attribute__((always_inline)) size_t look_up(const struct locator *locator, const uint8_t *name,
+                                                            size_t size, bool is_list)
 {
     struct locator_entry wanted = entry_of(name, size, is_list);
     for (const struct locator_entry *at = first_place(locator, &wanted, name, size);; at++) {
@@ -114,31 +117,36 @@ static inline const uint8_t *read_field(const uint8_t *at, size_t *size)
 }
 
 /* Takes one entry that is a key of under 128 bytes and then a value. Returns its end, or NULL. */
-static const uint8_t *find_any_entry(const struct locator *locator, const uint8_t *start, struct wire map, bool is_list, struct found *found)
+static const uint8_t *find_any_entry(const struct locator *locator, const uint8_t *start, struct wire map, bool is_list,
+                                     struct found *found)
 {
     size_t entry_size, value_size;
     const uint8_t *entry = read_field(map.at, &entry_size);
     size_t key_size = entry[1];
-    if (map.at[0] != TAG_1 || entry[0] != TAG_1 || key_size >= 0x80 || key_size + 4 > entry_size || (ptrdiff_t)entry_size > map.end - entry)
+    if (map.at[0] != TAG_1 || entry[0] != TAG_1 || key_size >= 0x80 || key_size + 4 > entry_size ||
+        (ptrdiff_t)entry_size > map.end - entry)
         return NULL;
     const uint8_t *value = read_field(entry + 2 + key_size, &value_size), *end = entry + entry_size;
     if (entry[2 + key_size] != TAG_2 || (ptrdiff_t)value_size != end - value)
         return NULL;
-    found[look_up(locator, entry + 2, key_size, is_list)] = (struct found){(uint32_t)(value - start), (uint32_t)value_size};
+    found[look_up(locator, entry + 2, key_size, is_list)] =
+        (struct found){(uint32_t)(value - start), (uint32_t)value_size};
     return end;
 }
 
 /* A short entry is: tag, size, tag, the key's size; the key; tag, the value's size; the value. */
-static inline __attribute__((always_inline)) bool find_in_map(const struct locator *locator, const uint8_t *start, struct wire map, bool is_list,
-                                                              struct found *found)
+static inline __attribute__((always_inline)) bool find_in_map(const struct locator *locator, const uint8_t *start,
+                                                              struct wire map, bool is_list, struct found *found)
 {
     const struct locator local = *locator; /* stores to `found` cannot change it */
     const uint8_t *at = map.at;
     while (at < map.end) {
-        uint32_t head = load32(at), entry_size = head >> 8 & 0xff, key_size = head >> 24, value_size = entry_size - key_size - 4;
+        uint32_t head = load32(at), entry_size = head >> 8 & 0xff, key_size = head >> 24,
+                 value_size = entry_size - key_size - 4;
         if (likely((head & 0xff80ff) == (TAG_1 << 16 | TAG_1) && key_size <= HEAD_BYTES &&
                    (load32(at + 4 + key_size) & 0xffff) == (value_size << 8 | TAG_2))) {
-            found[look_up(&local, at + 4, key_size, is_list)] = (struct found){(uint32_t)(at - start) + 6 + key_size, value_size};
+            found[look_up(&local, at + 4, key_size, is_list)] =
+                (struct found){(uint32_t)(at - start) + 6 + key_size, value_size};
             at += 2 + entry_size;
         } else if (!(at = find_any_entry(locator, start, (struct wire){at, map.end}, is_list, found))) {
             return false;
@@ -153,7 +161,8 @@ static bool find_quickly(const struct locator *locator, struct bytes payload, st
     if (at < end && *at == TAG_1) {
         size_t size;
         const uint8_t *map = read_field(at, &size);
-        if ((ptrdiff_t)size > end - map || !find_in_map(locator, payload.data, (struct wire){map, map + size}, false, found))
+        if ((ptrdiff_t)size > end - map ||
+            !find_in_map(locator, payload.data, (struct wire){map, map + size}, false, found))
             return false;
         at = map + size;
     }

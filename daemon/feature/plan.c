@@ -22,7 +22,8 @@ bool plan_append_stored(struct buffer *text, const struct schema *schema, const 
                   (key->is_list && !range_is_fixed(key->steps));
     return expression_append_key(text, (struct bytes){(const uint8_t *)key->name, key->name_size}) &&
            buffer_printf(text, "%s%s%s", key->is_list ? "[]" : "",
-                         key->kinds == (SCHEMA_FLOAT | SCHEMA_INT64) ? " | cast(float32)" : "", varies ? " | ragged" : "");
+                         key->kinds == (SCHEMA_FLOAT | SCHEMA_INT64) ? " | cast(float32)" : "",
+                         varies ? " | ragged" : "");
 }
 
 static int add_column(struct planner *planner, const char *name, const char *expression, tfrd_error *error)
@@ -52,11 +53,13 @@ static int add_column(struct planner *planner, const char *name, const char *exp
 static int add_stored_column(struct planner *planner, const struct schema_key *key, tfrd_error *error)
 {
     const struct schema *schema = planner->request.schema;
-    bool is_shadowed = key->is_list && schema_find(schema, (struct bytes){(const uint8_t *)key->name, key->name_size}, false);
+    bool is_shadowed =
+        key->is_list && schema_find(schema, (struct bytes){(const uint8_t *)key->name, key->name_size}, false);
     struct buffer name = {0}, expression = {0};
-    int code = buffer_printf(&name, "%s%s", key->name, is_shadowed ? "[]" : "") && plan_append_stored(&expression, schema, key)
-                   ? add_column(planner, (char *)name.data, (char *)expression.data, error)
-                   : error_memory(error);
+    int code =
+        buffer_printf(&name, "%s%s", key->name, is_shadowed ? "[]" : "") && plan_append_stored(&expression, schema, key)
+            ? add_column(planner, (char *)name.data, (char *)expression.data, error)
+            : error_memory(error);
     buffer_deinit(&name);
     buffer_deinit(&expression);
     return code;
@@ -108,7 +111,8 @@ static int lay_out(struct plan *plan, uint64_t batch_size, const struct schema *
         plan->decodes |= column->decodes;
     }
     plan->slot_bytes = MAX(plan->fixed_bytes + guessed, OUTPUT_ALIGNMENT);
-    plan->chunk_rows = plan->decodes ? 1 : CLAMP(CHUNK_BYTES / (record_bytes + 8 * plan->locator.count + 1), 1, PLAN_MAX_CHUNK_ROWS);
+    plan->chunk_rows =
+        plan->decodes ? 1 : CLAMP(CHUNK_BYTES / (record_bytes + 8 * plan->locator.count + 1), 1, PLAN_MAX_CHUNK_ROWS);
     return TFRD_OK;
 }
 
@@ -142,7 +146,8 @@ int plan_new(struct plan **result, const struct schema *schema, const struct pla
                           .skip = request->skip,
                           .limits = request->limits,
                           .working_memory = request->working_memory};
-    struct planner planner = {plan, {schema, &plan->limits, request->skip}, calloc(schema->key_count + 1, sizeof(size_t))};
+    struct planner planner = {
+        plan, {schema, &plan->limits, request->skip}, calloc(schema->key_count + 1, sizeof(size_t))};
     int code = plan->columns && planner.places ? compile_all(&planner, request, error) : error_memory(error);
     free(planner.places);
     if (code) {

@@ -118,7 +118,8 @@ static int need_strings(struct compiler *compiler)
 {
     if (compiler->form->dtype == TFRD_BYTES)
         return TFRD_OK;
-    return compile_fail(compiler, "%.*s needs byte strings, but gets %s numbers\n  leave it out; cast(dtype) changes a type",
+    return compile_fail(compiler,
+                        "%.*s needs byte strings, but gets %s numbers\n  leave it out; cast(dtype) changes a type",
                         (int)compiler->step->name.size, compiler->step->name.data, dtype_name(compiler->form->dtype));
 }
 
@@ -163,7 +164,8 @@ static int compile_raw(struct compiler *compiler)
     bool is_single = form->axes == 0;
     struct range shape = {bytes.min / size, bytes.max / size};
     code = add_unpack_op(compiler, (struct unpacking){.is_big_endian = compiler->word == 0}, dtype, &shape, 1);
-    form->multiple = is_known && content->size_divisor % (uint64_t)size == 0 ? content->size_divisor / (uint64_t)size : 0;
+    form->multiple =
+        is_known && content->size_divisor % (uint64_t)size == 0 ? content->size_divisor / (uint64_t)size : 0;
     form->raw_size = is_single && range_is_fixed(bytes) ? (uint64_t)bytes.min : 0;
     form->content = is_single ? content : NULL; /* for reshape's advice */
     return code;

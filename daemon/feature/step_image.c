@@ -24,14 +24,16 @@ static uint64_t hash_so_far(const struct compiler *compiler)
 static int check_content(struct compiler *compiler, const struct schema_content *content)
 {
     if (compiler->form->dtype != TFRD_BYTES)
-        return compile_fail(compiler, "image needs byte strings, but gets %s numbers\n"
-                                      "  leave it out; resize and the crops work on any [h, w, c] array",
+        return compile_fail(compiler,
+                            "image needs byte strings, but gets %s numbers\n"
+                            "  leave it out; resize and the crops work on any [h, w, c] array",
                             dtype_name(compiler->form->dtype));
     /* Single bad images fail their batch, which names the record. */
     if (content && content->strings && content->jpeg + content->png == 0 && content->size.max > 0 &&
         range_is_fixed(content->size) && content->strings > 1)
-        return compile_fail(compiler, "no string is a JPEG or a PNG, and each holds %" PRId64 " bytes\n"
-                                      "  for plain pixels, write raw(uint8) | reshape(h, w, c)",
+        return compile_fail(compiler,
+                            "no string is a JPEG or a PNG, and each holds %" PRId64 " bytes\n"
+                            "  for plain pixels, write raw(uint8) | reshape(h, w, c)",
                             content->size.min);
     return TFRD_OK;
 }
@@ -64,7 +66,8 @@ static int compile_image(struct compiler *compiler)
                          "every image claims at least %" PRId64 " x %" PRId64 " pixels, above the limit of %" PRIu64
                          "\n  if that is meant, raise max_pixels in the daemon's configuration",
                          height.min, width.min, limit);
-    compiler->column->cost_ns += 20000 + DECODE_NS_A_PIXEL * MAX(least, MIN((uint64_t)height.max * (uint64_t)width.max, 200000));
+    compiler->column->cost_ns +=
+        20000 + DECODE_NS_A_PIXEL * MAX(least, MIN((uint64_t)height.max * (uint64_t)width.max, 200000));
     if ((code = compile_add_axis(compiler, (struct form_axis){height})) ||
         (code = compile_add_axis(compiler, (struct form_axis){width})) ||
         (code = compile_add_axis(compiler, axis_of(channels, channels))))
@@ -91,7 +94,8 @@ static struct pipeline *find_pipeline(struct compiler *compiler)
     if (!is_array || form->is_planar) {
         compile_write_error(compiler, "%.*s needs [height, width, channels] or [height, width]\n  %s",
                             (int)compiler->step->name.size, compiler->step->name.data,
-                            form->is_planar ? "put it before chw" : "put image, or raw(dtype) | reshape(h, w, c), before it");
+                            form->is_planar ? "put it before chw"
+                                            : "put image, or raw(dtype) | reshape(h, w, c), before it");
         return NULL;
     }
     if (!(op = compile_add_op(compiler, pipeline_run, sizeof(struct pipeline))))
@@ -102,7 +106,8 @@ static struct pipeline *find_pipeline(struct compiler *compiler)
 
 static void resize_form(const struct stage *stage, struct range *height, struct range *width)
 {
-    if (stage->kind == STAGE_RESIZE_SHORTER && !(range_is_fixed(*height) && range_is_fixed(*width) && height->min && width->min)) {
+    if (stage->kind == STAGE_RESIZE_SHORTER &&
+        !(range_is_fixed(*height) && range_is_fixed(*width) && height->min && width->min)) {
         *height = *width = (struct range){stage->height, INT32_MAX};
         return;
     }
@@ -119,8 +124,8 @@ static int add_stage(struct compiler *compiler, struct stage stage)
     struct form_axis *axis = form->axis + pipeline->lead;
     if (stage.kind == STAGE_BGR && (form->axes < 3 || axis[2].size.min < 3 || axis[2].size.max > 4))
         return compile_fail(compiler, "bgr needs 3 or 4 channels");
-    if (stage.kind == STAGE_RANDOM_CROP && (axis[0].size.max + 2 * stage.padding < stage.height ||
-                                            axis[1].size.max + 2 * stage.padding < stage.width))
+    if (stage.kind == STAGE_RANDOM_CROP &&
+        (axis[0].size.max + 2 * stage.padding < stage.height || axis[1].size.max + 2 * stage.padding < stage.width))
         return compile_fail(compiler, "the crop is larger than every image\n  put a resize before it, or give padding");
     if (axis[0].size.max > UINT32_MAX || axis[1].size.max > UINT32_MAX)
         return compile_fail(compiler, "the array is too long to be an image");
@@ -131,7 +136,8 @@ static int add_stage(struct compiler *compiler, struct stage stage)
         XXH3_64bits_withSeed(identity, sizeof identity, pipeline->recipes[pipeline->stage_count]);
     pipeline->stages[pipeline->stage_count++] = stage;
     resize_form(&stage, &axis[0].size, &axis[1].size);
-    compiler->column->cost_ns += 200 + 2 * (uint64_t)MIN(axis[0].size.min, MAX_SIDE) * (uint64_t)MIN(axis[1].size.min, MAX_SIDE);
+    compiler->column->cost_ns +=
+        200 + 2 * (uint64_t)MIN(axis[0].size.min, MAX_SIDE) * (uint64_t)MIN(axis[1].size.min, MAX_SIDE);
     form->ints = RANGE_UNKNOWN;
     form->multiple = form->raw_size = 0;
     form->has_steps = false;
@@ -192,8 +198,8 @@ static int compile_random_resized_crop(struct compiler *compiler)
 {
     struct stage stage = {STAGE_RANDOM_RESIZED_CROP, .area = {0.08, 1}, .ratio = {3.0 / 4, 4.0 / 3}};
     int code = read_size(compiler, &stage);
-    if (code || (code = read_range(compiler, 2, 1, stage.area)) || (code = read_range(compiler, 3, 1000, stage.ratio)) ||
-        (code = read_seed(compiler, 4, &stage)))
+    if (code || (code = read_range(compiler, 2, 1, stage.area)) ||
+        (code = read_range(compiler, 3, 1000, stage.ratio)) || (code = read_seed(compiler, 4, &stage)))
         return code;
     return add_stage(compiler, stage);
 }
@@ -214,17 +220,33 @@ static int compile_bgr(struct compiler *compiler)
     return add_stage(compiler, (struct stage){STAGE_BGR});
 }
 
-#define FILTERS {[FILTER_ANTIALIAS] = "antialias", [FILTER_BILINEAR] = "bilinear", [FILTER_NEAREST] = "nearest"}
+#define FILTERS                                                                                                        \
+    {                                                                                                                  \
+        [FILTER_ANTIALIAS] = "antialias", [FILTER_BILINEAR] = "bilinear", [FILTER_NEAREST] = "nearest"                 \
+    }
 #define FILTER_USAGE ", perhaps with antialias, bilinear or nearest last"
 
 const struct step_rule image_steps[] = {
-    {"image", "image, image(channels), image(channels, fast) or image(index)", compile_image, 0, {"channels"},
+    {"image",
+     "image, image(channels), image(channels, fast) or image(index)",
+     compile_image,
+     0,
+     {"channels"},
      {[WORD_FAST] = "fast", [WORD_INDEX] = "index"}},
     {"resize", "resize(h, w) or resize(shorter side)" FILTER_USAGE, compile_resize, 1, {"h", "w"}, FILTERS},
     {"center_crop", "center_crop(h, w)", compile_center_crop, 1, {"h", "w"}, FILTERS},
-    {"random_crop", "random_crop(h, w, padding=0, seed=0)", compile_random_crop, 1, {"h", "w", "padding", "seed"}, FILTERS},
-    {"random_resized_crop", "random_resized_crop(h, w, scale=[0.08, 1], ratio=[3/4, 4/3], seed=0)" FILTER_USAGE,
-     compile_random_resized_crop, 1, {"h", "w", "scale", "ratio", "seed"}, FILTERS},
+    {"random_crop",
+     "random_crop(h, w, padding=0, seed=0)",
+     compile_random_crop,
+     1,
+     {"h", "w", "padding", "seed"},
+     FILTERS},
+    {"random_resized_crop",
+     "random_resized_crop(h, w, scale=[0.08, 1], ratio=[3/4, 4/3], seed=0)" FILTER_USAGE,
+     compile_random_resized_crop,
+     1,
+     {"h", "w", "scale", "ratio", "seed"},
+     FILTERS},
     {"random_flip", "random_flip(p=0.5, seed=0)", compile_random_flip, 0, {"p", "seed"}},
     {"bgr", "bgr", compile_bgr},
     {0},

@@ -151,7 +151,8 @@ static int run_pad(const struct op *op, struct value *value, struct row_context 
 {
     const struct filling *filling = op->settings;
     if (value->shape[0] > filling->size)
-        return row_fail(row, "the record has %" PRId64 " values, and pad never cuts\n  put truncate(%" PRId64 ") before it",
+        return row_fail(row,
+                        "the record has %" PRId64 " values, and pad never cuts\n  put truncate(%" PRId64 ") before it",
                         value->shape[0], filling->size);
     uint64_t items = (uint64_t)value->shape[0], added = (uint64_t)filling->size - items;
     value->shape[0] = filling->size;
@@ -178,8 +179,9 @@ static int compile_pad_longest(struct compiler *compiler)
     struct form *form = compiler->form;
     for (unsigned a = 1; a < form->axes; a++) {
         if (!range_is_fixed(form->axis[a].size) || form->dtype == TFRD_BYTES)
-            return compile_fail(compiler, "pad(longest) needs items of one size, but axis %u varies or holds strings\n"
-                                          "  use ragged, or pad(n) | ragged",
+            return compile_fail(compiler,
+                                "pad(longest) needs items of one size, but axis %u varies or holds strings\n"
+                                "  use ragged, or pad(n) | ragged",
                                 a);
     }
     column->pads_to_longest = true;

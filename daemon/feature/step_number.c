@@ -59,7 +59,8 @@ static int apply(const struct link *link, struct span span, struct row_context *
     }
     if (done == span.count)
         return TFRD_OK;
-    return row_fail(row, "the value %s %s %s", convert_describe(span.in + done * dtype_size(link->from), link->from).text,
+    return row_fail(row, "the value %s %s %s",
+                    convert_describe(span.in + done * dtype_size(link->from), link->from).text,
                     link->kind == LINK_ADD ? "would leave the range of" : "does not fit", dtype_name(link->to));
 }
 
@@ -74,7 +75,8 @@ static int run_chain(const struct op *op, struct value *value, struct row_contex
     _Alignas(64) uint8_t tiles[2][TILE * sizeof(double)];
     size_t tile = chain->count == 1 && last->kind != LINK_NORMALIZE ? count : TILE;
     for (size_t at = 0; at < count; at += tile) {
-        struct span span = {.in = value->data + at * dtype_size(value->dtype), .first = at, .count = MIN(count - at, tile)};
+        struct span span = {
+            .in = value->data + at * dtype_size(value->dtype), .first = at, .count = MIN(count - at, tile)};
         for (const struct link *link = chain->links; link <= last; link++, span.in = span.out) {
             span.out = link == last ? out + at * dtype_size(last->to) : tiles[(link - chain->links) & 1];
             span.is_cold = link == last && out == row->target && row->is_cold;
@@ -133,8 +135,9 @@ static int compile_cast(struct compiler *compiler)
     if (code || (code = compile_dtype(compiler, 0, &to)))
         return code;
     if (!dtype_is_float(to) && to != TFRD_BOOL && is_outside(compiler, 0, to))
-        return compile_fail(compiler, "the values run from %" PRId64 " to %" PRId64 ", which does not fit %s\n"
-                                      "  cast to a wider type",
+        return compile_fail(compiler,
+                            "the values run from %" PRId64 " to %" PRId64 ", which does not fit %s\n"
+                            "  cast to a wider type",
                             compiler->form->ints.min, compiler->form->ints.max, dtype_name(to));
     return add_cast(compiler, to);
 }
@@ -149,12 +152,14 @@ static int compile_add(struct compiler *compiler)
     if (dtype_is_float(form->dtype))
         return add_link(compiler, link);
     if (!compiler->arguments[0]->is_integer || form->dtype == TFRD_BOOL)
-        return compile_fail(compiler, "add keeps the type, and %s cannot hold the sum\n  use scale(1, b), or cast first",
+        return compile_fail(compiler,
+                            "add keeps the type, and %s cannot hold the sum\n  use scale(1, b), or cast first",
                             dtype_name(form->dtype));
     link.integer = compiler->arguments[0]->integer;
     if (is_outside(compiler, link.integer, form->dtype))
-        return compile_fail(compiler, "the values run from %" PRId64 " to %" PRId64 ", so some sums do not fit %s\n"
-                                      "  cast to a wider type first",
+        return compile_fail(compiler,
+                            "the values run from %" PRId64 " to %" PRId64 ", so some sums do not fit %s\n"
+                            "  cast to a wider type first",
                             form->ints.min, form->ints.max, dtype_name(form->dtype));
     if (!range_is_known(form->ints) || __builtin_add_overflow(form->ints.min, link.integer, &form->ints.min) ||
         __builtin_add_overflow(form->ints.max, link.integer, &form->ints.max))
@@ -191,11 +196,13 @@ static int compile_normalize(struct compiler *compiler)
     if (code)
         return code;
     if (!mean_count || !deviation_count || (mean_count != deviation_count && MIN(mean_count, deviation_count) != 1))
-        return compile_fail(compiler, "normalize needs as many means as deviations\n  write normalize([means], [stds])");
+        return compile_fail(compiler,
+                            "normalize needs as many means as deviations\n  write normalize([means], [stds])");
     struct range last = form->axes ? form->axis[form->axes - 1].size : (struct range){1, 1};
     if (link.period != 1 && !(range_is_fixed(last) && last.min == (int64_t)link.period))
         return compile_fail(compiler, "normalize has %zu means, but the last axis has up to %" PRId64 " values\n  %s",
-                            link.period, last.max, form->is_planar ? "put it before chw" : "give one for each, or one for all");
+                            link.period, last.max,
+                            form->is_planar ? "put it before chw" : "give one for each, or one for all");
 
     if (!(link.mean = compile_allocate(compiler, 2 * (TILE + link.period) * sizeof(float))))
         return TFRD_ERROR_LIMIT;
@@ -251,8 +258,9 @@ static int compile_one_hot(struct compiler *compiler)
     if (range_is_known(ints) && !compiler->request->skip && (ints.min < 0 || ints.max >= classes))
         return compile_fail(compiler, "the labels run from %" PRId64 " to %" PRId64 ", outside 0..%" PRId64 "\n  %s",
                             ints.min, ints.max, classes - 1,
-                            ints.min == 1 && ints.max == classes ? "put add(-1) before it"
-                                                                 : "give more classes, or shift the labels with add(n)");
+                            ints.min == 1 && ints.max == classes
+                                ? "put add(-1) before it"
+                                : "give more classes, or shift the labels with add(n)");
     struct op *op = add_cast(compiler, TFRD_INT64) ? NULL : compile_add_op(compiler, run_one_hot, sizeof classes);
     if (!op)
         return TFRD_ERROR_LIMIT;

@@ -23,7 +23,8 @@ static int run_reshape(const struct op *op, struct value *value, struct row_cont
         return row_fail(row, "the record has %" PRIu64 " values, which do not fit the shape", count);
     value->axes = 0;
     for (unsigned a = 0; a < reshaping->axes; a++)
-        value_add_axis(value, reshaping->shape[a] < 0 ? (int64_t)(count / reshaping->known) : reshaping->shape[a], NULL);
+        value_add_axis(value, reshaping->shape[a] < 0 ? (int64_t)(count / reshaping->known) : reshaping->shape[a],
+                       NULL);
     return TFRD_OK;
 }
 
@@ -40,7 +41,8 @@ static void advise(const struct form *form, uint64_t wanted, char *advice, size_
     else if (form->content && form->content->tensors)
         snprintf(advice, size, "the strings are serialised tensors: use tensor in place of raw");
     else if (each < ARRAY_SIZE(types) && types[each])
-        snprintf(advice, size, "every record holds %" PRIu64 " bytes, which is %" PRIu64 " values of %" PRIu64 " bytes: try %s",
+        snprintf(advice, size,
+                 "every record holds %" PRIu64 " bytes, which is %" PRIu64 " values of %" PRIu64 " bytes: try %s",
                  form->raw_size, wanted, each, types[each]);
     else if (range_is_fixed(form_count(form)))
         snprintf(advice, size, "change the shape; one of its sizes may be -1");
@@ -201,8 +203,9 @@ static int compile_transpose(struct compiler *compiler)
         seen |= 1u << from;
     }
     if (compiler->step->argument_count != axes || seen != (1u << axes) - 1)
-        return compile_fail(compiler, "a record's value has %u axes here, and transpose must name each once, from 0\n"
-                                      "  the batch's own axis does not count",
+        return compile_fail(compiler,
+                            "a record's value has %u axes here, and transpose must name each once, from 0\n"
+                            "  the batch's own axis does not count",
                             axes);
     return add_transpose(compiler, transposing);
 }
@@ -211,8 +214,9 @@ static int compile_chw(struct compiler *compiler)
 {
     struct form *form = compiler->form;
     if (form->axes < 3 || form->is_planar)
-        return compile_fail(compiler, "chw needs [height, width, channels], but gets %s\n"
-                                      "  put image or reshape(h, w, c) before it",
+        return compile_fail(compiler,
+                            "chw needs [height, width, channels], but gets %s\n"
+                            "  put image or reshape(h, w, c) before it",
                             form->is_planar ? "an image that is transposed already" : "fewer axes");
     struct transposing transposing;
     for (unsigned a = 0, height = form->axes - 3; a < TFRD_MAX_AXES; a++)

@@ -37,8 +37,16 @@ static inline uint64_t join_varint(const uint8_t *run, uint32_t size)
     static const struct {
         uint64_t low, high;
     } masks[WIRE_VARINT_MAX + 1] = {
-        {0},           {0x7f},           {0x7f7f},           {0x7f7f7f},           {0x7f7f7f7f},
-        {0x7f7f7f7f7f}, {0x7f7f7f7f7f7f}, {0x7f7f7f7f7f7f7f}, {0x7f7f7f7f7f7f7f7f}, {0x7f7f7f7f7f7f7f7f, 0x7f},
+        {0},
+        {0x7f},
+        {0x7f7f},
+        {0x7f7f7f},
+        {0x7f7f7f7f},
+        {0x7f7f7f7f7f},
+        {0x7f7f7f7f7f7f},
+        {0x7f7f7f7f7f7f7f},
+        {0x7f7f7f7f7f7f7f7f},
+        {0x7f7f7f7f7f7f7f7f, 0x7f},
         {0x7f7f7f7f7f7f7f7f, 0x17f},
     };
     uint64_t x = load64(run) & masks[size].low, high = load32(run + 8) & masks[size].high;

@@ -22,7 +22,8 @@ static int idx_dtype(struct bytes start)
 {
     static const int8_t dtypes[] = {TFRD_UINT8, TFRD_INT8, -1, TFRD_INT16, TFRD_INT32, TFRD_FLOAT32, TFRD_FLOAT64};
     const uint8_t *data = start.data;
-    bool is_idx = start.size >= 8 && !data[0] && !data[1] && data[2] >= 8 && data[2] <= 14 && data[3] >= 1 && data[3] <= TFRD_MAX_AXES + 1;
+    bool is_idx = start.size >= 8 && !data[0] && !data[1] && data[2] >= 8 && data[2] <= 14 && data[3] >= 1 &&
+                  data[3] <= TFRD_MAX_AXES + 1;
     return is_idx ? dtypes[data[2] - 8] : -1;
 }
 
@@ -51,12 +52,20 @@ static int parse_npy(struct array *array, const char *header, tfrd_error *error)
     char name[32], kind = *type ? type[1] : '\0';
     unsigned long size = kind ? strtoul(type + 2, NULL, 10) : 0;
     tfrd_dtype dtype;
-    snprintf(name, sizeof name, kind == 'b' ? "bool" : kind == 'f' ? "float%lu" : kind == 'i' ? "int%lu" : kind == 'u' ? "uint%lu" : "", 8 * size);
+    snprintf(name, sizeof name,
+             kind == 'b'   ? "bool"
+             : kind == 'f' ? "float%lu"
+             : kind == 'i' ? "int%lu"
+             : kind == 'u' ? "uint%lu"
+                           : "",
+             8 * size);
     if (!*type || !strchr("<>|=", *type) || !dtype_parse(name, strlen(name), &dtype))
-        return refuse(array, error, "the array's type, %.*s, is not a plain number\n  write its rows with tfrd.Writer", (int)strcspn(type, "',"), type);
+        return refuse(array, error, "the array's type, %.*s, is not a plain number\n  write its rows with tfrd.Writer",
+                      (int)strcspn(type, "',"), type);
     array->field.dtype = (int)dtype;
     array->field.is_big_endian = *type == '>';
-    for (char *end; *shape && strchr("(,", *shape) && array->axes < ARRAY_SIZE(array->shape); shape = end + strspn(end, "L ")) {
+    for (char *end; *shape && strchr("(,", *shape) && array->axes < ARRAY_SIZE(array->shape);
+         shape = end + strspn(end, "L ")) {
         uint64_t extent = strtoull(shape + 1, &end, 10);
         if (end == shape + 1) {
             shape += 1 + strspn(shape + 1, " ");
@@ -67,7 +76,9 @@ static int parse_npy(struct array *array, const char *header, tfrd_error *error)
     if (*shape != ')' || !array->axes)
         return refuse(array, error, "the array must have 1 to %d axes, the first being its rows", TFRD_MAX_AXES + 1);
     if (*npy_value(header, "fortran_order") == 'T' && array->axes > 1)
-        return refuse(array, error, "the array is stored in Fortran order, so its rows are scattered\n  save np.ascontiguousarray of it");
+        return refuse(
+            array, error,
+            "the array is stored in Fortran order, so its rows are scattered\n  save np.ascontiguousarray of it");
     return TFRD_OK;
 }
 
@@ -78,7 +89,8 @@ static int read_header(struct array *array, tfrd_error *error)
     if (code || !looks_like_array(start))
         return code ? code : refuse(array, error, "this is neither a .npy nor an IDX file");
     size_t skip = start.data[6] == 1 ? 10 : 12;
-    size_t size = !is_npy(start) ? 4 + 4 * (size_t)start.data[3] : skip + (skip == 10 ? load32(start.data + 8) & 0xffff : load32(start.data + 8));
+    size_t size = !is_npy(start) ? 4 + 4 * (size_t)start.data[3]
+                                 : skip + (skip == 10 ? load32(start.data + 8) & 0xffff : load32(start.data + 8));
     if (size > start.size)
         return refuse(array, error, "the header is cut short");
     if (is_npy(start)) {
@@ -100,15 +112,18 @@ static int describe_rows(struct packer *packer, struct array *array, tfrd_error 
     char shape[200] = "";
     array->row_count = 1;
     for (unsigned a = 1; a < array->axes; a++) {
-        if (__builtin_mul_overflow(array->row_count, array->shape[a], &array->row_count) || array->row_count > GiB || !array->row_count)
+        if (__builtin_mul_overflow(array->row_count, array->shape[a], &array->row_count) || array->row_count > GiB ||
+            !array->row_count)
             return refuse(array, error, "a row of the array is empty, or larger than 1 GiB");
         snprintf(shape + strlen(shape), sizeof shape - strlen(shape), "%s%" PRIu64, a > 1 ? ", " : "", array->shape[a]);
     }
     array->row_bytes = array->row_count * dtype_size((tfrd_dtype)array->field.dtype);
     if ((array->field.is_raw = array->axes > 1))
-        packer_hint(packer, array->field.name, "raw(%s) | reshape(%s)", dtype_name((tfrd_dtype)array->field.dtype), shape);
+        packer_hint(packer, array->field.name, "raw(%s) | reshape(%s)", dtype_name((tfrd_dtype)array->field.dtype),
+                    shape);
     else if (array->field.dtype == TFRD_FLOAT64)
-        packer_note(packer, "%s: float64 numbers are stored as float32; an array of shape (n, 1) is stored exactly", array->inlet->path);
+        packer_note(packer, "%s: float64 numbers are stored as float32; an array of shape (n, 1) is stored exactly",
+                    array->inlet->path);
     return TFRD_OK;
 }
 
@@ -116,11 +131,14 @@ static int describe_rows(struct packer *packer, struct array *array, tfrd_error 
 static int open_array(struct packer *packer, struct array *array, const char *input, tfrd_error *error)
 {
     const char *path = input_after_name(input), *base = io_base_name(input);
-    char *name = path ? strndup(input, (size_t)(path - 1 - input)) : strcmp(input, "-") == 0 ? strdup("array") : strndup(base, strcspn(base, "."));
+    char *name = path                      ? strndup(input, (size_t)(path - 1 - input))
+                 : strcmp(input, "-") == 0 ? strdup("array")
+                                           : strndup(base, strcspn(base, "."));
     if (!(array->field.name = name))
         return error_memory(error);
     if (!wire_is_utf8(bytes_of(name)))
-        return error_set(error, TFRD_ERROR_USAGE, "a feature's name must be UTF-8\n  write NAME=%s", path ? path : input);
+        return error_set(error, TFRD_ERROR_USAGE, "a feature's name must be UTF-8\n  write NAME=%s",
+                         path ? path : input);
     if (!array->inlet) {
         if (inlet_open(&array->own, packer, path ? path : input, error))
             return error->code;
@@ -134,11 +152,14 @@ static int check_together(const struct array *arrays, size_t count, tfrd_error *
 {
     for (const struct array *array = arrays + 1; array < arrays + count; array++) {
         if (array->shape[0] != arrays->shape[0])
-            return refuse(array, error, "the arrays are of unequal length: this has %" PRIu64 " rows, and %s has %" PRIu64 "\n  each record takes one row of every array",
+            return refuse(array, error,
+                          "the arrays are of unequal length: this has %" PRIu64 " rows, and %s has %" PRIu64
+                          "\n  each record takes one row of every array",
                           array->shape[0], arrays->inlet->path, arrays->shape[0]);
         for (const struct array *other = arrays; other < array; other++) {
             if (strcmp(other->field.name, array->field.name) == 0)
-                return error_set(error, TFRD_ERROR_USAGE, "two arrays are named \"%s\"\n  name each, as NAME=FILE", array->field.name);
+                return error_set(error, TFRD_ERROR_USAGE, "two arrays are named \"%s\"\n  name each, as NAME=FILE",
+                                 array->field.name);
         }
     }
     return TFRD_OK;
@@ -152,9 +173,12 @@ static int add_row(struct packer *packer, struct array *array, uint64_t row, tfr
     if (code)
         return code;
     if (row == array->shape[0])
-        return bytes.size ? refuse(array, error, "bytes follow the %" PRIu64 " rows that its header promises", row) : TFRD_OK;
+        return bytes.size ? refuse(array, error, "bytes follow the %" PRIu64 " rows that its header promises", row)
+                          : TFRD_OK;
     if (bytes.size < array->row_bytes)
-        return refuse(array, error, "the file is cut short, in row %" PRIu64 " of %" PRIu64 "\n  fetch or write it again", row, array->shape[0]);
+        return refuse(array, error,
+                      "the file is cut short, in row %" PRIu64 " of %" PRIu64 "\n  fetch or write it again", row,
+                      array->shape[0]);
     code = packer_add_numbers(packer, &array->field, bytes.data, array->row_count, error);
     inlet_skip(array->inlet, array->row_bytes);
     return code;

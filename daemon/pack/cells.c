@@ -22,7 +22,8 @@ void cells_deinit(struct cells *cells)
 static inline void add_cell(struct cells *cells, struct bytes cell)
 {
     struct buffer *list = &cells->list;
-    if (unlikely(list->capacity - list->size < sizeof cell) && (list->size / sizeof cell > MAX_CELLS || !buffer_reserve(list, sizeof cell))) {
+    if (unlikely(list->capacity - list->size < sizeof cell) &&
+        (list->size / sizeof cell > MAX_CELLS || !buffer_reserve(list, sizeof cell))) {
         cells->has_failed = true;
         return;
     }
@@ -78,10 +79,12 @@ static int parse_quoted(struct cells *cells, struct bytes line, tfrd_error *erro
         csv_fini(&cells->parser, NULL, NULL, NULL);
         if (cells->has_failed || (code && (code != TFRD_END || cells->lines.is_sampling)))
             return code;
-        return lines_fail(&cells->lines, cells->line, error, "a quote opens here and is never closed\n  inside quotes, write a quote as \"\"");
+        return lines_fail(&cells->lines, cells->line, error,
+                          "a quote opens here and is never closed\n  inside quotes, write a quote as \"\"");
     }
     const uint8_t *data = cells->unquoted.data;
-    for (struct bytes *cell = (struct bytes *)cells->list.data; (uint8_t *)cell < cells->list.data + cells->list.size; data += cell++->size)
+    for (struct bytes *cell = (struct bytes *)cells->list.data; (uint8_t *)cell < cells->list.data + cells->list.size;
+         data += cell++->size)
         cell->data = data;
     return TFRD_OK;
 }

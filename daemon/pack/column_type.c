@@ -11,7 +11,8 @@
 struct number notation_parse(const struct notation *notation, struct bytes cell, uint8_t *spare)
 {
     struct number number = number_parse(cell);
-    if (number.form == FORM_TEXT && cell.size > 3 && cell.size < NUMBER_MAX_TEXT && memcmp(cell.data, MINUS_SIGN, 3) == 0) {
+    if (number.form == FORM_TEXT && cell.size > 3 && cell.size < NUMBER_MAX_TEXT &&
+        memcmp(cell.data, MINUS_SIGN, 3) == 0) {
         spare[0] = '-';
         memcpy(spare + 1, cell.data + 3, cell.size - 3);
         number = number_parse(cell = (struct bytes){spare, cell.size - 2});
@@ -25,7 +26,9 @@ void column_type_add(struct column_type *type, enum number_form form)
 {
     type->forms |= form;
     bool has_fraction = type->forms & (FORM_FLOAT | POINTS | COMMAS | FORM_GROUPED);
-    type->dtype = type->forms & FORM_TEXT || (type->forms & FORM_DIGITS && !has_fraction) ? TFRD_BYTES : has_fraction ? TFRD_FLOAT32 : TFRD_INT64;
+    type->dtype = type->forms & FORM_TEXT || (type->forms & FORM_DIGITS && !has_fraction) ? TFRD_BYTES
+                  : has_fraction                                                          ? TFRD_FLOAT32
+                                                                                          : TFRD_INT64;
 }
 
 /* Semicolons are what spreadsheets write where the decimal mark is a comma. */

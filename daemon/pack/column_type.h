@@ -7,7 +7,7 @@
 
 struct notation {
     char delimiter;
-    char decimal; /* as given, or 0 */
+    char decimal;    /* as given, or 0 */
     bool has_commas; /* some column of numbers has decimal commas */
 };
 

@@ -18,8 +18,9 @@ struct reading {
 };
 
 #define cell_fail(reading, column, cell, format, ...)                                                                  \
-    lines_fail(&(reading)->cells.lines, (reading)->cells.line, (reading)->error, "column %zu (\"%s\"): \"%.*s\" " format, column,          \
-               (reading)->table->names[column], (int)MIN((cell).size, 60), (cell).data, __VA_ARGS__)
+    lines_fail(&(reading)->cells.lines, (reading)->cells.line, (reading)->error,                                       \
+               "column %zu (\"%s\"): \"%.*s\" " format, column, (reading)->table->names[column],                       \
+               (int)MIN((cell).size, 60), (cell).data, __VA_ARGS__)
 
 /* Gives the cell, or the default for a missing one; NULL data if there is neither. */
 static struct bytes present(const struct reading *reading, size_t column)
@@ -57,8 +58,10 @@ static int infer(struct reading *reading, struct table_feature *feature)
         if (reading->is_learning || !before.forms || before.dtype == feature->type.dtype)
             continue;
         if (!reading->packer->can_repeat)
-            return cell_fail(reading, column, cell, "is not %s like the cells above it, and a pipe cannot be read twice\n  pass --type '%s=%s'",
-                             dtype_name(before.dtype), reading->table->names[column], dtype_name(feature->type.dtype));
+            return cell_fail(
+                reading, column, cell,
+                "is not %s like the cells above it, and a pipe cannot be read twice\n  pass --type '%s=%s'",
+                dtype_name(before.dtype), reading->table->names[column], dtype_name(feature->type.dtype));
         reading->packer->must_repeat = true;
     }
     return TFRD_OK;
@@ -66,7 +69,9 @@ static int infer(struct reading *reading, struct table_feature *feature)
 
 static int refuse_missing(struct reading *reading, size_t column)
 {
-    return cell_fail(reading, column, reading->cells.items[column], "is missing, and its field has no room for a gap\n  pass %s, as in --default 0", "--default VALUE");
+    return cell_fail(reading, column, reading->cells.items[column],
+                     "is missing, and its field has no room for a gap\n  pass %s, as in --default 0",
+                     "--default VALUE");
 }
 
 static int add_strings(struct reading *reading, const struct table_feature *feature)
@@ -75,8 +80,10 @@ static int add_strings(struct reading *reading, const struct table_feature *feat
     for (size_t column = feature->first; column < feature->first + feature->count; column++) {
         struct bytes cell = present(reading, column);
         if (cell.size && !wire_is_utf8(cell))
-            return lines_fail(&reading->cells.lines, reading->cells.line, reading->error,
-                              "column %zu (\"%s\") is not UTF-8\n  name the file's encoding, as in --encoding windows-1252", column, reading->table->names[column]);
+            return lines_fail(
+                &reading->cells.lines, reading->cells.line, reading->error,
+                "column %zu (\"%s\") is not UTF-8\n  name the file's encoding, as in --encoding windows-1252", column,
+                reading->table->names[column]);
         row_add_string(&reading->packer->row, cell);
     }
     return TFRD_OK;
@@ -96,8 +103,9 @@ static int store_odd_cell(struct reading *reading, size_t column, tfrd_dtype dty
     if (number_store(out, &number, dtype))
         return TFRD_OK;
     return cell_fail(reading, column, cell, "is not a number that %s holds\n  %s", dtype_name(dtype),
-                     number.form == FORM_GROUPED ? "say which mark is the decimal one, with --decimal . or --decimal ,"
-                                                 : "give the column another type with --type or --field, or list what means missing with --na");
+                     number.form == FORM_GROUPED
+                         ? "say which mark is the decimal one, with --decimal . or --decimal ,"
+                         : "give the column another type with --type or --field, or list what means missing with --na");
 }
 
 static int add_numbers(struct reading *reading, struct table_feature *feature, tfrd_dtype dtype)
@@ -107,14 +115,18 @@ static int add_numbers(struct reading *reading, struct table_feature *feature, t
     bool has_own_missing = reading->packer->settings->missing;
     tfrd_dtype stored = field->is_raw ? dtype : dtype_is_float(dtype) ? TFRD_FLOAT32 : TFRD_INT64;
     size_t size = dtype_size(stored);
-    row_begin(row, bytes_of(field->name), field->is_raw ? EXAMPLE_BYTES : stored == TFRD_INT64 ? EXAMPLE_INT64 : EXAMPLE_FLOAT);
+    row_begin(row, bytes_of(field->name),
+              field->is_raw          ? EXAMPLE_BYTES
+              : stored == TFRD_INT64 ? EXAMPLE_INT64
+                                     : EXAMPLE_FLOAT);
     uint8_t *out = row_add_room(row, feature->count * (field->is_raw ? size : 1));
     if (!out)
         return error_memory(reading->error);
     for (size_t column = feature->first; column < feature->first + feature->count; column++, out += size) {
         uint8_t spare[NUMBER_MAX_TEXT], narrow[8], *place = stored == dtype ? out : narrow;
         struct number number = notation_parse(&reading->table->notation, reading->cells.items[column], spare);
-        if (unlikely(has_own_missing || !number_store(place, &number, dtype)) && store_odd_cell(reading, column, dtype, place))
+        if (unlikely(has_own_missing || !number_store(place, &number, dtype)) &&
+            store_odd_cell(reading, column, dtype, place))
             return reading->error->code;
         if (unlikely(!(feature->type.forms & number.form)) && number.form != FORM_TEXT)
             note_form(reading, feature, &number);
@@ -131,7 +143,9 @@ static int add_feature(struct reading *reading, struct table_feature *feature)
         return code;
     if (feature->count == 1 && !feature->field.is_raw && !present(reading, feature->first).data)
         return TFRD_OK;
-    tfrd_dtype dtype = feature->field.dtype >= 0 ? (tfrd_dtype)feature->field.dtype : feature->type.forms ? feature->type.dtype : TFRD_FLOAT32;
+    tfrd_dtype dtype = feature->field.dtype >= 0 ? (tfrd_dtype)feature->field.dtype
+                       : feature->type.forms     ? feature->type.dtype
+                                                 : TFRD_FLOAT32;
     return dtype == TFRD_BYTES ? add_strings(reading, feature) : add_numbers(reading, feature, dtype);
 }
 
@@ -142,11 +156,14 @@ static int check_row(struct reading *reading)
     while (cells->count > wanted && !cells->items[cells->count - 1].size)
         cells->count--;
     if (cells->count != wanted)
-        return lines_fail(&cells->lines, cells->line, reading->error, "the row has %zu cells, and the %s has %zu\n"
-                          "  mend the row, or pass --delimiter or --skip-rows; a cell that holds the delimiter needs quotes",
-                          cells->count, reading->has_header ? "header" : "first row", wanted);
+        return lines_fail(
+            &cells->lines, cells->line, reading->error,
+            "the row has %zu cells, and the %s has %zu\n"
+            "  mend the row, or pass --delimiter or --skip-rows; a cell that holds the delimiter needs quotes",
+            cells->count, reading->has_header ? "header" : "first row", wanted);
     if (reading->has_header && wanted > 1 && table_is_header(reading->table, cells))
-        return lines_fail(&cells->lines, cells->line, reading->error, "the header comes again, as if files had been joined\n"
+        return lines_fail(&cells->lines, cells->line, reading->error,
+                          "the header comes again, as if files had been joined\n"
                           "  remove the line, or give the files one by one");
     return TFRD_OK;
 }
@@ -176,18 +193,24 @@ static int refuse_doubts(struct reading *reading)
 {
     struct table *table = reading->table;
     for (size_t i = 0; i < table->feature_count; i++)
-        table->notation.has_commas |= holds_numbers(&table->features[i]) && table->features[i].type.forms & (FORM_COMMA | FORM_COMMA_3);
-    for (const struct table_feature *feature = table->features; feature < table->features + table->feature_count; feature++) {
+        table->notation.has_commas |=
+            holds_numbers(&table->features[i]) && table->features[i].type.forms & (FORM_COMMA | FORM_COMMA_3);
+    for (const struct table_feature *feature = table->features; feature < table->features + table->feature_count;
+         feature++) {
         const char *doubt = holds_numbers(feature) ? column_type_doubt(&feature->type, &table->notation) : NULL;
         if (feature->type.forms & FORM_TEXT && feature->lead >= 0)
             packer_note(reading->packer,
-                        "%s: line %" PRIu64 ": column %zu (\"%s\") is mostly numbers, but is stored as text because of \"%s\"; "
+                        "%s: line %" PRIu64
+                        ": column %zu (\"%s\") is mostly numbers, but is stored as text because of \"%s\"; "
                         "mend such cells, or list them with --na",
-                        reading->cells.lines.inlet->path, feature->doubt_line, feature->first, table->names[feature->first], feature->doubt_cell);
+                        reading->cells.lines.inlet->path, feature->doubt_line, feature->first,
+                        table->names[feature->first], feature->doubt_cell);
         if (doubt)
             return lines_fail(&reading->cells.lines, feature->doubt_line, reading->error,
-                              "column %zu (\"%s\") %s: \"%s\"\n  pass --decimal . or --decimal , or keep it as text with --type '%s=bytes'",
-                              feature->first, table->names[feature->first], doubt, feature->doubt_cell, table->names[feature->first]);
+                              "column %zu (\"%s\") %s: \"%s\"\n  pass --decimal . or --decimal , or keep it as text "
+                              "with --type '%s=bytes'",
+                              feature->first, table->names[feature->first], doubt, feature->doubt_cell,
+                              table->names[feature->first]);
     }
     return TFRD_OK;
 }
@@ -209,7 +232,8 @@ static int read_table(struct reading *reading)
         code = table_new(&reading->table, cells, reading->has_header, reading->error);
         packer->memory = reading->table;
     } else if (reading->table = packer->memory, reading->has_header && !table_is_header(reading->table, cells)) {
-        code = lines_fail(&cells->lines, cells->line, reading->error, "the header differs from the first input's\n  give every input the same columns");
+        code = lines_fail(&cells->lines, cells->line, reading->error,
+                          "the header differs from the first input's\n  give every input the same columns");
     }
     if (code || (is_first && (code = read_rows(reading, true))) || (code = read_rows(reading, false)))
         return code;

@@ -70,9 +70,10 @@ struct draft *draft_new(const char *folder, enum compression compression)
     *draft = (struct draft){.fd = -1, .buffer = malloc(BUFFER_BYTES)};
     list_init(&draft->link);
     errno = ENOMEM;
-    draft->deflates = compression != COMPRESSION_NONE &&
-                      deflateInit2(&draft->stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, MAX_WBITS + (compression == COMPRESSION_GZIP ? 16 : 0),
-                                   8, Z_DEFAULT_STRATEGY) == Z_OK;
+    draft->deflates =
+        compression != COMPRESSION_NONE &&
+        deflateInit2(&draft->stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED,
+                     MAX_WBITS + (compression == COMPRESSION_GZIP ? 16 : 0), 8, Z_DEFAULT_STRATEGY) == Z_OK;
     if (draft->buffer && draft->deflates == (compression != COMPRESSION_NONE) && open_file(draft, folder))
         return draft;
     int number = errno;

@@ -26,7 +26,8 @@ struct tour {
 
 static bool is_named_as_image(const char *name)
 {
-    static const char *const endings[] = {".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".heic", ".avif", ".ppm", ".pgm"};
+    static const char *const endings[] = {".jpg", ".jpeg", ".png",  ".gif",  ".bmp", ".webp",
+                                          ".tif", ".tiff", ".heic", ".avif", ".ppm", ".pgm"};
     const char *dot = strrchr(name, '.');
     for (size_t i = 0; dot && i < ARRAY_SIZE(endings); i++) {
         if (strcasecmp(dot, endings[i]) == 0)
@@ -82,7 +83,8 @@ static int add_file(struct tour *tour, const char *path, uint64_t size)
     if (fd >= 0)
         close(fd);
     if (!code && !is_image && is_named_as_image(path) && !tour->packer->settings->skips_damage)
-        code = error_data(tour->error, path, -1, -1, "this is neither a JPEG nor a PNG\n  convert or remove it, or pass --skip-damaged");
+        code = error_data(tour->error, path, -1, -1,
+                          "this is neither a JPEG nor a PNG\n  convert or remove it, or pass --skip-damaged");
     tour->passed_over += !is_image;
     if (code || !is_image)
         return code;
@@ -106,8 +108,13 @@ static int add_tree(struct tour *tour, const char *parent, const char *name, int
     size_t count = 0;
     if (!path)
         return error_memory(tour->error);
-    int number = stat(path, &status) != 0 ? errno : depth > MAX_DEPTH ? ELOOP : S_ISDIR(status.st_mode) ? name_list_folder(path, SIZE_MAX, &names, &count) : 0;
-    int code = number ? error_system(tour->error, number, "cannot read %s", path) : S_ISREG(status.st_mode) ? add_file(tour, path, (uint64_t)status.st_size) : TFRD_OK;
+    int number = stat(path, &status) != 0  ? errno
+                 : depth > MAX_DEPTH       ? ELOOP
+                 : S_ISDIR(status.st_mode) ? name_list_folder(path, SIZE_MAX, &names, &count)
+                                           : 0;
+    int code = number                    ? error_system(tour->error, number, "cannot read %s", path)
+               : S_ISREG(status.st_mode) ? add_file(tour, path, (uint64_t)status.st_size)
+                                         : TFRD_OK;
     for (size_t i = 0; !code && i < count; i++)
         code = is_hidden(names[i]) ? TFRD_OK : add_tree(tour, path, names[i], depth + 1);
     name_list_free(names, count);
@@ -135,11 +142,13 @@ static int add_classes(struct tour *tour, const char *root, char **names, size_t
         if (has_classes && !is_folder(root, names[i])) {
             tour->passed_over++;
             if (is_named_as_image(names[i]))
-                code = error_data(tour->error, root, -1, -1, "%s is in no class\n  move it into a class's folder, or out of this one", names[i]);
+                code = error_data(tour->error, root, -1, -1,
+                                  "%s is in no class\n  move it into a class's folder, or out of this one", names[i]);
             continue;
         }
         tour->label += has_classes;
-        code = has_classes && !buffer_printf(classes, "%s\n", names[i]) ? error_memory(tour->error) : add_tree(tour, root, names[i], 0);
+        code = has_classes && !buffer_printf(classes, "%s\n", names[i]) ? error_memory(tour->error)
+                                                                        : add_tree(tour, root, names[i], 0);
     }
     return code;
 }
@@ -154,12 +163,15 @@ int pack_images(struct packer *packer, tfrd_error *error)
     struct buffer classes = {0};
     struct tour tour = {packer, strlen(root) + 1, -1, .error = error};
     int number = name_list_folder(root, SIZE_MAX, &names, &count);
-    int code = number ? error_system(error, number, "cannot list %s", root) : packer_refuse_ranges(packer, "images", error);
+    int code =
+        number ? error_system(error, number, "cannot list %s", root) : packer_refuse_ranges(packer, "images", error);
     code = code ? code : add_classes(&tour, root, names, count, &classes);
     if (!code && tour.passed_over)
         packer_note(packer, "passed over %" PRIu64 " files that are not images", tour.passed_over);
-    if (!code && classes.size && !(code = shard_set_write_classes(&packer->output, (struct bytes){classes.data, classes.size}, error)))
-        packer_note(packer, "the labels 0..%" PRId64 " are named in %s.classes.txt, one a line", tour.label, packer->settings->output.path);
+    if (!code && classes.size &&
+        !(code = shard_set_write_classes(&packer->output, (struct bytes){classes.data, classes.size}, error)))
+        packer_note(packer, "the labels 0..%" PRId64 " are named in %s.classes.txt, one a line", tour.label,
+                    packer->settings->output.path);
     name_list_free(names, count);
     buffer_deinit(&classes);
     buffer_deinit(&tour.image);

@@ -18,7 +18,8 @@ struct reading {
 };
 
 #define key_fail(reading, format, ...)                                                                                 \
-    lines_fail(&(reading)->lines, (reading)->lines.number, (reading)->error, "key \"%s\" " format, (reading)->key.data, __VA_ARGS__)
+    lines_fail(&(reading)->lines, (reading)->lines.number, (reading)->error, "key \"%s\" " format,                     \
+               (reading)->key.data, __VA_ARGS__)
 
 static const json_t *item_of(const json_t *value, size_t i)
 {
@@ -36,9 +37,12 @@ static int find_kind(struct reading *reading, const json_t *value, enum example_
     *kind = EXAMPLE_NULL;
     for (size_t i = 0; i < count_of(value); i++) {
         const json_t *item = item_of(value, i);
-        enum example_kind own = json_is_string(item) ? EXAMPLE_BYTES : json_is_real(item) || json_is_null(item) ? EXAMPLE_FLOAT : EXAMPLE_INT64;
+        enum example_kind own = json_is_string(item)                       ? EXAMPLE_BYTES
+                                : json_is_real(item) || json_is_null(item) ? EXAMPLE_FLOAT
+                                                                           : EXAMPLE_INT64;
         if (json_is_array(item) || json_is_object(item))
-            return key_fail(reading, "holds a list of lists or objects, which an Example cannot\n  %s", "flatten it, or write it with tfrd.Writer");
+            return key_fail(reading, "holds a list of lists or objects, which an Example cannot\n  %s",
+                            "flatten it, or write it with tfrd.Writer");
         if (*kind && (*kind == EXAMPLE_BYTES) != (own == EXAMPLE_BYTES))
             return key_fail(reading, "holds a list that mixes text with numbers or null\n  %s", "give a list one type");
         *kind = *kind == EXAMPLE_FLOAT ? *kind : own;
@@ -56,12 +60,17 @@ static int settle_kind(struct reading *reading, enum example_kind *kind)
         return TFRD_OK;
     }
     if (known && (known == EXAMPLE_BYTES || *kind == EXAMPLE_BYTES))
-        return key_fail(reading, "holds %s here and %s above\n  give a key one type, or keep all its values as text with --type '%s=bytes'",
-                        example_kind_name(*kind), example_kind_name(known), key);
+        return key_fail(
+            reading,
+            "holds %s here and %s above\n  give a key one type, or keep all its values as text with --type '%s=bytes'",
+            example_kind_name(*kind), example_kind_name(known), key);
     if (known && !reading->is_learning && !reading->packer->can_repeat)
-        return key_fail(reading, "holds a float here and integers above, and a pipe cannot be read twice\n  pass --type '%s=float32'", key);
+        return key_fail(
+            reading,
+            "holds a float here and integers above, and a pipe cannot be read twice\n  pass --type '%s=float32'", key);
     if (json_object_size(reading->kinds) >= reading->packer->limits.keys)
-        return key_fail(reading, "is one of more than %" PRIu64 " different keys\n  make such names values", reading->packer->limits.keys);
+        return key_fail(reading, "is one of more than %" PRIu64 " different keys\n  make such names values",
+                        reading->packer->limits.keys);
     reading->packer->must_repeat |= known && !reading->is_learning;
     return json_object_set_new(reading->kinds, key, json_integer(*kind)) == 0 ? TFRD_OK : error_memory(reading->error);
 }
@@ -71,7 +80,9 @@ static enum example_kind given_kind(const struct reading *reading)
     const struct pack_settings *settings = reading->packer->settings;
     for (const struct field *field = settings->fields; field < settings->fields + settings->field_count; field++) {
         if (field->kind == FIELD_TYPE && strcmp(field->name, (const char *)reading->key.data) == 0)
-            return field->dtype == TFRD_BYTES ? EXAMPLE_BYTES : dtype_is_float((tfrd_dtype)field->dtype) ? EXAMPLE_FLOAT : EXAMPLE_INT64;
+            return field->dtype == TFRD_BYTES                 ? EXAMPLE_BYTES
+                   : dtype_is_float((tfrd_dtype)field->dtype) ? EXAMPLE_FLOAT
+                                                              : EXAMPLE_INT64;
     }
     return EXAMPLE_NULL;
 }
@@ -84,9 +95,14 @@ static int add_item(struct reading *reading, const json_t *item, enum example_ki
     if (kind == EXAMPLE_BYTES && json_is_string(item))
         row_add_string(row, (struct bytes){(const uint8_t *)json_string_value(item), json_string_length(item)});
     else if (kind == EXAMPLE_BYTES)
-        row_add_string(row, (struct bytes){(const uint8_t *)text, json_dumpb(item, text, sizeof text, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))});
-    else if (json_is_string(item) || (kind == EXAMPLE_FLOAT ? isinf((float)real) : !json_is_integer(item) && !(real == trunc(real) && fabs(real) <= 0x1p53)))
-        return key_fail(reading, "has a value that %s cannot hold\n  give it another type with --type", kind == EXAMPLE_FLOAT ? "float32" : "int64");
+        row_add_string(row,
+                       (struct bytes){(const uint8_t *)text,
+                                      json_dumpb(item, text, sizeof text, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))});
+    else if (json_is_string(item) ||
+             (kind == EXAMPLE_FLOAT ? isinf((float)real)
+                                    : !json_is_integer(item) && !(real == trunc(real) && fabs(real) <= 0x1p53)))
+        return key_fail(reading, "has a value that %s cannot hold\n  give it another type with --type",
+                        kind == EXAMPLE_FLOAT ? "float32" : "int64");
     else if (kind == EXAMPLE_FLOAT)
         row_add_float(row, (float)real);
     else
@@ -117,7 +133,9 @@ static int add_object(struct reading *reading, json_t *object, int depth)
         reading->key.size = prefix;
         if (!buffer_printf(&reading->key, "%s%s", depth ? "/" : "", json_object_iter_key(at)))
             return error_memory(reading->error);
-        code = json_is_object(value) ? add_object(reading, value, depth + 1) : json_is_null(value) ? TFRD_OK : add_value(reading, value);
+        code = json_is_object(value) ? add_object(reading, value, depth + 1)
+               : json_is_null(value) ? TFRD_OK
+                                     : add_value(reading, value);
     }
     reading->key.size = prefix;
     return code;
@@ -147,7 +165,8 @@ static int add_line(struct reading *reading, struct bytes line)
     int code = json_is_object(object)
                    ? add_object(reading, object, 0)
                    : lines_fail(&reading->lines, reading->lines.number, reading->error,
-                                "column %d: %s\n  JSON Lines has one whole object on each line; `jq -c '.[]'` makes that of a JSON list",
+                                "column %d: %s\n  JSON Lines has one whole object on each line; `jq -c '.[]'` makes "
+                                "that of a JSON list",
                                 object ? 1 : failure.column, object ? "expected an object" : failure.text);
     json_decref(object);
     return code || reading->is_learning ? code : packer_emit(reading->packer, reading->error);
@@ -177,7 +196,8 @@ int pack_json_lines(struct packer *packer, struct inlet *inlet, tfrd_error *erro
     packer->memory = is_first ? json_object() : packer->memory;
     struct reading reading = {packer, .kinds = packer->memory, .error = error};
     int code = reading.kinds ? packer_refuse_ranges(packer, "JSON Lines", error) : error_memory(error);
-    if (!code && !(code = lines_init(&reading.lines, inlet, error)) && !(is_first && (code = read_lines(&reading, true))))
+    if (!code && !(code = lines_init(&reading.lines, inlet, error)) &&
+        !(is_first && (code = read_lines(&reading, true))))
         code = read_lines(&reading, false);
     lines_deinit(&reading.lines);
     buffer_deinit(&reading.key);

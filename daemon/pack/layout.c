@@ -39,7 +39,9 @@ static bool sketch_row(struct sketch *sketch, const struct cells *cells)
     for (size_t i = 0, start = 0; sketch->kinds && i < cells->count; i++) {
         struct bytes cell = text_trimmed(cells->items[i]);
         struct number number = number_parse(cell);
-        sketch->kinds[i] = (char)(cell_is_missing(cell, spellings) ? MISSING : number.form == FORM_TEXT ? WORD : NUMBER);
+        sketch->kinds[i] = (char)(cell_is_missing(cell, spellings) ? MISSING
+                                  : number.form == FORM_TEXT       ? WORD
+                                                                   : NUMBER);
         sketch->filled += cell.size > 0;
         start = i == 0 ? number.digits == 1 : start;
         sketch->counts_up &= number.form == FORM_INTEGER && number.digits == start + i;
@@ -75,13 +77,15 @@ static char declared_delimiter(struct cells *cells)
     struct bytes line;
     tfrd_error ignored;
     lines_rewind(&cells->lines, true);
-    if (lines_next(&cells->lines, &line, &ignored) || line.size != 5 || strncasecmp((const char *)line.data, "sep=", 4) != 0)
+    if (lines_next(&cells->lines, &line, &ignored) || line.size != 5 ||
+        strncasecmp((const char *)line.data, "sep=", 4) != 0)
         return '\0';
     cells->skipped_lines = MAX(cells->skipped_lines, 1);
     return (char)line.data[4];
 }
 
-/* The one that cuts the most rows alike, into more than one cell. Commas come late, since numbers and text hold them. */
+/* The one that cuts the most rows alike, into more than one cell. Commas come late, since numbers and text hold them.
+ */
 static int choose_delimiter(struct sample *sample, struct cells *cells, tfrd_error *error)
 {
     char best = cells->lines.inlet->packer->settings->delimiter, declared = declared_delimiter(cells);
@@ -127,7 +131,8 @@ static bool looks_like_header(const struct sample *sample, size_t at)
     return words > 0 && numbers == 0;
 }
 
-/* A title is a row that fills little of the table's width, or any row of another width above what is clearly a header. */
+/* A title is a row that fills little of the table's width, or any row of another width above what is clearly a header.
+ */
 static size_t count_title_rows(const struct sample *sample)
 {
     size_t sparse = 0;
@@ -138,10 +143,14 @@ static size_t count_title_rows(const struct sample *sample)
             return looks_like_header(sample, at) || sparse == at ? at : sparse;
         sparse += is_sparse && sparse == at;
     }
-    return sample->usual > 1 && sparse < sample->count && memchr(sample->rows[sparse].kinds, WORD, sample->rows[sparse].count) ? sparse : 0;
+    return sample->usual > 1 && sparse < sample->count &&
+                   memchr(sample->rows[sparse].kinds, WORD, sample->rows[sparse].count)
+               ? sparse
+               : 0;
 }
 
-static int decide_header(const struct sample *sample, size_t at, const struct cells *cells, bool has_names, bool *has_header, tfrd_error *error)
+static int decide_header(const struct sample *sample, size_t at, const struct cells *cells, bool has_names,
+                         bool *has_header, tfrd_error *error)
 {
     const struct sketch *row = &sample->rows[at];
     size_t words, numbers;
@@ -174,12 +183,14 @@ static int find(struct layout *layout, struct sample *sample, struct cells *cell
     if (settings->header < 0 && (code = decide_header(sample, at, cells, has_names, &has_header, error)))
         return code;
     if (at && !has_header)
-        return lines_fail(&cells->lines, sample->rows[0].line, error,
-                          "this row has %zu cells filled, and the table %zu columns: it may be a title, a header or data\n"
-                          "  pass --skip-rows N to pass over a title, or --skip-rows 0; --delimiter and --decimal may help too",
-                          sample->rows[0].filled, sample->usual);
+        return lines_fail(
+            &cells->lines, sample->rows[0].line, error,
+            "this row has %zu cells filled, and the table %zu columns: it may be a title, a header or data\n"
+            "  pass --skip-rows N to pass over a title, or --skip-rows 0; --delimiter and --decimal may help too",
+            sample->rows[0].filled, sample->usual);
     if (at)
-        packer_note(packer, "%s: took line %" PRIu64 " for the header, and what is above it for a title", cells->lines.inlet->path, row->line);
+        packer_note(packer, "%s: took line %" PRIu64 " for the header, and what is above it for a title",
+                    cells->lines.inlet->path, row->line);
     cells->skipped_lines = row->line - 1;
     *layout = (struct layout){row->count, has_header ? row->line : 0};
     return TFRD_OK;

@@ -19,7 +19,8 @@ int lines_init(struct lines *lines, struct inlet *inlet, tfrd_error *error)
         name = "UTF-32";
     if (name && (lines->converter = iconv_open("UTF-8", name)) == (iconv_t)-1) {
         lines->converter = NULL;
-        return error_set(error, TFRD_ERROR_USAGE, "--encoding: \"%s\" is not known\n  `iconv -l` lists the names", name);
+        return error_set(error, TFRD_ERROR_USAGE, "--encoding: \"%s\" is not known\n  `iconv -l` lists the names",
+                         name);
     }
     lines->encoding = text_detect(start, &mark);
     inlet_skip(inlet, name && mark != 3 ? 0 : mark);
@@ -71,13 +72,15 @@ static int read_more(struct lines *lines, tfrd_error *error)
     if (code || used == SIZE_MAX)
         return code ? code : error_memory(error);
     if (bytes.size && !used)
-        return lines_fail(lines, lines->number + 1, error, "the text is cut inside a character, or is not in the encoding given");
+        return lines_fail(lines, lines->number + 1, error,
+                          "the text is cut inside a character, or is not in the encoding given");
     inlet_skip(lines->inlet, used);
     lines->is_drained = bytes.size == 0;
     return TFRD_OK;
 }
 
-/* Of the first CR or LF, or `size`. In short steps, so that a file with only one of them is not searched again and again. */
+/* Of the first CR or LF, or `size`. In short steps, so that a file with only one of them is not searched again and
+ * again. */
 static size_t find_end(const uint8_t *data, size_t from, size_t size)
 {
     for (size_t step = 256; from < size; from += step, step *= 2) {
@@ -91,10 +94,12 @@ static size_t find_end(const uint8_t *data, size_t from, size_t size)
 
 int lines_next(struct lines *lines, struct bytes *line, tfrd_error *error)
 {
-    if (lines->is_sampling && lines->at > LINES_SAMPLE_BYTES && (lines->number >= SAMPLE_LINES || lines->at > MAX_LINE / 4))
+    if (lines->is_sampling && lines->at > LINES_SAMPLE_BYTES &&
+        (lines->number >= SAMPLE_LINES || lines->at > MAX_LINE / 4))
         return TFRD_END;
     size_t end = 0, size;
-    while (size = lines->text.size - lines->at, (end = find_end(lines->text.data + lines->at, end, size)) + 1 >= size && !lines->is_drained) {
+    while (size = lines->text.size - lines->at,
+           (end = find_end(lines->text.data + lines->at, end, size)) + 1 >= size && !lines->is_drained) {
         if (read_more(lines, error))
             return error->code;
     }

@@ -34,7 +34,8 @@ static size_t take_groups(const uint8_t **at, const uint8_t *end, uint8_t separa
     while (*at < end && is_digit(**at))
         ++*at;
     size_t groups = 0;
-    for (bool ok = *at > start && *at - start <= 3 && *start != '0'; ok && end - *at >= 4 && **at == separator; groups++, *at += 4) {
+    for (bool ok = *at > start && *at - start <= 3 && *start != '0'; ok && end - *at >= 4 && **at == separator;
+         groups++, *at += 4) {
         if (!is_digit((*at)[1]) || !is_digit((*at)[2]) || !is_digit((*at)[3]))
             return 0;
     }
@@ -99,7 +100,10 @@ struct number number_parse(struct bytes text)
         at = take_exponent(at, end, &number.exponent);
     if (at < end || whole + fraction == 0 || (mark == ',' && !fraction))
         return (struct number){form_of_other(start, end), number.is_negative, UINT64_MAX, 1000, text};
-    number.form = !mark ? FORM_FLOAT : mark == '.' ? (may_be_group ? FORM_POINT_3 : FORM_POINT) : may_be_group ? FORM_COMMA_3 : FORM_COMMA;
+    number.form = !mark          ? FORM_FLOAT
+                  : mark == '.'  ? (may_be_group ? FORM_POINT_3 : FORM_POINT)
+                  : may_be_group ? FORM_COMMA_3
+                                 : FORM_COMMA;
     return number;
 }
 
@@ -131,8 +135,9 @@ double number_double(const struct number *number)
 /* A quick double is off by a few of its last bits, which matters only next to a float's rounding boundary. */
 float number_float(const struct number *number)
 {
-    static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
-                                    1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22, 1e23, 1e24, 1e25, 1e26, 1e27, 1e28, 1e29, 1e30};
+    static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10,
+                                    1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21,
+                                    1e22, 1e23, 1e24, 1e25, 1e26, 1e27, 1e28, 1e29, 1e30};
     if (number->exponent < -30 || number->exponent > 18)
         return (float)number_double(number);
     double digits = (double)number->digits;

@@ -7,14 +7,14 @@
 
 /* What a cell looks like. One bit each, so that a column can gather those of its cells. */
 enum number_form {
-    FORM_INTEGER = 1,    /* that fits int64 */
-    FORM_FLOAT = 2,      /* with no decimal mark: 1e5, inf */
-    FORM_POINT = 4,      /* 1.5 */
-    FORM_COMMA = 8,      /* 1,5 */
-    FORM_COMMA_3 = 16,   /* 1,500: which may be a thousand and a half */
-    FORM_POINT_3 = 32,   /* 1.500: and so may this */
-    FORM_GROUPED = 64,   /* 1,234,567 or 1.234,5 */
-    FORM_DIGITS = 128,   /* 007, or too long for int64: a number only if told */
+    FORM_INTEGER = 1,  /* that fits int64 */
+    FORM_FLOAT = 2,    /* with no decimal mark: 1e5, inf */
+    FORM_POINT = 4,    /* 1.5 */
+    FORM_COMMA = 8,    /* 1,5 */
+    FORM_COMMA_3 = 16, /* 1,500: which may be a thousand and a half */
+    FORM_POINT_3 = 32, /* 1.500: and so may this */
+    FORM_GROUPED = 64, /* 1,234,567 or 1.234,5 */
+    FORM_DIGITS = 128, /* 007, or too long for int64: a number only if told */
     FORM_TEXT = 256,
     FORM_COUNT = 9,
 };
@@ -30,8 +30,8 @@ struct number {
 /* The text has no spaces round it. */
 struct number number_parse(struct bytes text);
 
-/* For FORM_GROUPED and the ambiguous forms: parses again, with the other mark taken as a separator of thousands. `spare`
- * has room for NUMBER_MAX_TEXT bytes. */
+/* For FORM_GROUPED and the ambiguous forms: parses again, with the other mark taken as a separator of thousands.
+ * `spare` has room for NUMBER_MAX_TEXT bytes. */
 #define NUMBER_MAX_TEXT 400
 struct number number_parse_with_mark(struct bytes text, char mark, uint8_t *spare);
 

@@ -26,7 +26,8 @@ static bool is_standard_input(const char *path)
 const char *input_after_name(const char *input)
 {
     size_t size = strcspn(input, "=");
-    return size && input[size] && access(input, F_OK) != 0 && (!memchr(input, '/', size) || access(input + size + 1, F_OK) == 0)
+    return size && input[size] && access(input, F_OK) != 0 &&
+                   (!memchr(input, '/', size) || access(input + size + 1, F_OK) == 0)
                ? input + size + 1
                : NULL;
 }
@@ -46,7 +47,8 @@ int packer_init(struct packer *packer, const struct pack_settings *settings, tfr
 
 void packer_deinit(struct packer *packer)
 {
-    for (struct plan_feature *hint = (struct plan_feature *)packer->hints.data; packer->hints.size; hint++, packer->hints.size -= sizeof *hint) {
+    for (struct plan_feature *hint = (struct plan_feature *)packer->hints.data; packer->hints.size;
+         hint++, packer->hints.size -= sizeof *hint) {
         free((char *)hint->name);
         free((char *)hint->expression);
     }
@@ -101,12 +103,14 @@ int inlet_open(struct inlet *inlet, struct packer *packer, const char *path, tfr
 {
     struct stat status;
     *inlet = (struct inlet){packer, is_standard_input(path) ? "standard input" : path,
-                            is_standard_input(path) ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC)};
+                            is_standard_input(path) ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                                    : open(path, O_RDONLY | O_CLOEXEC)};
     if (inlet->fd < 0)
         return error_system(error, errno, "cannot read %s", inlet->path);
-    int code = fstat(inlet->fd, &status) != 0 ? error_system(error, errno, "cannot read %s", inlet->path)
-                                              : walk_init(&inlet->walk, inlet->fd, UINT64_MAX, inlet->path, &packer->limits,
-                                                          input_flags(packer->settings, path, &status), error);
+    int code = fstat(inlet->fd, &status) != 0
+                   ? error_system(error, errno, "cannot read %s", inlet->path)
+                   : walk_init(&inlet->walk, inlet->fd, UINT64_MAX, inlet->path, &packer->limits,
+                               input_flags(packer->settings, path, &status), error);
     if (code)
         close(inlet->fd);
     return code;
@@ -136,7 +140,10 @@ static void add_constant(struct row *row, const struct field *field)
     struct number number = number_parse(bytes_of(field->range));
     __int128 integer;
     bool is_float = number.form & (FORM_FLOAT | FORM_POINT | FORM_POINT_3);
-    row_begin(row, bytes_of(field->name), number.form == FORM_INTEGER ? EXAMPLE_INT64 : is_float ? EXAMPLE_FLOAT : EXAMPLE_BYTES);
+    row_begin(row, bytes_of(field->name),
+              number.form == FORM_INTEGER ? EXAMPLE_INT64
+              : is_float                  ? EXAMPLE_FLOAT
+                                          : EXAMPLE_BYTES);
     if (number.form == FORM_INTEGER && number_integer(&number, &integer))
         row_add_integer(row, (int64_t)integer);
     else if (is_float)
@@ -157,13 +164,15 @@ int packer_emit(struct packer *packer, tfrd_error *error)
             row_add_integer(row, (int64_t)packer->index);
         }
         if ((field->kind == FIELD_CONSTANT || field->kind == FIELD_INDEX) && row_repeats_name(row))
-            return error_set(error, TFRD_ERROR_USAGE, "the input has a feature named \"%s\" already\n  choose another name", field->name);
+            return error_set(error, TFRD_ERROR_USAGE,
+                             "the input has a feature named \"%s\" already\n  choose another name", field->name);
     }
     struct bytes payload = {0};
     bool ok = packer->must_repeat || row_serialise(row, &payload);
     row_clear(row);
     if (payload.size > packer->limits.record_bytes)
-        return error_set(error, TFRD_ERROR_LIMIT, "record %" PRIu64 " would pass 1 GiB\n  split it into smaller ones", packer->index);
+        return error_set(error, TFRD_ERROR_LIMIT, "record %" PRIu64 " would pass 1 GiB\n  split it into smaller ones",
+                         packer->index);
     packer->index++;
     return !ok ? error_memory(error) : packer->must_repeat ? TFRD_OK : shard_set_write(&packer->output, payload, error);
 }
@@ -172,7 +181,8 @@ static int refuse_input(const struct inlet *inlet, struct bytes start, tfrd_erro
 {
     const struct lookalike *lookalike = sniff(start, inlet->walk.input.compression != COMPRESSION_NONE);
     bool is_zip = start.size >= 2 && memcmp(start.data, "PK", 2) == 0;
-    return error_data(error, inlet->path, -1, -1, "tfrd pack cannot read this: it looks like %s\n  %s", lookalike ? lookalike->what : "binary data",
+    return error_data(error, inlet->path, -1, -1, "tfrd pack cannot read this: it looks like %s\n  %s",
+                      lookalike ? lookalike->what : "binary data",
                       is_zip      ? "unzip an .npz and give its arrays as NAME=FILE.npy; save a spreadsheet as CSV"
                       : lookalike ? lookalike->remedy
                                   : "for records of one length, pass --record-bytes and --field");
@@ -198,7 +208,9 @@ static int recognise(struct inlet *inlet, format_reader **reader, tfrd_error *er
         return refuse_input(inlet, start, error);
     while (mark < start.size - 1 && strchr(" \t\r\n", start.data[mark]))
         mark++;
-    bool is_json = mark < start.size && (start.data[mark] == '{' || (start.data[mark] == '[' && memchr(start.data, '{', MIN(start.size, mark + 16))));
+    bool is_json =
+        mark < start.size &&
+        (start.data[mark] == '{' || (start.data[mark] == '[' && memchr(start.data, '{', MIN(start.size, mark + 16))));
     *reader = is_json ? pack_json_lines : pack_table;
     return TFRD_OK;
 }
@@ -214,7 +226,8 @@ static int choose_reader(const struct pack_settings *settings, format_reader **r
     for (size_t i = 0; settings->format && i < ARRAY_SIZE(formats); i++)
         *reader = strcmp(settings->format, formats[i].name) == 0 ? formats[i].reader : *reader;
     if (settings->format && !*reader)
-        return error_set(error, TFRD_ERROR_USAGE, "--format must be csv, tsv, jsonl, binary or tfrecord, not \"%s\"", settings->format);
+        return error_set(error, TFRD_ERROR_USAGE, "--format must be csv, tsv, jsonl, binary or tfrecord, not \"%s\"",
+                         settings->format);
     return TFRD_OK;
 }
 
@@ -233,9 +246,11 @@ static int read_files(struct packer *packer, tfrd_error *error)
             i = settings->input_count;
         } else if (!code && inlet.walk.input.produced + (chosen != NULL)) {
             first = first ? first : reader;
-            code = reader && reader == first
-                       ? reader(packer, &inlet, error)
-                       : error_data(error, inlet.path, -1, -1, "this is of another format than the inputs before it\n  pack each format by itself");
+            code =
+                reader && reader == first
+                    ? reader(packer, &inlet, error)
+                    : error_data(error, inlet.path, -1, -1,
+                                 "this is of another format than the inputs before it\n  pack each format by itself");
         }
         inlet_close(&inlet);
     }
@@ -263,6 +278,7 @@ int packer_run(struct packer *packer, tfrd_error *error)
     }
     const char *format = packer->settings->format;
     if (!code && !packer->output.records && !(format && strcmp(format, "rows") == 0))
-        return error_data(error, packer->settings->inputs[0], -1, -1, "the input holds no records, so nothing was written");
+        return error_data(error, packer->settings->inputs[0], -1, -1,
+                          "the input holds no records, so nothing was written");
     return code ? code : shard_set_commit(&packer->output, error);
 }

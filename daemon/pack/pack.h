@@ -29,9 +29,9 @@ struct pack_settings {
     size_t field_count;
 
     /* Tables */
-    int header; /* 1, 0, or -1 to tell */
-    int64_t skip_rows; /* or -1 to pass over any title */
-    char delimiter, decimal; /* or 0 to tell */
+    int header;                                /* 1, 0, or -1 to tell */
+    int64_t skip_rows;                         /* or -1 to pass over any title */
+    char delimiter, decimal;                   /* or 0 to tell */
     const char *fallback, *missing, *encoding; /* or NULL */
 
     uint64_t record_bytes, header_bytes, footer_bytes;
@@ -48,7 +48,7 @@ struct packer {
     struct shard_set output;
     struct row row;
     struct buffer hints; /* of struct plan_feature: a key, and the steps that read it back */
-    uint64_t index; /* of the next record */
+    uint64_t index;      /* of the next record */
     uint64_t done_bytes, total_bytes;
 
     /* A column's type was widened, so what was written is wrong. The format goes on reading, to learn every type, and
@@ -93,7 +93,8 @@ void packer_note(struct packer *packer, const char *format, ...) PRINTF_LIKE(2, 
 void packer_progress(struct packer *packer, uint64_t more);
 
 /* Adds `count` stored numbers as one feature: a byte string of them in little-endian order if `is_raw`, else a list. */
-int packer_add_numbers(struct packer *packer, const struct field *field, const uint8_t *data, size_t count, tfrd_error *error);
+int packer_add_numbers(struct packer *packer, const struct field *field, const uint8_t *data, size_t count,
+                       tfrd_error *error);
 
 /* For a format that has neither columns nor bytes to choose from. */
 int packer_refuse_ranges(const struct packer *packer, const char *format, tfrd_error *error);

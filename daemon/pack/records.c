@@ -9,10 +9,13 @@
 int pack_records(struct packer *packer, struct inlet *inlet, tfrd_error *error)
 {
     if (packer->settings->field_count)
-        return error_set(error, TFRD_ERROR_USAGE, "%s holds TFRecords, which are copied as they are\n  leave --field, --type and --const out", inlet->path);
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "%s holds TFRecords, which are copied as they are\n  leave --field, --type and --const out",
+                         inlet->path);
     uint64_t damaged = 0;
     int code;
-    for (struct walk_item item; !(code = walk_next(&inlet->walk, &item, error)) && item.kind != WALK_END; inlet_skip(inlet, 0)) {
+    for (struct walk_item item; !(code = walk_next(&inlet->walk, &item, error)) && item.kind != WALK_END;
+         inlet_skip(inlet, 0)) {
         if (item.kind == WALK_DAMAGE && !packer->settings->skips_damage)
             return error_data(error, inlet->path, (int64_t)item.number, (int64_t)item.offset,
                               "%s\n  --skip-damaged copies the good records alone", item.damage->reason);

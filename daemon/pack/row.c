@@ -41,9 +41,10 @@ static struct item *last_item(const struct row *row)
 void row_begin(struct row *row, struct bytes name, enum example_kind kind)
 {
     row->has_failed |= !buffer_extend(&row->values, -row->values.size % sizeof(int64_t));
-    struct item item = {kind, row->names.size, kind == EXAMPLE_BYTES ? row->strings.size / sizeof(struct string) : row->values.size};
-    row->has_failed |= !buffer_append(&row->items, &item, sizeof item) || !buffer_append(&row->names, name.data, name.size) ||
-                       !buffer_append(&row->names, "", 1);
+    struct item item = {kind, row->names.size,
+                        kind == EXAMPLE_BYTES ? row->strings.size / sizeof(struct string) : row->values.size};
+    row->has_failed |= !buffer_append(&row->items, &item, sizeof item) ||
+                       !buffer_append(&row->names, name.data, name.size) || !buffer_append(&row->names, "", 1);
 }
 
 void *row_add_room(struct row *row, size_t count)
@@ -84,14 +85,16 @@ void row_add_string(struct row *row, struct bytes value)
 bool row_repeats_name(const struct row *row)
 {
     const char *names = (const char *)row->names.data;
-    for (const struct item *item = (const struct item *)row->items.data; !row->has_failed && item < last_item(row); item++) {
+    for (const struct item *item = (const struct item *)row->items.data; !row->has_failed && item < last_item(row);
+         item++) {
         if (strcmp(names + item->name_at, names + last_item(row)->name_at) == 0)
             return true;
     }
     return false;
 }
 
-static void build_entry(struct entry_messages *messages, const struct item *item, const struct row *row, ProtobufCBinaryData *strings)
+static void build_entry(struct entry_messages *messages, const struct item *item, const struct row *row,
+                        ProtobufCBinaryData *strings)
 {
     Tfrd__Pb__Feature *feature = &messages->feature;
     *messages = (struct entry_messages){TFRD__PB__ENTRY__INIT, TFRD__PB__FEATURE__INIT};

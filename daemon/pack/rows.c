@@ -8,7 +8,8 @@
 static bool read_feature(struct row *row, struct wire *wire)
 {
     struct bytes head, name, data;
-    if (!wire_take(wire, 12, &head) || !wire_take(wire, load32(head.data), &name) || !wire_is_utf8(name) || memchr(name.data, 0, name.size))
+    if (!wire_take(wire, 12, &head) || !wire_take(wire, load32(head.data), &name) || !wire_is_utf8(name) ||
+        memchr(name.data, 0, name.size))
         return false;
     uint64_t kind = load32(head.data + 4), count = load32(head.data + 8);
     if (kind > EXAMPLE_INT64)

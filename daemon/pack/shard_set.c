@@ -35,7 +35,8 @@ static size_t draft_count(const struct shard_set *set)
 static int fail_to_write(const struct shard_set *set, tfrd_error *error)
 {
     int code = error_system(error, errno, "cannot write %s", set->settings.path);
-    error_append(error, "\n  %snothing was written under that name", code == TFRD_ERROR_LIMIT ? "make room, or write somewhere else; " : "");
+    error_append(error, "\n  %snothing was written under that name",
+                 code == TFRD_ERROR_LIMIT ? "make room, or write somewhere else; " : "");
     return code;
 }
 
@@ -64,7 +65,8 @@ static int find_earlier(const struct shard_set *set, bool removes, tfrd_error *e
         char *path = is_ours(set, names[i]) ? io_format("%s/%s", set->folder, names[i]) : NULL;
         bool is_replaced = set->is_single && !ends_with(names[i], CLASSES); /* in one step, by the rename */
         if (path && !set->settings.force)
-            code = error_set(error, TFRD_ERROR_USAGE, "%s exists\n  pass --force (in Python, force=True) to replace it", path);
+            code = error_set(error, TFRD_ERROR_USAGE, "%s exists\n  pass --force (in Python, force=True) to replace it",
+                             path);
         else if (path && removes && !is_replaced && unlink(path) != 0)
             code = error_system(error, errno, "cannot remove %s", path);
         free(path);
@@ -75,7 +77,9 @@ static int find_earlier(const struct shard_set *set, bool removes, tfrd_error *e
 
 static int add_draft(struct shard_set *set, tfrd_error *error)
 {
-    struct draft *draft = buffer_reserve(&set->files, sizeof draft) ? draft_new(set->folder, (enum compression)set->settings.compression) : NULL;
+    struct draft *draft = buffer_reserve(&set->files, sizeof draft)
+                              ? draft_new(set->folder, (enum compression)set->settings.compression)
+                              : NULL;
     return draft && buffer_append(&set->files, &draft, sizeof draft) ? TFRD_OK : fail_to_write(set, error);
 }
 
@@ -88,9 +92,11 @@ int shard_set_init(struct shard_set *set, const struct output_settings *settings
     if (!set->folder)
         return error_memory(error);
     if (name_is_sidecar(base) || !*base)
-        return error_set(error, TFRD_ERROR_USAGE, "the output \"%s\" needs a name that is not hidden, as in out/train", path);
+        return error_set(error, TFRD_ERROR_USAGE, "the output \"%s\" needs a name that is not hidden, as in out/train",
+                         path);
     if (set->is_single && settings->shards > 1)
-        return error_set(error, TFRD_ERROR_USAGE, "%s is one file, and cannot be several shards\n  leave the suffix out", path);
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "%s is one file, and cannot be several shards\n  leave the suffix out", path);
     if (is_gzip && settings->compression >= 0 && settings->compression != COMPRESSION_GZIP)
         return error_set(error, TFRD_ERROR_USAGE, "%s is named as gzip, but another compression was asked for", path);
     set->settings.compression = is_gzip ? COMPRESSION_GZIP : MAX(settings->compression, COMPRESSION_NONE);
@@ -127,8 +133,10 @@ void shard_set_deinit(struct shard_set *set)
 
 int shard_set_write(struct shard_set *set, struct bytes payload, tfrd_error *error)
 {
-    size_t count = draft_count(set), at = set->settings.shards ? set->records % set->settings.shards : MAX(count, 1) - 1;
-    if (!set->settings.shards && count && draft_size(drafts_of(set)[at]) >= set->settings.shard_bytes && !draft_finish(drafts_of(set)[at++]))
+    size_t count = draft_count(set),
+           at = set->settings.shards ? set->records % set->settings.shards : MAX(count, 1) - 1;
+    if (!set->settings.shards && count && draft_size(drafts_of(set)[at]) >= set->settings.shard_bytes &&
+        !draft_finish(drafts_of(set)[at++]))
         return fail_to_write(set, error);
     if (at == count && add_draft(set, error))
         return error->code;
@@ -137,7 +145,8 @@ int shard_set_write(struct shard_set *set, struct bytes payload, tfrd_error *err
     store32(footer, crc_masked(payload.data, payload.size));
     struct draft *draft = drafts_of(set)[at];
     set->records++;
-    return draft_write(draft, header, sizeof header) && draft_write(draft, payload.data, payload.size) && draft_write(draft, footer, sizeof footer)
+    return draft_write(draft, header, sizeof header) && draft_write(draft, payload.data, payload.size) &&
+                   draft_write(draft, footer, sizeof footer)
                ? TFRD_OK
                : fail_to_write(set, error);
 }
@@ -153,9 +162,12 @@ static bool publish(struct shard_set *set)
     const char *out = set->settings.path;
     size_t count = draft_count(set);
     char *classes = io_format("%s" CLASSES, out);
-    bool ok = classes && buffer_reserve(&set->paths, count * sizeof(char *)) && (!set->sidecar || draft_publish(set->sidecar, classes));
+    bool ok = classes && buffer_reserve(&set->paths, count * sizeof(char *)) &&
+              (!set->sidecar || draft_publish(set->sidecar, classes));
     for (size_t i = 0; ok && i < count; i++) {
-        char *path = set->is_single ? strdup(out) : io_format("%s-%05zu-of-%05zu%s", out, i, count, suffixes[set->settings.compression]);
+        char *path = set->is_single
+                         ? strdup(out)
+                         : io_format("%s-%05zu-of-%05zu%s", out, i, count, suffixes[set->settings.compression]);
         if ((ok = path && draft_publish(drafts_of(set)[i], path)))
             buffer_append(&set->paths, &path, sizeof path);
         else

@@ -63,7 +63,7 @@ static bool png_header(struct bytes png, struct image_header *header)
 
 bool content_image_header(struct bytes string, struct image_header *header)
 {
-    bool found = content_is_jpeg(string) ? jpeg_header(string, header)
-                                         : content_is_png(string) && png_header(string, header);
+    bool found =
+        content_is_jpeg(string) ? jpeg_header(string, header) : content_is_png(string) && png_header(string, header);
     return found && header->height > 0 && header->width > 0;
 }

@@ -285,8 +285,8 @@ int schema_add_record(struct schema *schema, struct bytes payload, const struct 
         }
         last = slot;
         slot->value = entry.value;
-        example.malformed = entry.is_list ? !steps_are_valid(entry.value)
-                                          : !example_feature_open(&slot->feature, entry.value);
+        example.malformed =
+            entry.is_list ? !steps_are_valid(entry.value) : !example_feature_open(&slot->feature, entry.value);
         if (slot->stamp != stamp) {
             slot->stamp = stamp;
             slot->next_seen = seen;
@@ -329,7 +329,8 @@ static bool pack_key(struct buffer *packed, const struct schema_key *key)
 {
     struct schema_key empty;
     key_init(&empty, NULL, 0, false);
-    bool ok = pack_number(packed, key->name_size * 2 + key->is_list) && buffer_append(packed, key->name, key->name_size);
+    bool ok =
+        pack_number(packed, key->name_size * 2 + key->is_list) && buffer_append(packed, key->name, key->name_size);
     for (size_t at = 0; ok && at < FACTS_SIZE; at += 8)
         ok = pack_number(packed, fact(key, at) ^ fact(&empty, at));
     return ok;

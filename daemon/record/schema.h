@@ -48,10 +48,10 @@ struct schema_key {
 };
 
 struct schema {
-    uint64_t records;        /* all that were added */
-    uint64_t unparsed;       /* of those, the ones that are not Examples */
+    uint64_t records;              /* all that were added */
+    uint64_t unparsed;             /* of those, the ones that are not Examples */
     struct schema_content content; /* of the payloads as byte strings; only their sizes, if they are Examples */
-    struct schema_key *keys; /* sorted by name, then is_list, once finished */
+    struct schema_key *keys;       /* sorted by name, then is_list, once finished */
     size_t key_count;
     struct schema_lookup *lookup;
 };

@@ -30,7 +30,8 @@ bool peer_init(struct peer *peer, int fd, bool is_remote)
         struct sockaddr_storage address;
         socklen_t size = sizeof address;
         return getpeername(fd, (struct sockaddr *)&address, &size) == 0 &&
-               getnameinfo((struct sockaddr *)&address, size, peer->address, sizeof peer->address, NULL, 0, NI_NUMERICHOST) == 0;
+               getnameinfo((struct sockaddr *)&address, size, peer->address, sizeof peer->address, NULL, 0,
+                           NI_NUMERICHOST) == 0;
     }
     struct ucred credentials;
     socklen_t size = sizeof credentials;
@@ -88,7 +89,8 @@ bool access_dataset(struct open_request *request, const struct grant *dataset)
     ok = (request->features = calloc(count + 1, sizeof *request->features));
     for (size_t i = 0; ok && i < count; i++) {
         struct plan_feature feature = grant_items(dataset->features, struct plan_feature)[i];
-        feature = request->features[request->feature_count++] = (struct plan_feature){strdup(feature.name), strdup(feature.expression)};
+        feature = request->features[request->feature_count++] =
+            (struct plan_feature){strdup(feature.name), strdup(feature.expression)};
         ok = feature.name && feature.expression;
     }
     return ok;
@@ -119,7 +121,8 @@ static bool read_request(struct open_request *request, const struct message *mes
     bool ok = source && feature_count <= MAX_FEATURES &&
               (request->entries = calloc(source->via.array.size + 1, sizeof(char *))) &&
               (request->features = calloc(feature_count + 1, sizeof *request->features)) &&
-              (request->folder = copy_text(message_field(message, "folder", MSGPACK_OBJECT_STR))) && request->folder[0] == '/' &&
+              (request->folder = copy_text(message_field(message, "folder", MSGPACK_OBJECT_STR))) &&
+              request->folder[0] == '/' &&
               (!pins || buffer_append(&request->pins, pins->via.bin.ptr, pins->via.bin.size));
     for (size_t i = 0; ok && i < source->via.array.size; i++)
         ok = (request->entries[request->entry_count++] = copy_text(&source->via.array.ptr[i]));

@@ -40,7 +40,8 @@ static int start_grant(struct loader *loader, bool is_dataset, const char *name)
 {
     struct config *config = loader->config;
     if (!*name || strpbrk(name, "/*?[@"))
-        return mistake(loader, "the section needs a name without / * ? [ or @, as in [%s mnist]", is_dataset ? "dataset" : "root");
+        return mistake(loader, "the section needs a name without / * ? [ or @, as in [%s mnist]",
+                       is_dataset ? "dataset" : "root");
     for (size_t i = 0; i < config->grant_count; i++) {
         if (config->grants[i].is_dataset == is_dataset && strcmp(config->grants[i].name, name) == 0)
             return mistake(loader, "line %d has a section of this name too\n  rename one", config->grants[i].line);
@@ -88,12 +89,13 @@ static int allow_one(struct loader *loader, struct grant *grant, const char *nam
     else if (!is_group && getpwnam_r(name, &user, storage, sizeof storage, &found_user) == 0 && found_user)
         number = user.pw_uid;
     else if (!quantity_parse_count(name + is_group, &number) || number >= UINT32_MAX)
-        return buffer_printf(&loader->config->warnings, "%s:%d: there is no %s \"%s\", so that name allows nobody\n", loader->path,
-                             loader->line, is_group ? "group" : "user", name + is_group)
+        return buffer_printf(&loader->config->warnings, "%s:%d: there is no %s \"%s\", so that name allows nobody\n",
+                             loader->path, loader->line, is_group ? "group" : "user", name + is_group)
                    ? TFRD_OK
                    : error_memory(loader->error);
     id_t id = (id_t)number;
-    return buffer_append(is_group ? &grant->groups : &grant->users, &id, sizeof id) ? TFRD_OK : error_memory(loader->error);
+    return buffer_append(is_group ? &grant->groups : &grant->users, &id, sizeof id) ? TFRD_OK
+                                                                                    : error_memory(loader->error);
 }
 
 static int allow(struct loader *loader, struct grant *grant, const char *value)
@@ -110,7 +112,8 @@ static int add_path(struct loader *loader, struct grant *grant, const char *valu
 {
     if (!grant->is_dataset && grant->paths.size)
         return mistake(loader, "a root has one path\n  add another [root] for this one");
-    char *path = path_join(loader->folder, value, false), *real = path && !grant->is_dataset ? realpath(path, NULL) : NULL;
+    char *path = path_join(loader->folder, value, false),
+         *real = path && !grant->is_dataset ? realpath(path, NULL) : NULL;
     if (path && !grant->is_dataset && !real)
         buffer_printf(&loader->config->warnings, "%s:%d: %s: %s\n", loader->path, loader->line, path, strerror(errno));
     if (real) {
@@ -222,16 +225,19 @@ static int check_whole(struct loader *loader)
         if (!grant->paths.size)
             return mistake(loader, "this section needs a %s", grant->is_dataset ? "source" : "path");
         if (!grant->users.size && !grant->groups.size && !grant->allows_remote)
-            buffer_printf(&config->warnings, "%s:%d: no `allow` names anybody, so a shared daemon serves %s to nobody\n",
-                          loader->path, grant->line, grant->name);
+            buffer_printf(&config->warnings,
+                          "%s:%d: no `allow` names anybody, so a shared daemon serves %s to nobody\n", loader->path,
+                          grant->line, grant->name);
     }
     loader->line = loader->listen_line;
     if (config->listen && !config->key_file)
-        return mistake(loader, "listen needs a key_file: nothing is served over TCP without a key\n  `tfrd keygen` makes one");
+        return mistake(loader,
+                       "listen needs a key_file: nothing is served over TCP without a key\n  `tfrd keygen` makes one");
     loader->line = loader->key_line;
     struct stat status;
     if (config->listen && stat(config->key_file, &status) == 0 && status.st_mode & S_IROTH)
-        buffer_printf(&config->warnings, "%s:%d: every user can read the key; chmod o-r it\n", loader->path, loader->line);
+        buffer_printf(&config->warnings, "%s:%d: every user can read the key; chmod o-r it\n", loader->path,
+                      loader->line);
     return config->listen ? key_load(&config->key, config->key_file, loader->error) : TFRD_OK;
 }
 

@@ -14,8 +14,8 @@ struct grant {
     char *name;
     bool is_dataset;
     int line;
-    struct buffer paths;        /* of char *: a root's real path, or a dataset's sources */
-    struct buffer features;     /* of struct plan_feature */
+    struct buffer paths;         /* of char *: a root's real path, or a dataset's sources */
+    struct buffer features;      /* of struct plan_feature */
     struct buffer users, groups; /* of id_t */
     bool allows_remote;
 };

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #define SMALL_INPUT (16 * KiB)
-#define TURN_BYTES MiB /* that one connection moves before the others have a turn */
+#define TURN_BYTES MiB         /* that one connection moves before the others have a turn */
 #define UNREAD_LIMIT (4 * MiB) /* of messages, beside the largest */
 #define MAX_ATTACHMENTS (2 * MAX_SLOTS)
 
@@ -25,12 +25,14 @@ static void lose(struct connection *connection, int code, const char *reason)
 
 static void lose_transport(struct connection *connection, ssize_t result)
 {
-    lose(connection, result == TRANSPORT_REFUSED ? TFRD_ERROR_ACCESS : TFRD_ERROR_UNAVAILABLE, connection->transport.reason);
+    lose(connection, result == TRANSPORT_REFUSED ? TFRD_ERROR_ACCESS : TFRD_ERROR_UNAVAILABLE,
+         connection->transport.reason);
 }
 
 static struct attachment *first_attachment(struct connection *connection)
 {
-    return list_is_empty(&connection->attachments) ? NULL : list_first(&connection->attachments, struct attachment, link);
+    return list_is_empty(&connection->attachments) ? NULL
+                                                   : list_first(&connection->attachments, struct attachment, link);
 }
 
 static void drop_first_attachment(struct connection *connection)
@@ -60,8 +62,8 @@ static ssize_t write_some(struct connection *connection)
     size_t end = is_due ? connection->output_at + 1 : first ? first->at : bytes->size;
     if (connection->output_at == bytes->size)
         return 0;
-    ssize_t put = transport_write(&connection->transport, bytes->data + connection->output_at, end - connection->output_at,
-                                  is_due ? first->fd : -1);
+    ssize_t put = transport_write(&connection->transport, bytes->data + connection->output_at,
+                                  end - connection->output_at, is_due ? first->fd : -1);
     connection->output_at += (size_t)MAX(put, 0);
     if (put > 0 && is_due)
         drop_first_attachment(connection);
@@ -195,7 +197,8 @@ static void read_turn(struct connection *connection)
 {
     struct transport *transport = &connection->transport;
     ssize_t result = transport_establish(transport);
-    for (size_t moved = 0; result >= 0 && !connection->is_closed && (moved < TURN_BYTES || transport_has_buffered(transport));) {
+    for (size_t moved = 0;
+         result >= 0 && !connection->is_closed && (moved < TURN_BYTES || transport_has_buffered(transport));) {
         result = read_some(connection);
         moved += (size_t)MAX(result, 0);
         connection->received += (size_t)MAX(result, 0);

@@ -23,7 +23,8 @@ static void send_warning(struct session *session, const char *text)
 static void warn_of_skipping(struct session *session, const tfrd_error *reason)
 {
     char text[sizeof reason->message + 128];
-    snprintf(text, sizeof text, "skipped a damaged record, which is now a filler row; later ones are only counted: %.*s",
+    snprintf(text, sizeof text,
+             "skipped a damaged record, which is now a filler row; later ones are only counted: %.*s",
              (int)strcspn(reason->message, "\n"), reason->message);
     send_warning(session, text);
     session->has_warned_of_skipping = true;
@@ -45,9 +46,12 @@ static void on_batches(struct stream_listener *listener, struct batch *const *ba
     msgpack_pack_array(&output->packer, count);
     for (size_t i = 0; i < count; i++) {
         const struct batch *batch = batches[i];
-        uint64_t numbers[BATCH_NUMBERS] = {[BATCH_SLOT] = batch->slot,      [BATCH_EPOCH] = batch->cursor.epoch,
-                                           [BATCH_POSITION] = batch->cursor.position, [BATCH_ROWS] = batch->step.rows,
-                                           [BATCH_SKIPPED] = batch->skipped, [BATCH_BYTES] = batch->bytes};
+        uint64_t numbers[BATCH_NUMBERS] = {[BATCH_SLOT] = batch->slot,
+                                           [BATCH_EPOCH] = batch->cursor.epoch,
+                                           [BATCH_POSITION] = batch->cursor.position,
+                                           [BATCH_ROWS] = batch->step.rows,
+                                           [BATCH_SKIPPED] = batch->skipped,
+                                           [BATCH_BYTES] = batch->bytes};
         msgpack_pack_array(&output->packer, BATCH_NUMBERS + 2 * extent_count);
         for (size_t n = 0; n < BATCH_NUMBERS; n++)
             msgpack_pack_uint64(&output->packer, numbers[n]);
@@ -90,7 +94,8 @@ static void send_opened(struct session *session, struct opened *opened)
 {
     struct writer *output = &session->connection.output;
     char *rest = NULL;
-    for (char *line = (char *)opened->warnings.data; (line || rest) && (line = strtok_r(line, "\n", &rest)); line = NULL)
+    for (char *line = (char *)opened->warnings.data; (line || rest) && (line = strtok_r(line, "\n", &rest));
+         line = NULL)
         send_warning(session, line);
     writer_begin(output, "opened");
     writer_put_number(output, "records", opened->dataset->records);
@@ -120,9 +125,11 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *fa
         return;
     }
     session->holds++;
-    session->listener = (struct stream_listener){on_slab, on_batches, on_failure, on_gone, session->peer.user == REMOTE_USER};
+    session->listener =
+        (struct stream_listener){on_slab, on_batches, on_failure, on_gone, session->peer.user == REMOTE_USER};
     charge_force(&session->request_charge, &session->budget, plan_memory(opened->plan));
-    if (stream_open(session->stream, &session->listener, opened->dataset, opened->plan, session->options, &session->budget, &error))
+    if (stream_open(session->stream, &session->listener, opened->dataset, opened->plan, session->options,
+                    &session->budget, &error))
         session_send_error(session, 0, &error);
     else
         send_opened(session, opened);
@@ -148,6 +155,7 @@ static int release(struct session *session, const struct message *message, tfrd_
 {
     const msgpack_object *slots = message_field(message, "slots", MSGPACK_OBJECT_ARRAY);
     uint64_t slab = message_number(message, "slab", 0);
+    stream_note_position(session->stream, session->epoch, session->position);
     for (uint32_t i = 0; slots && i < slots->via.array.size; i++) {
         const msgpack_object *slot = &slots->via.array.ptr[i];
         if (slot->type != MSGPACK_OBJECT_POSITIVE_INTEGER || !stream_release(session->stream, slab, slot->via.u64))
@@ -161,7 +169,8 @@ int feed_steer(struct session *session, const struct message *message, tfrd_erro
     if (message_is(message, "release"))
         return release(session, message, error);
     if (session->run == 0 || session->options->batch_size != session->stream->reader.share.batch_size)
-        return error_set(error, TFRD_ERROR_USAGE, "a start message needs a run above 0, and the batch_size of the open");
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "a start message needs a run above 0, and the batch_size of the open");
     struct cursor cursor = {session->epoch, session->position, message_number(message, "lanes", 0)};
     if (stream_start(session->stream, session->options, cursor, error))
         session_send_error(session, session->run, error);

@@ -24,7 +24,8 @@ static void add(struct listeners *listeners, int fd, bool is_remote)
 
 static int refuse_second(const char *path, tfrd_error *error)
 {
-    return error_set(error, TFRD_AGAIN, "another daemon is listening at %s\n  `tfrd stop --socket %s` stops it", path, path);
+    return error_set(error, TFRD_AGAIN, "another daemon is listening at %s\n  `tfrd stop --socket %s` stops it", path,
+                     path);
 }
 
 /* Racing daemons agree through the lock. Its holder removes it last, so one that we got may be gone by then. */
@@ -36,8 +37,10 @@ static int take_lock(struct listeners *listeners, const char *path, tfrd_error *
         if (listeners->lock_fd >= 0)
             close(listeners->lock_fd);
         listeners->lock_fd = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-        if (listeners->lock_fd < 0 || flock(listeners->lock_fd, LOCK_EX | LOCK_NB) != 0 || fstat(listeners->lock_fd, &status) != 0)
-            code = errno == EWOULDBLOCK ? refuse_second(path, error) : error_system(error, errno, "cannot listen at %s", path);
+        if (listeners->lock_fd < 0 || flock(listeners->lock_fd, LOCK_EX | LOCK_NB) != 0 ||
+            fstat(listeners->lock_fd, &status) != 0)
+            code = errno == EWOULDBLOCK ? refuse_second(path, error)
+                                        : error_system(error, errno, "cannot listen at %s", path);
     }
     if (code)
         free(lock_path);
@@ -109,7 +112,8 @@ int listeners_open(struct listeners *listeners, const struct config *config, boo
     }
     int code = has_local ? TFRD_OK : open_local(listeners, config->socket, is_private, error);
     if (!code && has_remote && !config->listen)
-        code = error_set(error, TFRD_ERROR_USAGE, "systemd passed a TCP socket, but the configuration has no listen and key_file");
+        code = error_set(error, TFRD_ERROR_USAGE,
+                         "systemd passed a TCP socket, but the configuration has no listen and key_file");
     if (!code && config->listen && !has_remote)
         code = open_remote(listeners, config->listen, error);
     if (code)
@@ -129,7 +133,8 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     (void)status, (void)events;
     struct listener *listener = container_of(poll, struct listener, poll);
     int fd = 0;
-    for (int i = 0; i < ACCEPTS_A_TURN && (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0; i++)
+    for (int i = 0; i < ACCEPTS_A_TURN && (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0;
+         i++)
         listener->on_accept(listener->context, fd, listener->is_remote);
     if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)) {
         log_warning("cannot accept a client: %s", strerror(errno));

@@ -121,7 +121,8 @@ static bool take_batches(struct relay *relay, const struct message *message)
         item.via.array.size = MIN(item.via.array.size, BATCH_NUMBERS);
         if (!object_numbers(&item, numbers, BATCH_NUMBERS) || numbers[BATCH_SLOT] >= relay->slab->slot_count ||
             numbers[BATCH_BYTES] > relay->slab->slot_bytes ||
-            !buffer_append(&relay->payloads, &(struct payload){numbers[BATCH_SLOT], numbers[BATCH_BYTES]}, sizeof(struct payload)))
+            !buffer_append(&relay->payloads, &(struct payload){numbers[BATCH_SLOT], numbers[BATCH_BYTES]},
+                           sizeof(struct payload)))
             return false;
     }
     if (!buffer_append(&relay->held, message->frame, message->frame_size))
@@ -228,7 +229,10 @@ static void write_greeting(struct writer *writer, const struct message *message)
     static const struct {
         const char *key;
         msgpack_object_type type;
-    } fields[] = {{"source", MSGPACK_OBJECT_ARRAY}, {"features", MSGPACK_OBJECT_MAP}, {"options", MSGPACK_OBJECT_MAP}, {"pins", MSGPACK_OBJECT_BIN}};
+    } fields[] = {{"source", MSGPACK_OBJECT_ARRAY},
+                  {"features", MSGPACK_OBJECT_MAP},
+                  {"options", MSGPACK_OBJECT_MAP},
+                  {"pins", MSGPACK_OBJECT_BIN}};
     writer_begin(writer, "hello");
     writer_put_number(writer, "version", PROTOCOL_VERSION);
     writer_end(writer);

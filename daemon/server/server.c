@@ -26,7 +26,8 @@ struct reload {
 int server_configure(struct config *config, const struct server_settings *settings, tfrd_error *error)
 {
     char own[PATH_MAX], here[PATH_MAX] = "/";
-    const char *given[][2] = {{"socket", settings->socket}, {"threads", settings->threads}, {"memory", settings->memory}};
+    const char *given[][2] = {
+        {"socket", settings->socket}, {"threads", settings->threads}, {"memory", settings->memory}};
     int code = config_load(config, settings->config_path, error);
     if (settings->is_users_own) { /* several can run at once, so they cannot share a place */
         free(config->socket);
@@ -34,7 +35,8 @@ int server_configure(struct config *config, const struct server_settings *settin
         config->socket = config->listen = NULL;
     }
     for (size_t i = 0; !code && i < ARRAY_SIZE(given); i++) {
-        if (given[i][1] && (code = config_set(config, given[i][0], given[i][1], getcwd(here, sizeof here) ? here : "/", error)))
+        if (given[i][1] &&
+            (code = config_set(config, given[i][0], given[i][1], getcwd(here, sizeof here) ? here : "/", error)))
             error_prepend(error, "--");
     }
     if (code || config->socket)
@@ -241,7 +243,8 @@ int server_run(const struct server_settings *settings, struct config *config, st
     prepare_process();
     struct engine_settings engine = {(unsigned)config->threads, config->memory, config->limits, server.cache_folder};
     int failure = uv_loop_init(&server.loop);
-    int code = failure ? error_system(error, -failure, "cannot start the loop") : engine_init(&server.engine, &server.loop, &engine, error);
+    int code = failure ? error_system(error, -failure, "cannot start the loop")
+                       : engine_init(&server.engine, &server.loop, &engine, error);
     if (code) {
         listeners_close(&server.listeners);
     } else {

@@ -8,8 +8,8 @@
 /* What the command line said. It outranks the configuration, also after a reload. */
 struct server_settings {
     const char *config_path, *socket, *threads, *memory; /* or NULL */
-    bool is_users_own; /* it serves only its user, whatever the configuration holds */
-    uint64_t idle_seconds; /* without a client, after which it exits; or 0 */
+    bool is_users_own;                                   /* it serves only its user, whatever the configuration holds */
+    uint64_t idle_seconds;                               /* without a client, after which it exits; or 0 */
 };
 
 /* All of one user's sessions together. */

@@ -30,9 +30,11 @@ void session_end_message(struct session *session)
 void session_send_error(struct session *session, uint64_t run, const tfrd_error *error)
 {
     struct writer *output = &session->connection.output;
-    log_write(error->code == TFRD_ERROR_DATA || error->code == TFRD_ERROR_LIMIT ? LOG_PRIORITY_WARNING : LOG_PRIORITY_INFO,
-              "client %" PRIu64 " (user %d, pid %d%s%s): %.*s", session->number, (int)session->peer.user, session->peer.pid,
-              session->peer.address[0] ? ", at " : "", session->peer.address, (int)strcspn(error->message, "\n"), error->message);
+    log_write(error->code == TFRD_ERROR_DATA || error->code == TFRD_ERROR_LIMIT ? LOG_PRIORITY_WARNING
+                                                                                : LOG_PRIORITY_INFO,
+              "client %" PRIu64 " (user %d, pid %d%s%s): %.*s", session->number, (int)session->peer.user,
+              session->peer.pid, session->peer.address[0] ? ", at " : "", session->peer.address,
+              (int)strcspn(error->message, "\n"), error->message);
     writer_begin(output, "error");
     writer_put_error(output, error);
     writer_put_number(output, "run", run);
@@ -96,7 +98,8 @@ static bool admit(struct session *session)
     const struct config *config = &server->config;
     bool is_private = server_is_private(server);
     if (server->settings.is_users_own && session->peer.user != geteuid()) {
-        refuse(session, TFRD_ERROR_ACCESS, "this daemon serves only the user who started it\n  leave the address out to use your own");
+        refuse(session, TFRD_ERROR_ACCESS,
+               "this daemon serves only the user who started it\n  leave the address out to use your own");
         return false;
     }
     struct user *user = session->user = find_user(server, session->peer.user);
@@ -104,10 +107,13 @@ static bool admit(struct session *session)
         session_close(session);
         return false;
     }
-    uint64_t most = config->user_clients ? config->user_clients : is_private ? config->max_clients : divide_up(config->max_clients, 2);
+    uint64_t most = config->user_clients ? config->user_clients
+                    : is_private         ? config->max_clients
+                                         : divide_up(config->max_clients, 2);
     bool is_full = server->session_count > config->max_clients + (peer_is_administrator(&session->peer) && !is_private);
     if (++user->sessions > most || is_full) {
-        refuse(session, TFRD_ERROR_LIMIT, "the daemon has all the clients that %s allows\n  close some loaders, or raise it in the configuration",
+        refuse(session, TFRD_ERROR_LIMIT,
+               "the daemon has all the clients that %s allows\n  close some loaders, or raise it in the configuration",
                is_full ? "max_clients" : "user_clients");
         return false;
     }
@@ -124,7 +130,8 @@ static void greet(struct session *session, const struct message *message)
     if (!message_is(message, "hello")) {
         refuse(session, TFRD_ERROR_USAGE, "the first message must be hello");
     } else if (message_number(message, "version", 0) != PROTOCOL_VERSION) {
-        refuse(session, TFRD_ERROR_UNAVAILABLE, "the daemon, tfrd %s, speaks protocol %d and the client %" PRIu64 "\n  upgrade the older",
+        refuse(session, TFRD_ERROR_UNAVAILABLE,
+               "the daemon, tfrd %s, speaks protocol %d and the client %" PRIu64 "\n  upgrade the older",
                TFRD_BUILD_VERSION, PROTOCOL_VERSION, message_number(message, "version", 0));
     } else if (session->user || admit(session)) {
         session->is_greeted = true;
@@ -139,8 +146,9 @@ static void name_source(struct session *session, const struct message *message)
 {
     const msgpack_object *source = message_field(message, "source", MSGPACK_OBJECT_ARRAY);
     char *first = source && source->via.array.size ? object_strdup(source->via.array.ptr) : NULL;
-    snprintf(session->source, sizeof session->source, first && source->via.array.size > 1 ? "%.220s and %u more" : "%.250s",
-             first && *first ? first : "?", first ? source->via.array.size - 1 : 0);
+    snprintf(session->source, sizeof session->source,
+             first && source->via.array.size > 1 ? "%.220s and %u more" : "%.250s", first && *first ? first : "?",
+             first ? source->via.array.size - 1 : 0);
     free(first);
 }
 
@@ -183,7 +191,9 @@ static int dispatch(struct session *session, const struct message *message, tfrd
     if ((message_is(message, "release") || message_is(message, "start")) && (session->stream || session->relay)) {
         note_report(session, message);
         int code = message_is(message, "start") ? message_options(message, session->options, error) : TFRD_OK;
-        return code ? code : session->relay ? relay_forward(session->relay, message) : feed_steer(session, message, error);
+        return code             ? code
+               : session->relay ? relay_forward(session->relay, message)
+                                : feed_steer(session, message, error);
     }
     if (message_is(message, "open") && !session->source[0])
         return open_source(session, message, error);

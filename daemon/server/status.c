@@ -23,13 +23,16 @@ static json_t *describe_trainer(const struct session *session)
     const struct options *options = session->options;
     bool is_remote = session->peer.user == REMOTE_USER;
     return json_pack("{sI so sI so so ss sI sI sI sI sI sI sf sf sI}", "id", NUMBER(session->number), "user",
-                     is_remote ? json_null() : json_integer(session->peer.user), "pid", NUMBER(session->peer.pid), "address",
-                     is_remote ? json_string(session->peer.address) : json_null(), "source", json_text(bytes_of(session->source)),
-                     "state", session->opening ? "opening" : session->relay ? "relaying" : "open", "rank",
-                     NUMBER(options->rank), "world_size", NUMBER(options->world_size), "batch_size",
-                     NUMBER(options->batch_size), "epoch", NUMBER(session->epoch), "position", NUMBER(session->position),
-                     "records", NUMBER(latest->records), "records_per_second", rate, "waiting_share", MIN(waiting, 1.0),
-                     "memory", NUMBER(session->budget.used));
+                     is_remote ? json_null() : json_integer(session->peer.user), "pid", NUMBER(session->peer.pid),
+                     "address", is_remote ? json_string(session->peer.address) : json_null(), "source",
+                     json_text(bytes_of(session->source)), "state",
+                     session->opening ? "opening"
+                     : session->relay ? "relaying"
+                                      : "open",
+                     "rank", NUMBER(options->rank), "world_size", NUMBER(options->world_size), "batch_size",
+                     NUMBER(options->batch_size), "epoch", NUMBER(session->epoch), "position",
+                     NUMBER(session->position), "records", NUMBER(latest->records), "records_per_second", rate,
+                     "waiting_share", MIN(waiting, 1.0), "memory", NUMBER(session->budget.used));
 }
 
 /* NULL if the asker may not see it. */
@@ -47,17 +50,19 @@ static json_t *describe_dataset(const struct session *asker, const struct datase
     }
     if (!name)
         return NULL;
-    return json_pack("{so sI sI sI sI sI}", "source", json_text(bytes_of(name)), "shards", NUMBER(dataset->shard_count), "records",
-                     NUMBER(dataset->records), "skipped", NUMBER(dataset->skipped), "bytes", NUMBER(dataset->bytes), "trainers",
-                     NUMBER(trainers));
+    return json_pack("{so sI sI sI sI sI}", "source", json_text(bytes_of(name)), "shards", NUMBER(dataset->shard_count),
+                     "records", NUMBER(dataset->records), "skipped", NUMBER(dataset->skipped), "bytes",
+                     NUMBER(dataset->bytes), "trainers", NUMBER(trainers));
 }
 
 static json_t *describe_work(const struct engine *engine)
 {
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
-    double cpu = (double)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) + (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
-    return json_pack("{sf sI sI sI sI sI sI sf sf sf}", "cpu_seconds", cpu, "disk_bytes", NUMBER(512 * usage.ru_inblock), "shards_scanned", NUMBER(engine->shards_scanned), "blocks_loaded",
+    double cpu = (double)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) +
+                 (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
+    return json_pack("{sf sI sI sI sI sI sI sf sf sf}", "cpu_seconds", cpu, "disk_bytes",
+                     NUMBER(512 * usage.ru_inblock), "shards_scanned", NUMBER(engine->shards_scanned), "blocks_loaded",
                      NUMBER(engine->blocks_loaded), "blocks_inflated", NUMBER(engine->blocks_inflated), "bytes_loaded",
                      NUMBER(engine->bytes_loaded), "records_served", NUMBER(engine->records_served), "scan_seconds",
                      (double)engine->scanners.busy_ns / 1e9, "load_seconds", (double)engine->loaders.busy_ns / 1e9,
@@ -76,13 +81,14 @@ static json_t *describe_daemon(const struct session *asker)
             json_array_append_new(trainers, describe_trainer(session));
     }
     uint64_t hits = engine->images.hits, decodes = engine->images.decodes;
-    return json_pack("{ss sI sf sI s{sI sI sI sI sI} s{sI sI sf} so so so}", "version", TFRD_BUILD_VERSION, "pid", NUMBER(getpid()),
-                     "uptime_seconds", (double)(uv_now(&server->loop) - server->started_ms) / 1000, "threads",
-                     NUMBER(engine->settings.threads), "memory", "limit", NUMBER(engine->budget.limit), "used",
-                     NUMBER(engine->budget.used), "peak", NUMBER(engine->budget.peak), "slots", NUMBER(engine->slot_bytes),
-                     "images", NUMBER(engine->image_budget.used), "image_cache", "hits", NUMBER(hits), "decodes",
-                     NUMBER(decodes), "hit_rate", (double)hits / (double)MAX(hits + decodes, 1), "work",
-                     describe_work(engine), "datasets", datasets, "trainers", trainers);
+    return json_pack("{ss sI sf sI s{sI sI sI sI sI} s{sI sI sf} so so so}", "version", TFRD_BUILD_VERSION, "pid",
+                     NUMBER(getpid()), "uptime_seconds", (double)(uv_now(&server->loop) - server->started_ms) / 1000,
+                     "threads", NUMBER(engine->settings.threads), "memory", "limit", NUMBER(engine->budget.limit),
+                     "used", NUMBER(engine->budget.used), "peak", NUMBER(engine->budget.peak), "slots",
+                     NUMBER(engine->slot_bytes), "images", NUMBER(engine->image_budget.used), "image_cache", "hits",
+                     NUMBER(hits), "decodes", NUMBER(decodes), "hit_rate",
+                     (double)hits / (double)MAX(hits + decodes, 1), "work", describe_work(engine), "datasets", datasets,
+                     "trainers", trainers);
 }
 
 int status_send(struct session *asker, tfrd_error *error)

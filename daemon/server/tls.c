@@ -31,7 +31,8 @@ int key_parse(struct key *key, struct bytes text, const char *name, tfrd_error *
     }
     if (ok && digits == 2 * KEY_BYTES)
         return TFRD_OK;
-    return error_set(error, TFRD_ERROR_USAGE, "%s is not a key: expected 64 hexadecimal digits\n  `tfrd keygen` makes one", name);
+    return error_set(error, TFRD_ERROR_USAGE,
+                     "%s is not a key: expected 64 hexadecimal digits\n  `tfrd keygen` makes one", name);
 }
 
 int key_load(struct key *key, const char *path, tfrd_error *error)
@@ -54,7 +55,8 @@ static SSL_SESSION *session_of(SSL *tls)
     return SSL_SESSION_dup(SSL_get_ex_data(tls, session_slot));
 }
 
-static int offer_key(SSL *tls, const EVP_MD *digest, const unsigned char **identity, size_t *size, SSL_SESSION **session)
+static int offer_key(SSL *tls, const EVP_MD *digest, const unsigned char **identity, size_t *size,
+                     SSL_SESSION **session)
 {
     (void)digest;
     *identity = (const unsigned char *)IDENTITY;
@@ -111,7 +113,8 @@ SSL *tls_new(int fd, const struct key *key, bool is_server)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_context);
     SSL *tls = context ? SSL_new(context) : NULL;
-    BIO *in = BIO_new_socket(fd, BIO_NOCLOSE), *out = BIO_new_socket(fd, BIO_NOCLOSE), *buffer = BIO_new(BIO_f_buffer());
+    BIO *in = BIO_new_socket(fd, BIO_NOCLOSE), *out = BIO_new_socket(fd, BIO_NOCLOSE),
+        *buffer = BIO_new(BIO_f_buffer());
     if (!tls || !in || !out || !buffer || !BIO_set_write_buffer_size(buffer, BUFFER_BYTES) || !give_key(tls, key)) {
         BIO_free(in);
         BIO_free(out);
@@ -123,7 +126,8 @@ SSL *tls_new(int fd, const struct key *key, bool is_server)
     if (is_server) {
         SSL_set_accept_state(tls);
     } else {
-        SSL_set_verify(tls, SSL_VERIFY_PEER, NULL); /* with nothing trusted, so that no certificate stands in for the key */
+        SSL_set_verify(tls, SSL_VERIFY_PEER,
+                       NULL); /* with nothing trusted, so that no certificate stands in for the key */
         SSL_set_connect_state(tls);
     }
     return tls;

@@ -35,8 +35,11 @@ static int after_tls_call(struct transport *transport, int result)
         return TRANSPORT_WAIT;
     }
     const char *text = kind == SSL_ERROR_SSL && !ERR_SYSTEM_ERROR(detail) ? ERR_reason_error_string(detail) : NULL;
-    transport->reason = text ? text : kind == SSL_ERROR_SYSCALL && number ? strerror(number) : "the connection was closed";
-    bool is_refusal = text && !transport->is_established && ERR_GET_REASON(detail) != SSL_R_UNEXPECTED_EOF_WHILE_READING;
+    transport->reason = text                                  ? text
+                        : kind == SSL_ERROR_SYSCALL && number ? strerror(number)
+                                                              : "the connection was closed";
+    bool is_refusal =
+        text && !transport->is_established && ERR_GET_REASON(detail) != SSL_R_UNEXPECTED_EOF_WHILE_READING;
     return is_refusal ? TRANSPORT_REFUSED : TRANSPORT_CLOSED;
 }
 
@@ -83,7 +86,8 @@ ssize_t transport_write(struct transport *transport, const void *data, size_t si
     struct iovec piece = {(void *)data, size};
     struct msghdr message = {.msg_iov = &piece, .msg_iovlen = 1};
     if (passed_fd >= 0) {
-        control.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        control.header =
+            (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
         memcpy(control.bytes + CMSG_LEN(0), &passed_fd, sizeof passed_fd);
         message.msg_control = &control;
         message.msg_controllen = sizeof control;

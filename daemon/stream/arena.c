@@ -38,7 +38,8 @@ void arena_deinit(struct arena *arena)
 static uint8_t *take_from(struct arena *arena, size_t start, size_t units)
 {
     uint8_t *end = arena->is_taken + arena->size / ARENA_UNIT;
-    for (uint8_t *at = arena->is_taken + start; (at = memchr(at, 0, (size_t)(end - at))) && units <= (size_t)(end - at);) {
+    for (uint8_t *at = arena->is_taken + start;
+         (at = memchr(at, 0, (size_t)(end - at))) && units <= (size_t)(end - at);) {
         uint8_t *obstacle = memrchr(at, 1, units);
         if (!obstacle) {
             memset(at, 1, units);

@@ -93,7 +93,8 @@ bool buffer_free_spare_run(struct engine *engine)
 bool buffer_expire_spare_runs(struct engine *engine)
 {
     while (!list_is_empty(&engine->spare_runs)) {
-        if (uv_now(engine->loop) - list_first(&engine->spare_runs, struct arena_run, litter.link)->spare_since_ms < SPARE_RUN_MS)
+        if (uv_now(engine->loop) - list_first(&engine->spare_runs, struct arena_run, litter.link)->spare_since_ms <
+            SPARE_RUN_MS)
             return true;
         buffer_free_spare_run(engine);
     }
@@ -257,7 +258,8 @@ void buffer_unpin(struct block *block)
     struct shard *shard = block->shard;
     if (--block->references)
         return;
-    if (block->state == BLOCK_READY && block->is_worth_keeping && shard->datasets && shard->blocks[block->number] == block)
+    if (block->state == BLOCK_READY && block->is_worth_keeping && shard->datasets &&
+        shard->blocks[block->number] == block)
         list_append(&shard->engine->idle_blocks, &block->litter.link);
     else
         free_block(block);

@@ -47,19 +47,21 @@ int dataset_new(struct dataset **result, struct engine *engine, struct shard *co
         blocks += shards[i]->index->block_count;
     uint64_t bytes = (count + blocks) * (2 * sizeof(uint64_t) + sizeof(uint32_t));
     if (blocks >= UINT32_MAX || !engine_force_room(engine, bytes, PRESSURE_IDLE, NULL))
-        return error_set(error, TFRD_ERROR_LIMIT, "the list of the dataset's %zu blocks does not fit the daemon's %s\n"
-                                                  "  raise memory in its configuration, or `tfrd serve --memory`",
+        return error_set(error, TFRD_ERROR_LIMIT,
+                         "the list of the dataset's %zu blocks does not fit the daemon's %s\n"
+                         "  raise memory in its configuration, or `tfrd serve --memory`",
                          blocks, quantity_size(engine->budget.limit).text);
     struct dataset *dataset = malloc(sizeof *dataset);
     if (!dataset)
         return error_memory(error);
-    *dataset = (struct dataset){.engine = engine,
-                                .references = 1,
-                                .shards = calloc(count + 1, sizeof *shards),
-                                .first_block = calloc(count + 1, sizeof(uint32_t)),
-                                .first_index = calloc(count + 1, sizeof(uint64_t)),
-                                .shard_of_block = calloc(blocks + 1, sizeof(uint32_t)),
-                                .blocks = {blocks, calloc(blocks + 1, sizeof(uint64_t)), calloc(blocks + 1, sizeof(uint64_t))}};
+    *dataset = (struct dataset){
+        .engine = engine,
+        .references = 1,
+        .shards = calloc(count + 1, sizeof *shards),
+        .first_block = calloc(count + 1, sizeof(uint32_t)),
+        .first_index = calloc(count + 1, sizeof(uint64_t)),
+        .shard_of_block = calloc(blocks + 1, sizeof(uint32_t)),
+        .blocks = {blocks, calloc(blocks + 1, sizeof(uint64_t)), calloc(blocks + 1, sizeof(uint64_t))}};
     list_init(&dataset->link);
     schema_init(&dataset->schema);
     if (!dataset->shards || !dataset->first_block || !dataset->first_index || !dataset->shard_of_block ||
@@ -83,7 +85,8 @@ int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_
     uint32_t block = 0;
     for (size_t i = 0; i < dataset->shard_count; i++) {
         const struct index *index = dataset->shards[i]->index;
-        int code = schema_add_packed(&dataset->schema, (struct bytes){index->schema.data, index->schema.size}, limits, error);
+        int code =
+            schema_add_packed(&dataset->schema, (struct bytes){index->schema.data, index->schema.size}, limits, error);
         if (code) {
             error_locate(error, dataset->shards[i]->file.path, -1, -1);
             return code;
@@ -98,7 +101,8 @@ int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_
         dataset->skipped += index->totals.skipped;
         dataset->has_unsaved_index |= !index->path;
         if (index->block_count)
-            blocks->nominal_bytes = MAX(blocks->nominal_bytes, index->points ? BLOCK_BYTES_COMPRESSED : BLOCK_BYTES_PLAIN);
+            blocks->nominal_bytes =
+                MAX(blocks->nominal_bytes, index->points ? BLOCK_BYTES_COMPRESSED : BLOCK_BYTES_PLAIN);
         if (index->block_count || index->totals.skipped) /* saved states hold this, so it must never change */
             dataset->fingerprint = random_derive(dataset->fingerprint, index->fingerprint);
     }

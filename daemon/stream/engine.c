@@ -181,9 +181,9 @@ int engine_init(struct engine *engine, uv_loop_t *loop, const struct engine_sett
                               .machine_memory = cgroup_memory(),
                               .litter_job = {.run = clear_litter, .done = on_litter_cleared}};
     engine->arena.size = 3 * MIN(settings->memory, engine->machine_memory);
-    struct list *lists[] = {&engine->datasets, &engine->image_sets, &engine->idle_blocks, &engine->spare_runs,
-                            &engine->loading_windows, &engine->holders, &engine->waiters, &engine->litter,
-                            &engine->litter_in_hand, &engine->chores};
+    struct list *lists[] = {&engine->datasets,        &engine->image_sets, &engine->idle_blocks, &engine->spare_runs,
+                            &engine->loading_windows, &engine->holders,    &engine->waiters,     &engine->litter,
+                            &engine->litter_in_hand,  &engine->chores};
     for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
         list_init(lists[i]);
     budget_init(&engine->budget, NULL, 0);

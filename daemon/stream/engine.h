@@ -22,7 +22,7 @@ enum pressure {
 /* Something that pins blocks, and can do without them for a while. */
 struct holder {
     struct list link, waiting_link;
-    uint64_t waiting_since_ms, wanted; /* bytes */
+    uint64_t waiting_since_ms, wanted;                              /* bytes */
     bool (*give_up)(struct holder *holder, enum pressure pressure); /* says whether it holds any, or did */
     void (*retry)(struct holder *holder, bool is_hopeless);         /* called on the first that waits */
 };
@@ -30,7 +30,7 @@ struct holder {
 /* Memory whose return to the kernel is slow, and so is left to a worker. */
 struct litter {
     struct list link;
-    void (*clear)(struct litter *litter); /* on a worker */
+    void (*clear)(struct litter *litter);  /* on a worker */
     void (*forget)(struct litter *litter); /* then on the loop */
 };
 
@@ -57,7 +57,7 @@ struct engine {
     struct budget budget;
     struct budget image_budget; /* inside it, and smaller, so that images never crowd out everything else */
     struct arena arena;
-    size_t mappings; /* of shards */
+    size_t mappings;     /* of shards */
     uint64_t slot_bytes; /* of all clients */
 
     struct map shards;

@@ -98,10 +98,12 @@ static int refuse_emptiness(const struct opening *opening, tfrd_error *error)
         const struct damage *damage = &dataset->shards[i]->index->totals.first_damage;
         if (dataset->shards[i]->index->totals.skipped)
             return error_data(error, dataset->shards[i]->file.path, (int64_t)damage->number, (int64_t)damage->offset,
-                              "%s\n  every record of the source is damaged, so there is nothing to read", damage->reason);
+                              "%s\n  every record of the source is damaged, so there is nothing to read",
+                              damage->reason);
     }
-    return error_data(error, dataset->shards[0]->file.path, -1, -1, "the source holds no records: %s empty\n"
-                                                                    "  was its writer closed?",
+    return error_data(error, dataset->shards[0]->file.path, -1, -1,
+                      "the source holds no records: %s empty\n"
+                      "  was its writer closed?",
                       dataset->shard_count > 1 ? "all its shards are" : "this shard is");
 }
 
@@ -129,16 +131,19 @@ static void gather_warnings(struct opening *opening)
         if (!totals->skipped)
             continue;
         const struct damage *damage = &totals->first_damage;
-        buffer_printf(warnings, "skipped %" PRIu64 " damaged record%s, which `tfrd verify` lists; the first is %s: record %" PRIu64
-                                " at byte %" PRIu64 ": %.*s\n",
+        buffer_printf(warnings,
+                      "skipped %" PRIu64
+                      " damaged record%s, which `tfrd verify` lists; the first is %s: record %" PRIu64
+                      " at byte %" PRIu64 ": %.*s\n",
                       dataset->skipped, dataset->skipped == 1 ? "" : "s", dataset->shards[i]->file.path, damage->number,
                       damage->offset, (int)strcspn(damage->reason, "\n"), damage->reason);
         break;
     }
     const char *folder = opening->engine->settings.cache_folder;
     if (dataset->has_unsaved_index)
-        buffer_printf(warnings, "the index cannot be saved in %s, so it is kept in memory and the next daemon scans again; "
-                                "set XDG_CACHE_HOME to a folder that can be written, or run `tfrd index --beside`\n",
+        buffer_printf(warnings,
+                      "the index cannot be saved in %s, so it is kept in memory and the next daemon scans again; "
+                      "set XDG_CACHE_HOME to a folder that can be written, or run `tfrd index --beside`\n",
                       folder ? folder : "the cache");
 }
 
@@ -186,7 +191,8 @@ static void start_preparing(struct opening *opening)
     if (!opening->code) {
         opening->is_assembled = (opening->opened.dataset = dataset_find(engine, opening->shards, opening->shard_count));
         if (!opening->is_assembled)
-            opening->code = dataset_new(&opening->opened.dataset, engine, opening->shards, opening->shard_count, &opening->error);
+            opening->code =
+                dataset_new(&opening->opened.dataset, engine, opening->shards, opening->shard_count, &opening->error);
     }
     if (opening->code)
         finish(opening);
@@ -243,8 +249,9 @@ static void run_find(struct job *job, void **local)
     (void)local;
     struct opening *opening = container_of(job, struct opening, job);
     const struct open_request *request = &opening->request;
-    struct source_request source_request = {(const char *const *)request->entries, request->entry_count, request->folder,
-                                            (const char *const *)request->roots, request->pins.size > 0, opening->limits};
+    struct source_request source_request = {
+        (const char *const *)request->entries, request->entry_count,   request->folder,
+        (const char *const *)request->roots,   request->pins.size > 0, opening->limits};
     opening->code = source_init(&opening->source, &source_request, &opening->error);
     if (!opening->code && request->pins.size)
         opening->code = pins_apply(pins_of(opening), &opening->source, &opening->error);
@@ -261,8 +268,9 @@ static int acquire_shards(struct opening *opening)
     }
     if (opening->shard_count == source->count)
         return TFRD_OK;
-    return error_set(&opening->error, TFRD_ERROR_LIMIT, "the list of %zu shards does not fit the daemon's memory\n"
-                                                        "  raise memory in its configuration, or `tfrd serve --memory`",
+    return error_set(&opening->error, TFRD_ERROR_LIMIT,
+                     "the list of %zu shards does not fit the daemon's memory\n"
+                     "  raise memory in its configuration, or `tfrd serve --memory`",
                      source->count);
 }
 

@@ -14,7 +14,7 @@ struct open_request {
     char *folder;
     struct plan_feature *features;
     size_t feature_count;
-    struct buffer pins; /* empty on a first open */
+    struct buffer pins;  /* empty on a first open */
     uint64_t batch_size; /* 0 to scan and make no plan */
     bool skip;
     uint64_t working_memory;

@@ -5,8 +5,8 @@
 #include "base/macro.h"
 #include "base/random.h"
 
-#define LEAST_BLOCKS 32        /* in a buffer */
-#define MOST_CARDS 1024        /* in a buffer */
+#define LEAST_BLOCKS 32              /* in a buffer */
+#define MOST_CARDS 1024              /* in a buffer */
 #define UNSHUFFLED_WINDOW (32 * MiB) /* it only sets how far ahead is read, and no order depends on it */
 
 static uint64_t total_bytes(const struct order *order)
@@ -51,7 +51,8 @@ bool order_init(struct order *order, const struct block_totals *blocks, const st
 {
     *order = (struct order){blocks, options->shuffle, options->seed};
     order->buffer = order->shuffles ? buffer_bytes(order, options->shuffle_buffer) : UNSHUFFLED_WINDOW;
-    uint64_t least = order->shuffles && !order_fits_buffer(order) ? divide_up(order->buffer, MOST_CARDS) : order->buffer;
+    uint64_t least =
+        order->shuffles && !order_fits_buffer(order) ? divide_up(order->buffer, MOST_CARDS) : order->buffer;
     order->card_count = join_blocks(blocks, least, NULL);
     if (!(order->cards = malloc((order->card_count + 1) * sizeof *order->cards)))
         return false;

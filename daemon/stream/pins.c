@@ -30,7 +30,8 @@ static const char *next_pin(struct wire *wire, struct pin *pin)
     if (!wire_take(wire, sizeof *pin, &fixed))
         return NULL;
     memcpy(pin, fixed.data, sizeof *pin);
-    return wire_take(wire, pin->path_size, &path) && path.size && !path.data[path.size - 1] ? (const char *)path.data : NULL;
+    return wire_take(wire, pin->path_size, &path) && path.size && !path.data[path.size - 1] ? (const char *)path.data
+                                                                                            : NULL;
 }
 
 static int compare_paths(const void *left, const void *right)

@@ -83,17 +83,19 @@ void reader_deinit(struct reader *reader)
     buffer_deinit(&reader->stretches);
 }
 
-static int refuse_windows(const struct reader *reader, uint64_t needed, const char *room, uint64_t limit, tfrd_error *error)
+static int refuse_windows(const struct reader *reader, uint64_t needed, const char *room, uint64_t limit,
+                          tfrd_error *error)
 {
-    return error_set(error, TFRD_ERROR_LIMIT,
-                     "a shuffle buffer of %s needs %s, which does not fit %s, %s\n"
-                     "  lower shuffle_buffer, or give the daemon more with `tfrd serve --memory` or in its configuration",
-                     quantity_size(MIN(reader->order.buffer, reader->owner.dataset->bytes)).text,
-                     quantity_size(needed).text, room, quantity_size(limit).text);
+    return error_set(
+        error, TFRD_ERROR_LIMIT,
+        "a shuffle buffer of %s needs %s, which does not fit %s, %s\n"
+        "  lower shuffle_buffer, or give the daemon more with `tfrd serve --memory` or in its configuration",
+        quantity_size(MIN(reader->order.buffer, reader->owner.dataset->bytes)).text, quantity_size(needed).text, room,
+        quantity_size(limit).text);
 }
 
 /* A batch can span two windows, so two must fit beside the slots. Mapped blocks must fit the page cache. */
-static int check_windows(const struct reader *reader, tfrd_error *error)
+int reader_check_memory(const struct reader *reader, tfrd_error *error)
 {
     const struct dataset *dataset = reader->owner.dataset;
     const struct engine *engine = dataset->engine;
@@ -110,7 +112,8 @@ static int check_windows(const struct reader *reader, tfrd_error *error)
         return refuse_windows(reader, window, "the machine's memory", engine->machine_memory, error);
     if (needed + budget->used > limit)
         return refuse_windows(reader, needed + budget->used,
-                              limit < engine->budget.limit ? "the daemon's client_memory" : "the daemon's memory", limit, error);
+                              limit < engine->budget.limit ? "the daemon's client_memory" : "the daemon's memory",
+                              limit, error);
     return TFRD_OK;
 }
 
@@ -131,7 +134,7 @@ int reader_configure(struct reader *reader, const struct options *options, tfrd_
         forget_order(reader);
         reader->order = order;
         charge_force(&reader->charge, reader->owner.budget, order.card_count * 32); /* with the two deals */
-        if ((code = check_windows(reader, error))) {
+        if ((code = reader_check_memory(reader, error))) {
             forget_order(reader);
             return code;
         }
@@ -255,7 +258,8 @@ static struct window *window_after(struct reader *reader, const struct window *w
     struct share_step step = share_step(&reader->share, 0);
     struct run run;
     deal = deal_for(reader, window->epoch + 1, reader->lanes);
-    return deal && deal_next_run(deal, 0, &step, &(struct run_cursor){0}, &run) ? window_for(reader, deal, run.start) : NULL;
+    return deal && deal_next_run(deal, 0, &step, &(struct run_cursor){0}, &run) ? window_for(reader, deal, run.start)
+                                                                                : NULL;
 }
 
 void reader_look_ahead(struct reader *reader)
@@ -271,7 +275,8 @@ void reader_look_ahead(struct reader *reader)
 
     /* The window before must be gone first, so that no more than two are ever in memory. */
     struct window *ahead = reader->ahead;
-    if (!ahead || ahead->state != WINDOW_CHECKED || (reader->owner.live > needed + 1 && !order_fits_buffer(&reader->order)))
+    if (!ahead || ahead->state != WINDOW_CHECKED ||
+        (reader->owner.live > needed + 1 && !order_fits_buffer(&reader->order)))
         return;
     if (!list_is_empty(&engine_of(reader)->waiters) || !window_pin(ahead))
         reader->ahead_retry = reader->turn + AHEAD_RETRY_TURNS;
@@ -279,7 +284,8 @@ void reader_look_ahead(struct reader *reader)
 
 uint64_t reader_progress(const struct reader *reader)
 {
-    uint64_t progress = reader->turn + (list_is_empty(&reader->holder.waiting_link) ? 0 : uv_now(engine_of(reader)->loop));
+    uint64_t progress =
+        reader->turn + (list_is_empty(&reader->holder.waiting_link) ? 0 : uv_now(engine_of(reader)->loop));
     list_for_each (window, &reader->windows, struct window, link)
         progress += window->loaded + window->state;
     return progress;

@@ -25,12 +25,12 @@ struct reader {
     struct charge charge;
 
     struct list windows;
-    struct window *ahead;   /* one of those, or NULL */
-    uint64_t ahead_of;      /* the serial of the window that it follows */
-    uint64_t ahead_retry;   /* the turn at which to try pinning it again */
-    uint64_t turn;          /* counts the batches given */
+    struct window *ahead;    /* one of those, or NULL */
+    uint64_t ahead_of;       /* the serial of the window that it follows */
+    uint64_t ahead_retry;    /* the turn at which to try pinning it again */
+    uint64_t turn;           /* counts the batches given */
     uint64_t pinned_at_turn; /* when it last had to wait for its windows */
-    uint64_t visit; /* counts the calls of reader_find */
+    uint64_t visit;          /* counts the calls of reader_find */
     uint64_t used_ms;
     bool is_hopeless;
     struct buffer stretches; /* of the batch last asked for */
@@ -45,6 +45,9 @@ void reader_deinit(struct reader *reader);
 /* Sets the order, and refuses one whose windows could never fit. */
 int reader_configure(struct reader *reader, const struct options *options, tfrd_error *error);
 
+/* That check again, beside whatever has been charged since. */
+int reader_check_memory(const struct reader *reader, tfrd_error *error);
+
 /* Fills `stretches` for the step at `cursor`, without references. TFRD_AGAIN until its windows are ready. */
 int reader_find(struct reader *reader, struct cursor cursor, const struct share_step *step, tfrd_error *error);
 
@@ -54,7 +57,8 @@ void reader_look_ahead(struct reader *reader);
 /* Grows while windows load. */
 uint64_t reader_progress(const struct reader *reader);
 
-static inline struct cursor reader_after(const struct reader *reader, struct cursor cursor, const struct share_step *step)
+static inline struct cursor reader_after(const struct reader *reader, struct cursor cursor,
+                                         const struct share_step *step)
 {
     return step->is_last ? (struct cursor){cursor.epoch + 1, 0, reader->lanes}
                          : (struct cursor){cursor.epoch, cursor.position + step->taken, cursor.lanes};

@@ -82,8 +82,9 @@ static int adopt_index(struct shard *shard, struct index *index, tfrd_error *err
     if (!engine_force_room(engine, bytes, PRESSURE_IDLE, NULL) ||
         !(shard->blocks = calloc(index->block_count + 1, sizeof *shard->blocks))) {
         index_free(index);
-        return error_set(error, TFRD_ERROR_LIMIT, "%s: its index does not fit what is left of the daemon's %s\n"
-                                                  "  raise memory in its configuration, or `tfrd serve --memory`",
+        return error_set(error, TFRD_ERROR_LIMIT,
+                         "%s: its index does not fit what is left of the daemon's %s\n"
+                         "  raise memory in its configuration, or `tfrd serve --memory`",
                          shard->file.path, quantity_size(engine->budget.limit).text);
     }
     charge_force(&shard->charge, &engine->budget, bytes);

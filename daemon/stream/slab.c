@@ -45,8 +45,8 @@ static int charge_slab(struct slab *slab, struct budget *budget, uint64_t bytes,
     return error_set(error, TFRD_ERROR_LIMIT,
                      "%zu slots of %s for batches do not fit the daemon's %s, which is %s with %s in use\n"
                      "  lower batch_size or prefetch, or raise %s in the daemon's configuration",
-                     slab->slot_count, quantity_size(slab->slot_bytes).text, setting, quantity_size(lacking->limit).text,
-                     quantity_size(lacking->used).text, setting);
+                     slab->slot_count, quantity_size(slab->slot_bytes).text, setting,
+                     quantity_size(lacking->limit).text, quantity_size(lacking->used).text, setting);
 }
 
 static int map_slab(struct slab *slab, uint64_t bytes, tfrd_error *error)
@@ -69,7 +69,8 @@ int slab_new(struct slab **result, struct engine *engine, struct budget *budget,
     struct slab *slab = malloc(sizeof *slab);
     if (!slab)
         return error_memory(error);
-    *slab = (struct slab){engine, 1, -1, NULL, slot_count, slot_bytes, .litter = {.clear = clear_slab, .forget = forget_slab}};
+    *slab = (struct slab){
+        engine, 1, -1, NULL, slot_count, slot_bytes, .litter = {.clear = clear_slab, .forget = forget_slab}};
     uint64_t bytes;
     if (__builtin_mul_overflow(slot_count, slot_bytes, &bytes))
         bytes = UINT64_MAX;

@@ -2,13 +2,14 @@
 
 #include <stdlib.h>
 
-#define HELD_SLOTS 2 /* a training loop holds this batch and the last */
-#define PREFETCH_BYTES (32 * MiB)
+#define HELD_SLOTS 2              /* a training loop holds this batch and the last */
+#define PREFETCH_BYTES (64 * MiB) /* at full speed a few milliseconds of work, which is what a wake-up can take */
 #define PREFETCH_LEAST 3
-#define PREFETCH_MOST 62
+#define PREFETCH_MOST 126
 #define PREFETCH_MOST_DISTANT 1022
-#define SHORT_JOB_NS 400000 /* small batches share a job up to this, to spare wake-ups */
+#define SHORT_JOB_NS 600000 /* small batches share a job up to this, to spare wake-ups */
 #define LONG_JOB_NS 2000000 /* a large batch is split into jobs of this, to be fair and to use every worker */
+#define JOBS_A_WORKER 6
 #define PUBLISHED_AT_ONCE 64
 
 static struct engine *engine_of(const struct stream *stream)
@@ -30,7 +31,9 @@ static size_t choose_slot_count(const struct stream *stream, uint64_t slot_bytes
     uint64_t batch_ns = stream->row_ns * stream->reader.share.batch_size;
     uint64_t count = CLAMP(PREFETCH_BYTES / slot_bytes, PREFETCH_LEAST, PREFETCH_MOST);
     if (stream->listener->is_distant)
-        count = CLAMP(PREFETCH_BYTES / slot_bytes, 2 * PREFETCH_LEAST, PREFETCH_MOST_DISTANT);
+        count = CLAMP(PREFETCH_BYTES / 2 / slot_bytes, 2 * PREFETCH_LEAST, PREFETCH_MOST_DISTANT);
+    if (stream->window_steps) /* running further ahead would read windows that the trainer may never want */
+        count = MIN(count, MAX(stream->window_steps / 2, PREFETCH_LEAST));
     if (stream->plan->extent_count || batch_ns < LONG_JOB_NS) /* one batch cannot keep many workers busy */
         count = MAX(count, MIN(engine->settings.threads + 1, PREFETCH_MOST));
 
@@ -112,7 +115,8 @@ static struct batch *publish_some(struct stream *stream, bool *has_more)
     struct batch *ready[PUBLISHED_AT_ONCE], *stuck = NULL;
     size_t count = 0;
     list_for_each (batch, &stream->batches, struct batch, link) {
-        if (!is_filled(batch) || count == PUBLISHED_AT_ONCE || (count && batch->cursor.lanes != ready[0]->cursor.lanes)) {
+        if (!is_filled(batch) || count == PUBLISHED_AT_ONCE ||
+            (count && batch->cursor.lanes != ready[0]->cursor.lanes)) {
             *has_more = is_filled(batch);
             break;
         }
@@ -122,7 +126,6 @@ static struct batch *publish_some(struct stream *stream, bool *has_more)
         }
         list_remove(&batch->link);
         stream->is_lent[batch->slot] = true;
-        stream->records_published += batch->step.valid;
         engine_of(stream)->records_served += batch->step.valid;
         ready[count++] = batch;
     }
@@ -265,9 +268,12 @@ static void pump(struct chore *chore)
     }
     if (stream->state == STREAM_RUNNING)
         publish(stream);
-    while (stream->state == STREAM_RUNNING && stream->jobs < 3 * engine_of(stream)->settings.threads && start_job(stream))
+    while (stream->state == STREAM_RUNNING && stream->jobs < JOBS_A_WORKER * engine_of(stream)->settings.threads &&
+           start_job(stream))
         ;
-    if (stream->state == STREAM_RUNNING)
+    /* The trainer may stop at this epoch's end, so of the next one only the first window is read. */
+    bool is_wanted = stream->cursor.epoch <= stream->entered_epoch || !stream->window_steps || !stream->cursor.position;
+    if (stream->state == STREAM_RUNNING && is_wanted)
         reader_look_ahead(&stream->reader);
     else if (stream->state == STREAM_STOPPED)
         engine_stop_waiting(engine_of(stream), &stream->reader.holder);
@@ -285,11 +291,15 @@ int stream_open(struct stream *stream, struct stream_listener *listener, struct 
     list_init(&stream->chore.link);
     list_init(&stream->batches);
     reader_init(&stream->reader, dataset, budget, options->cache, on_window_change);
-    stream->reader.share = share_of(options, dataset->records);
     if (plan->decodes && options->cache)
         stream->images = image_set_acquire(dataset->engine, dataset->fingerprint);
-    int code = renew_slab(stream, plan->slot_bytes, error);
-    if (code || (code = reader_configure(&stream->reader, options, error)))
+    int code = reader_configure(&stream->reader, options, error);
+    const struct order *order = &stream->reader.order;
+    if (!code && order->shuffles && !order_fits_buffer(order))
+        stream->window_steps = MAX(
+            share_steps(&stream->reader.share) * stream->reader.lanes / divide_up(dataset->bytes, order->buffer), 1);
+    if (code || (code = renew_slab(stream, plan->slot_bytes, error)) ||
+        (code = reader_check_memory(&stream->reader, error)))
         stream_close(stream);
     return code;
 }
@@ -320,6 +330,7 @@ int stream_start(struct stream *stream, const struct options *options, struct cu
         order_lanes(&reader->order, cursor.lanes) != cursor.lanes)
         return error_set(error, TFRD_ERROR_USAGE, "the saved epoch, position or lanes do not fit this dataset");
     stream->cursor = cursor;
+    stream->entered_epoch = cursor.epoch;
     stream->state = STREAM_RUNNING;
     return TFRD_OK;
 }
@@ -328,12 +339,21 @@ bool stream_release(struct stream *stream, uint64_t slab_number, uint64_t slot)
 {
     if (slab_number < stream->slab_number)
         return true;
-    if (slab_number > stream->slab_number || !stream->slab || slot >= stream->slab->slot_count || !stream->is_lent[slot])
+    if (slab_number > stream->slab_number || !stream->slab || slot >= stream->slab->slot_count ||
+        !stream->is_lent[slot])
         return false;
     stream->is_lent[slot] = false;
     stream->free_slots[stream->free_count++] = (uint32_t)slot;
     engine_schedule(engine_of(stream), &stream->chore);
     return true;
+}
+
+void stream_note_position(struct stream *stream, uint64_t epoch, uint64_t position)
+{
+    if (position && epoch > stream->entered_epoch) {
+        stream->entered_epoch = epoch;
+        engine_schedule(engine_of(stream), &stream->chore);
+    }
 }
 
 bool stream_is_working(const struct stream *stream, uint64_t *progress)

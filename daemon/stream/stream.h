@@ -13,7 +13,7 @@ struct stream_listener {
     void (*on_batches)(struct stream_listener *listener, struct batch *const *batches, size_t count);
     void (*on_failure)(struct stream_listener *listener, const tfrd_error *error); /* it then waits for a new start */
     void (*on_gone)(struct stream_listener *listener); /* after stream_close, when its last job has returned */
-    bool is_distant; /* its slots take a round trip over a network to come back */
+    bool is_distant;                                   /* its slots take a round trip over a network to come back */
 };
 
 struct stream {
@@ -37,8 +37,9 @@ struct stream {
     tfrd_error *failure;  /* that stands in for it, once the earlier ones are out */
     struct list batches;  /* not yet published, in order */
     size_t jobs, jobs_ever;
-    uint64_t row_ns; /* as measured */
-    uint64_t records_published;
+    uint64_t row_ns;        /* as measured */
+    uint64_t window_steps;  /* that one window lasts, if the dataset is shuffled in several; else 0 */
+    uint64_t entered_epoch; /* the latest that the trainer is known to have begun */
 };
 
 /* Takes the dataset's reference and the plan. On failure it is closed already, and `on_gone` follows. */
@@ -51,6 +52,9 @@ int stream_start(struct stream *stream, const struct options *options, struct cu
 
 /* Fails if the client does not hold that slot. Slots of an earlier slab are simply forgotten. */
 bool stream_release(struct stream *stream, uint64_t slab_number, uint64_t slot);
+
+/* Where the trainer says that it is. */
+void stream_note_position(struct stream *stream, uint64_t epoch, uint64_t position);
 
 /* Whether a batch is owed: then the client may be waiting, and `progress` grows as long as work goes on. */
 bool stream_is_working(const struct stream *stream, uint64_t *progress);

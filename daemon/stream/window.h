@@ -24,7 +24,7 @@ struct window_owner {
     struct budget *budget;
     bool caches;
     uint64_t made;
-    size_t live;                                     /* windows that are not yet freed */
+    size_t live;                                   /* windows that are not yet freed */
     void (*on_change)(struct window_owner *owner); /* one has moved on, or been freed; it must only take note */
 };
 
@@ -35,9 +35,9 @@ struct window {
     enum window_state state;
     tfrd_error *error; /* why it failed; NULL if for want of memory */
     uint64_t epoch, lanes;
-    uint64_t serial; /* among its owner's */
+    uint64_t serial;       /* among its owner's */
     uint64_t start, count; /* in the dealt sequence */
-    uint64_t last_used; /* for the owner */
+    uint64_t last_used;    /* for the owner */
 
     size_t piece_count;
     struct piece *pieces;

@@ -46,7 +46,14 @@ def run_trainers(reader, name, count=1, daemon=None, seconds=2, **settings):
     with contextlib.ExitStack() as stack:
         trainers = []
         for seed in range(count):
-            command = [python, "-m", "bench.trainer", reader, name, json.dumps(settings | ({"seed": seed} if daemon else {}))]
+            command = [
+                python,
+                "-m",
+                "bench.trainer",
+                reader,
+                name,
+                json.dumps(settings | ({"seed": seed} if daemon else {})),
+            ]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "bufsize": 0}
             trainers.append(stack.enter_context(subprocess.Popen(command, **pipes)))
             stack.callback(trainers[-1].kill)

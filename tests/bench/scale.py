@@ -7,10 +7,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import tfrd
 from support import records
 from support.daemon import Daemon
 
+import tfrd
 from bench.measure import MiB, header, memory_of, round_figure, row, run_trainers, start_daemon
 from bench.workloads import DATA, features, files
 

@@ -5,9 +5,9 @@ import os
 import time
 from pathlib import Path
 
-import tfrd
 from support.daemon import wait_for
 
+import tfrd
 from bench.measure import MiB, best_of_tensorflow, cpu_seconds, header, round_figure, row, run_trainers, start_daemon
 from bench.workloads import WORKLOADS, features, files
 
@@ -15,7 +15,10 @@ from bench.workloads import WORKLOADS, features, files
 def draw_chart(ratios, path):
     left, unit, step = 110, 480 / math.ceil(max(ratios.values())), 26
     height = step * len(ratios) + 44
-    shapes = [f'<rect width="660" height="{height}" fill="white"/>', '<text x="10" y="20">records/s with one trainer, over the faster of tf.data and DALI (the line)</text>']
+    shapes = [
+        f'<rect width="660" height="{height}" fill="white"/>',
+        '<text x="10" y="20">records/s with one trainer, over the faster of tf.data and DALI (the line)</text>',
+    ]
     for i, (name, ratio) in enumerate(ratios.items()):
         top = 34 + i * step
         shapes += [
@@ -30,13 +33,18 @@ def draw_chart(ratios, path):
 
 def against_peers():
     def cell(result):
-        return f"{round_figure(result.rate)} / {round_figure(result.cpu)} / {result.memory / MiB:,.0f}" if result else "-"
+        return (
+            f"{round_figure(result.rate)} / {round_figure(result.cpu)} / {result.memory / MiB:,.0f}" if result else "-"
+        )
 
     ratios = {}
     for count in (1, 4):
         header(f"{count} trainer{'s' * (count > 1)}", "tfrd", "tf.data", "DALI", "ratio")
         for name in WORKLOADS:
-            peers = [best_of_tensorflow(name, count), None if name.endswith("_gz") else run_trainers("DALI", name, count)]
+            peers = [
+                best_of_tensorflow(name, count),
+                None if name.endswith("_gz") else run_trainers("DALI", name, count),
+            ]
             for warm in (False, True)[: 1 + (name == "jpeg")]:
                 with start_daemon() as daemon:
                     ours = run_trainers("tfrd", name, count, daemon, warm=warm)
@@ -79,7 +87,12 @@ def latency():
                 position = max(loader.records - 150 * options["batch_size"], 1)
                 loader.load_state_dict(loader.state_dict() | {"position": position, "lanes": 1})
                 wait = longest_wait(loader, 300)
-                wait_for(lambda d=daemon: d.status()["work"]["blocks_loaded"] == (time.sleep(0.3) or d.status()["work"]["blocks_loaded"]), "rest")
+                wait_for(
+                    lambda d=daemon: (
+                        d.status()["work"]["blocks_loaded"] == (time.sleep(0.3) or d.status()["work"]["blocks_loaded"])
+                    ),
+                    "rest",
+                )
                 before = cpu_seconds(daemon.process.pid)
                 time.sleep(1)
                 idle = cpu_seconds(daemon.process.pid) - before

@@ -25,7 +25,9 @@ def read_tfrd(name, paths, warm=False, **options):
 
     if name == "tokens_gz":
         options.setdefault("shuffle_buffer", "128MiB")  # less than the data, so that inflating is timed
-    loader = tfrd.Loader(paths, features(name), batch_size=WORKLOADS[name].batch_size, epochs=None, cache=warm, **options)
+    loader = tfrd.Loader(
+        paths, features(name), batch_size=WORKLOADS[name].batch_size, epochs=None, cache=warm, **options
+    )
     batches = map(dict.values, loader)
     for _ in range(len(loader) if warm else 0):
         next(batches)
@@ -41,7 +43,9 @@ def read_tensorflow(name, paths, split=False, service=None):
     wanted |= dict.fromkeys(workload.floats, tf.io.FixedLenFeature([], tf.float32))
     if workload.shape:
         is_tokens = workload.kind == "tokens"
-        wanted["x"] = tf.io.FixedLenFeature(workload.shape, tf.int64) if is_tokens else tf.io.FixedLenFeature([], tf.string)
+        wanted["x"] = (
+            tf.io.FixedLenFeature(workload.shape, tf.int64) if is_tokens else tf.io.FixedLenFeature([], tf.string)
+        )
 
     def parse(payloads):
         batch = tf.io.parse_example(payloads, wanted)

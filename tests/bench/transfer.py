@@ -63,7 +63,9 @@ def pack():
     values = np.random.default_rng(0).normal(size=(2000, 4098))
     with tempfile.TemporaryDirectory(dir=DATA) as folder:
         for form in ("%.6f", "%.18e"):
-            np.savetxt(f"{folder}/in.csv", values, form, ",", header=",".join(f"c{i}" for i in range(4098)), comments="")
+            np.savetxt(
+                f"{folder}/in.csv", values, form, ",", header=",".join(f"c{i}" for i in range(4098)), comments=""
+            )
             fields = ["--field=image=2..:float32:raw", "--field=label=@index", "--const=height=64", "--const=width=64"]
             start = time.perf_counter()
             cli("pack", f"{folder}/in.csv", "-o", f"{folder}/ours", "--force", *fields)

@@ -23,7 +23,9 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "tabular": Workload(2_000_000, 1024, ("id", "age"), ("income", "outgo")),
-    "clicks": Workload(200_000, 1024, ("label", *(f"category_{i}" for i in range(26))), tuple(f"count_{i}" for i in range(13))),
+    "clicks": Workload(
+        200_000, 1024, ("label", *(f"category_{i}" for i in range(26))), tuple(f"count_{i}" for i in range(13))
+    ),
     "mnist": Workload(60_000, 256, dtype="uint8", shape=(784,)),
     "fields": Workload(50_000, 100, dtype="float32", shape=(4096,)),
     "raw224": Workload(6000, 30, dtype="uint8", shape=(224, 224, 3)),

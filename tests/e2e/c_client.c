@@ -1,4 +1,5 @@
-/* Drives the C interface as an event loop would. The source holds "id" = 0..n-1, and "list" with id % 4 copies of it. */
+/* Drives the C interface as an event loop would. The source holds "id" = 0..n-1, and "list" with id % 4 copies of it.
+ */
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -21,7 +22,8 @@ static tfrd_loader *open_with(const char *source, const char *batch_size)
     tfrd_loader *loader;
     tfrd_options *options = tfrd_options_new();
     require(tfrd_options_set(options, "batch_size", "0", &error) == TFRD_ERROR_USAGE);
-    require(!tfrd_options_set(options, "source", source, &error) && !tfrd_options_set(options, "batch_size", batch_size, &error));
+    require(!tfrd_options_set(options, "source", source, &error) &&
+            !tfrd_options_set(options, "batch_size", batch_size, &error));
     require(!tfrd_open(&loader, options, &error));
     tfrd_options_free(options);
     return loader;

@@ -10,11 +10,12 @@ import threading
 from pathlib import Path
 
 import pytest
-import tfrd
 from support import wire
 from support.daemon import cli, wait_for
 from support.reading import column, ids, take
 from support.wire import HELLO, frame
+
+import tfrd
 
 pytestmark = pytest.mark.threaded
 
@@ -102,7 +103,10 @@ def test_status_shows_each_trainer_in_every_format(daemon, numbered):
         assert (trainer["pid"], trainer["rank"], trainer["records"]) == (os.getpid(), 1, 50)
         assert trainer["records_per_second"] > 0 and 0 < trainer["waiting_share"] <= 1
         assert numbered in cli("status").stdout
-        assert f'tfrd_trainer_position{{id="{trainer["id"]}",source="{numbered}"}} 100\n' in cli("status", "--prometheus").stdout
+        assert (
+            f'tfrd_trainer_position{{id="{trainer["id"]}",source="{numbered}"}} 100\n'
+            in cli("status", "--prometheus").stdout
+        )
 
 
 MISBEHAVIOUR = {

@@ -9,10 +9,11 @@ import zlib
 from pathlib import Path
 
 import pytest
-import tfrd
 from support import records
 from support.daemon import cli
 from support.reading import column, ids
+
+import tfrd
 
 pytestmark = [pytest.mark.usefixtures("daemon"), pytest.mark.filterwarnings("ignore::tfrd.DataWarning")]
 FRAMES = records.frames(records.example({"id": i, "text": "x" * 40}) for i in range(3))
@@ -35,7 +36,11 @@ DAMAGE = {
     "bit in the first header": (flip(WHOLE, 9), 0, [1, 2]),
     "bit inside gzip": (gzip.compress(flip(WHOLE, SIZE + 30)), 1, [0, 2]),
     "bytes lost from a record": (WHOLE[: SIZE + 20] + WHOLE[SIZE + 50 :], 1, [0, 2]),
-    "a broken gzip member": (gzip.compress(FRAMES[0]) + b"\x1f\x8b\x08" + b"\xff" * 20 + gzip.compress(FRAMES[2]), 1, [0, 2]),
+    "a broken gzip member": (
+        gzip.compress(FRAMES[0]) + b"\x1f\x8b\x08" + b"\xff" * 20 + gzip.compress(FRAMES[2]),
+        1,
+        [0, 2],
+    ),
 }
 
 
@@ -118,7 +123,9 @@ def test_absurd_sizes_are_refused_before_any_allocation(serve, tmp_path):
 
 
 def test_configured_limits_name_their_setting(serve, large, tmp_path):
-    (tmp_path / "conf").write_text("[server]\nmax_keys = 3\nmax_record_size = 5KiB\nmax_shards = 6\nclient_memory = 4MiB\n")
+    (tmp_path / "conf").write_text(
+        "[server]\nmax_keys = 3\nmax_record_size = 5KiB\nmax_shards = 6\nclient_memory = 4MiB\n"
+    )
     serve("--config", tmp_path / "conf")
     for source, options, setting in (
         (records.write(tmp_path / "keys", [{"a": 1, "b": 1}, {"c": 1, "d": 1}]), {}, "max_keys"),

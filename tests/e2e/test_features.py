@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import tfrd
 from support import records
 from support.reading import array, column
 from support.records import field, varint
+
+import tfrd
 
 pytestmark = pytest.mark.usefixtures("daemon")
 RANDOM = np.random.default_rng(0)
@@ -168,7 +169,10 @@ def test_serialised_tensors_keep_their_type_and_shape(tmp_path):
         ("label | cast(int33)", "the types are"),
         ("label | cast(int32", r"\^"),
         ("a key", "double quotes"),
-        ("field | raw(uint8) | reshape(64, 64)", r"needs 4096 values, but raw\(uint8\) gives 16384(.|\n)*raw\(float32\)"),
+        (
+            "field | raw(uint8) | reshape(64, 64)",
+            r"needs 4096 values, but raw\(uint8\) gives 16384(.|\n)*raw\(float32\)",
+        ),
         ("maybe", r"47 of 70 records\n(.|\n)*default\(0\)"),
         ("list", r"from 0 to 4(.|\n)*ragged, pad\(4\)"),
         ("list | pad(3)", r"never cuts(.|\n)*truncate\(3\)"),
@@ -201,7 +205,10 @@ def test_a_value_that_does_not_fit_names_its_record_or_becomes_a_filler(source):
         column(source, "real | cast(uint8)")
     assert (caught.value.path, caught.value.record, caught.value.offset) == (source, 0, 0)
     features = {"x": "label | one_hot(10)", "list": "list | ragged", "valid": "@valid", "index": "@index"}
-    with pytest.warns(tfrd.DataWarning), tfrd.Loader(source, features, batch_size=70, shuffle=False, on_error="skip") as loader:
+    with (
+        pytest.warns(tfrd.DataWarning),
+        tfrd.Loader(source, features, batch_size=70, shuffle=False, on_error="skip") as loader,
+    ):
         (batch,) = loader
     assert batch["valid"].tolist() == (LABELS < 10).tolist() == batch["x"].any(axis=1).tolist()
     assert batch["list"].tolist() == [x if label < 10 else [] for x, label in zip(LISTS, LABELS, strict=True)]

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tfrd
 from PIL import Image
 from support import records
 from support.daemon import cli
 from support.reading import array, column
+
+import tfrd
 
 pytestmark = [pytest.mark.usefixtures("daemon"), pytest.mark.filterwarnings("ignore::tfrd.DataWarning")]
 
@@ -35,8 +36,14 @@ def pillow(data):
 
 
 def png(width, height, depth, colour, rows, interlace=0):
-    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, interlace), b"IDAT" + zlib.compress(rows), b"IEND"]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, interlace),
+        b"IDAT" + zlib.compress(rows),
+        b"IEND",
+    ]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks
+    )
 
 
 RGB = photo(0).convert("RGB")
@@ -64,7 +71,9 @@ def test_decoding_equals_pillows(tmp_path, kind):
 
 def test_cmyk_sixteen_bit_grey_and_palette_indices(tmp_path):
     cmyk = encode(RGB.convert("CMYK"), "JPEG")
-    source = records.write(tmp_path / "a", [{"cmyk": cmyk, "mask": KINDS["palette"], "deep": png(2, 1, 16, 0, b"\0\x12\x34\xfe\xdc")}])
+    source = records.write(
+        tmp_path / "a", [{"cmyk": cmyk, "mask": KINDS["palette"], "deep": png(2, 1, 16, 0, b"\0\x12\x34\xfe\xdc")}]
+    )
     inks = 255 - np.asarray(pillow(cmyk)).astype(int)
     np.testing.assert_array_equal(array(source, "cmyk | image")[0], np.round(inks[..., :3] * inks[..., 3:] / 255))
     np.testing.assert_array_equal(array(source, "mask | image(index)")[0, ..., 0], np.asarray(pillow(KINDS["palette"])))
@@ -123,10 +132,15 @@ def test_an_image_and_its_mask_move_together_unless_a_seed_parts_them(photos):
 
 @pytest.mark.threaded
 def test_the_same_seed_gives_the_same_pixels_however_they_are_read(photos, serve):
-    features = {"i": "@index", "x": "image | image | resize(40) | random_resized_crop(24, 24) | random_flip | scale(1/255)"}
+    features = {
+        "i": "@index",
+        "x": "image | image | resize(40) | random_resized_crop(24, 24) | random_flip | scale(1/255)",
+    }
 
     def pixels(ranks=1, **options):
-        loaders = [tfrd.Loader(photos, features, seed=3, epochs=2, rank=r, world_size=ranks, **options) for r in range(ranks)]
+        loaders = [
+            tfrd.Loader(photos, features, seed=3, epochs=2, rank=r, world_size=ranks, **options) for r in range(ranks)
+        ]
         return {(b.epoch, i): x.tobytes() for ld in loaders for b in ld for i, x in zip(b["i"], b["x"], strict=True)}
 
     expected = pixels()
@@ -168,7 +182,9 @@ def test_four_trainers_cause_one_decode_for_each_image(daemon, tmp_path):
 
 def test_a_dataset_larger_than_the_cache_gets_hits_in_proportion(serve, tmp_path):
     daemon = serve("--memory", "8MiB")
-    source = records.write(tmp_path / "a", [{"image": encode(Image.new("RGB", (160, 160), (i, 0, 0)))} for i in range(200)])
+    source = records.write(
+        tmp_path / "a", [{"image": encode(Image.new("RGB", (160, 160), (i, 0, 0)))} for i in range(200)]
+    )
     loader = tfrd.Loader(source, {"x": "image | image | random_crop(8, 8)"}, batch_size=2, prefetch=1, epochs=4)
     assert sum(batch.size for batch in loader) == 800
     status = daemon.status()
@@ -198,7 +214,9 @@ def test_a_bad_image_names_its_record_or_becomes_a_filler(daemon, tmp_path, kind
 
 
 def test_preview_draws_the_images_and_their_labels(tmp_path):
-    source = records.write(tmp_path / "a", [{"image": encode(Image.new("RGB", (100, 100), (200, 10, 90))), "label": 8}] * 4)
+    source = records.write(
+        tmp_path / "a", [{"image": encode(Image.new("RGB", (100, 100), (200, 10, 90))), "label": 8}] * 4
+    )
     cli("preview", source, "-f", "x=image | image | chw", "-f", "label", "-o", tmp_path / "sheet.png")
     colours = {colour: count for count, colour in Image.open(tmp_path / "sheet.png").getcolors()}
     assert colours[200, 10, 90] == 4 * 100 * 100 and colours[255, 255, 255] > 100

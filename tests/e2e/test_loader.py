@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tfrd
 from support import records
 from support.daemon import wait_for
 from support.reading import ids, take
+
+import tfrd
 
 pytestmark = [pytest.mark.usefixtures("daemon"), pytest.mark.threaded]
 
@@ -162,7 +163,9 @@ def test_a_forked_child_releases_nothing_and_cannot_read(numbered):
 
 def test_ctrl_c_ends_a_wait_for_a_stopped_daemon(daemon, numbered):
     program = "import sys, tfrd\nl = tfrd.Loader(sys.argv[1], epochs=None)\nprint(flush=True)\nfor b in l: pass"
-    with subprocess.Popen([sys.executable, "-c", program, numbered], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as p:
+    with subprocess.Popen(
+        [sys.executable, "-c", program, numbered], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as p:
         p.stdout.readline()
         with daemon.stopped():
             wait_for(lambda: ") S" in Path(f"/proc/{p.pid}/stat").read_text(), "the trainer to wait")

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tfrd
 from support import records
 from support.daemon import cli
 from support.reading import array, call_in, column
+
+import tfrd
 
 TABLE = 'id,name,price\n1,"Lee, Ann",1.5\n2,Zoë,\n3,,-2.25\n'
 ROWS = [{"id": 1, "name": "Lee, Ann", "price": 1.5}, {"id": 2, "name": "Zoë"}, {"id": 3, "price": -2.25}]
@@ -80,7 +81,7 @@ def test_a_column_that_changes_far_down_is_widened_or_named():
     ("content", "words", "options", "last"),
     [
         ("1,2\n3,4\n", "--no-header", ["--no-header"], {"column_0": 3, "column_1": 4}),
-        ('a\tb\n1\t1,500\n', "--decimal", ["--decimal", "."], {"a": 1, "b": 1500}),
+        ("a\tb\n1\t1,500\n", "--decimal", ["--decimal", "."], {"a": 1, "b": 1500}),
         ("a;b\n1,5;1.500\n", "--decimal", ["--decimal", ","], {"a": 1.5, "b": 1500}),
         ("a,b\nkg,m\n1,2\n", "--skip-rows 1", ["--skip-rows", 1], {"kg": 1, "m": 2}),
         ("a,a\n1,2\n", "both named", ["--field", "b=1"], {"b": 2}),
@@ -103,7 +104,18 @@ def test_what_is_ambiguous_or_wrong_is_named_with_its_remedy(content, words, opt
 
 
 def test_options_for_fields_defaults_and_constants():
-    options = ["--field", "xy=x..y:int16", "--field", "n=@index", "--field", "zip=zip", "--const", "unit=cm", "--default", 9]
+    options = [
+        "--field",
+        "xy=x..y:int16",
+        "--field",
+        "n=@index",
+        "--field",
+        "zip=zip",
+        "--const",
+        "unit=cm",
+        "--default",
+        9,
+    ]
     assert pack('zip,x,y,z\n007,1,,"a\nb"\n', *options) == [{"xy": [1, 9], "zip": "007", "n": 0, "unit": "cm"}]
     assert "line 2: column 1" in pack("a,b\n1,300\n", "--field", "x=0..:uint8:raw", status=1)
     assert 'no column "prise"' in pack(TABLE, "--field", "x=prise", status=2)
@@ -111,7 +123,11 @@ def test_options_for_fields_defaults_and_constants():
 
 
 def test_arrays_keep_their_type_and_shape(daemon):
-    arrays = {"a": np.arange(24, dtype=">f8").reshape(4, 3, 2), "b": np.array([True, False] * 2), "c": np.float16([1, 2, 3, 4.5])}
+    arrays = {
+        "a": np.arange(24, dtype=">f8").reshape(4, 3, 2),
+        "b": np.array([True, False] * 2),
+        "c": np.float16([1, 2, 3, 4.5]),
+    }
     for name, values in arrays.items():
         np.save(name, values)
     Path("d.gz").write_bytes(gzip.compress(b"\0\0\x0b\2" + struct.pack(">II8h", 4, 2, *range(-4, 4))))
@@ -128,7 +144,18 @@ def test_arrays_keep_their_type_and_shape(daemon):
 
 def test_fixed_length_records_with_a_header_and_a_footer():
     data = b"HEAD" + b"".join(struct.pack(">hB", -i, i) + b"ab" for i in range(3)) + b"END"
-    options = ["--record-bytes", 5, "--header-bytes", 4, "--footer-bytes", 3, "--field", "n=0:int16:big", "--field", "t=3..4:bytes"]
+    options = [
+        "--record-bytes",
+        5,
+        "--header-bytes",
+        4,
+        "--footer-bytes",
+        3,
+        "--field",
+        "n=0:int16:big",
+        "--field",
+        "t=3..4:bytes",
+    ]
     assert pack(data, *options, piped=True) == [{"n": -i, "t": "ab"} for i in range(3)]
     assert "partial: 4 of 5" in pack(data[1:], *options, status=1)
 
@@ -151,7 +178,9 @@ def test_resharding_deals_in_turn_and_gives_the_same_bytes_again(daemon, numbere
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_pack_leaves_nothing(number):
-    with subprocess.Popen(["tfrd", "pack", "-", "-o", "out/t", "--shard-size", "1MiB"], stdin=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        ["tfrd", "pack", "-", "-o", "out/t", "--shard-size", "1MiB"], stdin=subprocess.PIPE
+    ) as process:
         process.stdin.write(LONG.encode())
         process.stdin.flush()
         process.send_signal(number)

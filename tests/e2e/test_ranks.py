@@ -12,10 +12,11 @@ import threading
 from pathlib import Path
 
 import pytest
-import tfrd
 from support import records
 from support.daemon import wait_for
 from support.reading import ids, take
+
+import tfrd
 
 pytestmark = [pytest.mark.usefixtures("daemon"), pytest.mark.threaded]
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -109,13 +110,17 @@ def test_rank_auto_reads_the_launchers_variables_at_first_use(large, monkeypatch
         with pytest.raises(tfrd.UsageError, match="WORLD_SIZE"):
             len(loader)
         return
-    told = tfrd.Loader(large, ["id"], shuffle_buffer="8MiB", **dict(zip(("rank", "world_size", "nodes"), place, strict=True)))
+    told = tfrd.Loader(
+        large, ["id"], shuffle_buffer="8MiB", **dict(zip(("rank", "world_size", "nodes"), place, strict=True))
+    )
     assert len(loader) == len(told) and ids(loader) == ids(told)
 
 
 def test_killing_the_daemon_fifty_times_changes_no_batch(daemon, large):
     def open_loader():
-        return tfrd.Loader(large, {"id": "id", "x": "data | raw(int32)"}, batch_size=20, shuffle_buffer="8MiB", epochs=2, prefetch=2)
+        return tfrd.Loader(
+            large, {"id": "id", "x": "data | raw(int32)"}, batch_size=20, shuffle_buffer="8MiB", epochs=2, prefetch=2
+        )
 
     expected, points, held = ids(open_loader()), set(random.Random(1).sample(range(1200), 50)), []
     for step, batch in enumerate(open_loader()):
@@ -149,7 +154,9 @@ def test_trainers_take_turns_when_memory_holds_only_one_of_their_datasets(serve,
         tfrd.Loader(sources)
     stopped = iter(tfrd.Loader(sources[0], ["id"], prefetch=1))
     seen = {0: ids([next(stopped)])}
-    threads = [threading.Thread(target=lambda i=i: seen.update({i: ids(tfrd.Loader(sources[i], ["id"]))})) for i in (1, 2)]
+    threads = [
+        threading.Thread(target=lambda i=i: seen.update({i: ids(tfrd.Loader(sources[i], ["id"]))})) for i in (1, 2)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -186,7 +193,9 @@ print(os.waitpid(children[0], 0)[1], statuses.count(0), statuses.count(signal.SI
 def test_256_clients_some_killed_and_one_stopped_leave_nothing_behind(daemon, numbered):
     idle = daemon.descriptors()
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    with subprocess.Popen([sys.executable, "-c", CROWD, numbered], stdout=subprocess.PIPE, env=environment, start_new_session=True) as crowd:
+    with subprocess.Popen(
+        [sys.executable, "-c", CROWD, numbered], stdout=subprocess.PIPE, env=environment, start_new_session=True
+    ) as crowd:
         try:
             assert crowd.stdout.readline().split() == [b"0", b"239", b"16"]
         finally:

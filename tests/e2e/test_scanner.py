@@ -4,10 +4,11 @@ import random
 import struct
 
 import pytest
-import tfrd
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from support import records
 from support.records import field, varint
+
+import tfrd
 
 KEYS = {"i": 3, "a_rather_long_key_of_integers": 3, "a_rather_LONG_key_of_integers": 3, "f": 2, "bytes/é": 1, "": 3}
 
@@ -69,7 +70,9 @@ class Scrambler:
         if self.odd():
             return self.unknown()
         replaced = self.field(kind % 3 + 1, self.run(kind % 3 + 1)) if self.odd() else b""
-        lists = (self.run(kind) + self.unknown() + (self.run(kind) if self.odd() else b"") for _ in range(1 + self.odd()))
+        lists = (
+            self.run(kind) + self.unknown() + (self.run(kind) if self.odd() else b"") for _ in range(1 + self.odd())
+        )
         return replaced + b"".join(self.field(kind, content) + self.unknown() for content in lists)
 
     def entry(self, key, is_list):

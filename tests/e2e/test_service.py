@@ -12,10 +12,11 @@ import threading
 from pathlib import Path
 
 import pytest
-import tfrd
 from support import records, wire
 from support.daemon import cli, free_port, wait_for
 from support.reading import column, ids
+
+import tfrd
 
 pytestmark = pytest.mark.threaded
 ME, NOBODY = os.getuid(), 65534
@@ -26,7 +27,9 @@ def test_the_shipped_configuration_is_good_also_with_its_examples_switched_on(tm
     shipped = Path(__file__).parents[2] / "conf/tfrd.conf"
     cli("serve", "--config", shipped, "--check")
     cli("keygen", tmp_path / "key")
-    lines = [line[1:] if line[1:2] not in ("", " ") and line[0] == "#" else line for line in shipped.read_text().splitlines()]
+    lines = [
+        line[1:] if line[1:2] not in ("", " ") and line[0] == "#" else line for line in shipped.read_text().splitlines()
+    ]
     (tmp_path / "conf").write_text("\r\n  ".join(lines).replace("/etc/tfrd/key", "key"), "utf-16")
     assert "is good" in cli("serve", "--config", tmp_path / "conf", "--check").stdout
 
@@ -79,8 +82,19 @@ def test_nothing_outside_a_root_is_served_or_revealed(service, tmp_path):
         tfrd.Loader(root / "absent")
     refusals = set()
     for source in (
-        *("secret", "absent", "/", f"{tmp_path}/root-secret", f"{tmp_path}/absent", f"{tmp_path}/*/shard", f"{tmp_path}/*/absent"),
-        *(f"{root}/{path}" for path in ("../root-secret/shard", "link/shard", "link/absent", "link/*", "dangling", "l*/sh*", "l*/no*")),
+        *(
+            "secret",
+            "absent",
+            "/",
+            f"{tmp_path}/root-secret",
+            f"{tmp_path}/absent",
+            f"{tmp_path}/*/shard",
+            f"{tmp_path}/*/absent",
+        ),
+        *(
+            f"{root}/{path}"
+            for path in ("../root-secret/shard", "link/shard", "link/absent", "link/*", "dangling", "l*/sh*", "l*/no*")
+        ),
     ):
         with pytest.raises(tfrd.AccessError) as caught:
             tfrd.Loader(source)
@@ -184,7 +198,9 @@ def remote(serve, own_daemon, large, tmp_path):
 def assert_same_batches(options, interrupt):
     """Byte for byte, with `interrupt(step)` called on the way."""
     shared = {"batch_size": 70, "shuffle_buffer": "8MiB", "prefetch": 4}
-    pairs = zip(tfrd.Loader("large", FEATURES, **shared), tfrd.Loader("large", FEATURES, **shared, **options), strict=True)
+    pairs = zip(
+        tfrd.Loader("large", FEATURES, **shared), tfrd.Loader("large", FEATURES, **shared, **options), strict=True
+    )
     for step, (near, far) in enumerate(pairs):
         assert all(near[key].tobytes() == far[key].tobytes() for key in ("id", "x"))
         assert near["text"].tolist() == far["text"].tolist()
@@ -297,9 +313,16 @@ def test_socket_activation_and_notification(tmp_path, numbered):
         listener.bind(str(tmp_path / "s"))
         listener.listen()
         manager.bind(f"\0{tmp_path}")
-        variables = {"LISTEN_FDS": "1", "NOTIFY_SOCKET": f"@{tmp_path}", "WATCHDOG_USEC": "30000", "JOURNAL_STREAM": "1:1"}
+        variables = {
+            "LISTEN_FDS": "1",
+            "NOTIFY_SOCKET": f"@{tmp_path}",
+            "WATCHDOG_USEC": "30000",
+            "JOURNAL_STREAM": "1:1",
+        }
         start = "import os; os.dup2(0, 3); os.environ['LISTEN_PID'] = str(os.getpid()); os.execvp('tfrd', ['tfrd', 'serve', '--socket=x'])"
-        with subprocess.Popen([sys.executable, "-c", start], stdin=listener, env=os.environ | variables, stderr=subprocess.PIPE) as daemon:
+        with subprocess.Popen(
+            [sys.executable, "-c", start], stdin=listener, env=os.environ | variables, stderr=subprocess.PIPE
+        ) as daemon:
             try:
                 assert [manager.recv(64) for _ in range(2)] == [b"READY=1", b"WATCHDOG=1"]
                 assert len(column(numbered, "id", address=tmp_path / "s")) == 1000

@@ -7,10 +7,11 @@ import zlib
 from pathlib import Path
 
 import pytest
-import tfrd
 from support import records
 from support.daemon import cli
 from support.reading import column, ids
+
+import tfrd
 
 pytestmark = pytest.mark.usefixtures("daemon")
 

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import lightning
-import tfrd.torch
 import torch
+
+import tfrd.torch
 
 source, folder, run = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
 devices, batch_size, last_step = map(int, sys.argv[4:])

@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-import tfrd
-import tfrd.tensorflow
 from PIL import Image
 from support import records
 from support.daemon import cli
 from support.reading import array, column
+
+import tfrd
+import tfrd.tensorflow
 
 pytestmark = pytest.mark.usefixtures("daemon")
 RANDOM = np.random.default_rng(1)
@@ -112,7 +113,13 @@ def test_tensorflow_reads_back_every_kind_of_output():
 
 
 def test_a_dataset_has_a_length_ragged_tensors_and_strings(numbered):
-    features = {"id": "id", "list": "list | ragged", "padded": "list | pad(longest)", "record": "@record", "all": "@record | ragged"}
+    features = {
+        "id": "id",
+        "list": "list | ragged",
+        "padded": "list | pad(longest)",
+        "record": "@record",
+        "all": "@record | ragged",
+    }
     data = tfrd.tensorflow.dataset(numbered, features, batch_size=300, prefetch=1)
     first, second = list(data), list(data)
     assert len(data) == len(first) == 4 and data.element_spec["id"].shape.as_list() == [None]

@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
-import tfrd
-import tfrd.torch
 import torch
 from support.daemon import free_port
 from support.reading import ids
+
+import tfrd
+import tfrd.torch
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "client/examples"
@@ -28,7 +29,12 @@ def test_batches_are_plain_dicts_of_tensors_that_outlive_their_slots(daemon, num
     batches = list(tfrd.torch.Loader(numbered, features, batch_size=4, shuffle=False, prefetch=1))
     first = batches[0]
     assert type(first) is dict and first["id"].add_(1).tolist() == [1, 2, 3, 4]
-    assert isinstance(first["list"].values, torch.Tensor) and first["list"].to("cpu").tolist() == [[], [1], [2, 2], [3] * 3]
+    assert isinstance(first["list"].values, torch.Tensor) and first["list"].to("cpu").tolist() == [
+        [],
+        [1],
+        [2, 2],
+        [3] * 3,
+    ]
     assert type(first["record"]) is list and type(first["record"][0]) is bytes
     assert ids(batches[1:]) == list(range(4, 1000))
 
@@ -82,7 +88,14 @@ def test_lightning_resumes_mid_epoch_and_at_an_epochs_end(daemon, numbered, tmp_
 
 
 def test_the_torch_and_lightning_examples_run(daemon, digits, tmp_path):
-    command = [*TORCHRUN, f"--master-port={free_port()}", "--nproc-per-node=2", EXAMPLES / "train_torch.py", digits, "saved"]
+    command = [
+        *TORCHRUN,
+        f"--master-port={free_port()}",
+        "--nproc-per-node=2",
+        EXAMPLES / "train_torch.py",
+        digits,
+        "saved",
+    ]
     assert "rank 1, epoch 2" in subprocess.check_output(command, cwd=tmp_path, text=True)
     assert torch.load(tmp_path / "saved")["loader"]["epoch"] == 3
     output = subprocess.check_output([sys.executable, EXAMPLES / "train_lightning.py", digits], cwd=tmp_path, text=True)

@@ -6,12 +6,15 @@ import os
 import sys
 from pathlib import Path
 
-import tfrd.torch
 import torch
 import torch.distributed as dist
 
+import tfrd.torch
+
 source, folder, batch_size, fatal_step = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4])
-loader = tfrd.torch.Loader(source, ["id", "label"], batch_size=batch_size, shuffle_buffer="8MiB")  # before the group is up
+loader = tfrd.torch.Loader(
+    source, ["id", "label"], batch_size=batch_size, shuffle_buffer="8MiB"
+)  # before the group is up
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 10))
 if (folder / "checkpoint").exists():

@@ -45,8 +45,16 @@ static inline int fuzz_fill(const struct plan *plan, const struct fill_row *rows
     int code = TFRD_OK;
     for (uint64_t size = 0; !code && size < result.bytes && result.bytes < 4 * MiB;) {
         size = round_up(result.bytes + (size ? result.bytes / 4 : 0), OUTPUT_ALIGNMENT);
-        struct fill_task task = {rows, 0, count, count, .slot = aligned_alloc(OUTPUT_ALIGNMENT, size), .slot_bytes = size,
-                                 .is_cold = size % 128, .extents = extents, .counters = &counters, .cancel = &never};
+        struct fill_task task = {rows,
+                                 0,
+                                 count,
+                                 count,
+                                 .slot = aligned_alloc(OUTPUT_ALIGNMENT, size),
+                                 .slot_bytes = size,
+                                 .is_cold = size % 128,
+                                 .extents = extents,
+                                 .counters = &counters,
+                                 .cancel = &never};
         code = fill_run(plan, workspace, &task, &result, error);
         free(task.slot);
     }

@@ -15,8 +15,10 @@ static void read_with(const struct schema *schema, const struct fill_row *row, c
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct plan_feature features[] = {{"", "a | tensor | ragged"}, {"", "@record | tensor | ragged"},
-                                                   {"", "a | image | resize(5, 3) | ragged"}, {"", "a[] | raw(int16) | ragged"}};
+    static const struct plan_feature features[] = {{"", "a | tensor | ragged"},
+                                                   {"", "@record | tensor | ragged"},
+                                                   {"", "a | image | resize(5, 3) | ragged"},
+                                                   {"", "a[] | raw(int16) | ragged"}};
     struct fill_row row = fuzz_row(data, size);
     struct schema schema;
     tfrd_error error;

@@ -14,7 +14,11 @@ static void load_blocks(struct index *index, const struct shard_file *file)
     index->totals.compression = COMPRESSION_NONE;
     for (size_t i = 0; i < MIN(index->block_count, 4); i++) {
         const struct index_block *block = &index->blocks[i];
-        struct block_request request = {{file}, index, i, NULL, calloc(1, block->bytes + FRAME_SLACK),
+        struct block_request request = {{file},
+                                        index,
+                                        i,
+                                        NULL,
+                                        calloc(1, block->bytes + FRAME_SLACK),
                                         calloc(block->records + 1, sizeof(struct block_record))};
         tfrd_error error;
         block_load(&request, &error);
@@ -25,7 +29,8 @@ static void load_blocks(struct index *index, const struct shard_file *file)
 
 static void compile_against(const struct index *index)
 {
-    static const struct plan_feature features[] = {{"", "a | tensor | ragged"}, {"", "a | image | resize(3) | ragged"}, {"", "a | raw(int32) | pad(9)"}};
+    static const struct plan_feature features[] = {
+        {"", "a | tensor | ragged"}, {"", "a | image | resize(3) | ragged"}, {"", "a | raw(int32) | pad(9)"}};
     struct schema schema;
     struct plan *plan;
     tfrd_error error;

@@ -1,6 +1,7 @@
 """Short ways to read through a loader."""
 
 import numpy as np
+
 import tfrd
 
 

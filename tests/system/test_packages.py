@@ -38,13 +38,18 @@ def test_the_deb_serves_python_and_c(run, deb, numbered, tmp_path):
 
     (folder,) = (pc.parent.parent for pc in root.rglob("tfrd.pc"))
     variables = {"PKG_CONFIG_PATH": folder / "pkgconfig", "PKG_CONFIG_SYSROOT_DIR": root}
-    shared, static = (run("pkg-config", "--cflags", "--libs", *extra, "tfrd", **variables).split() for extra in ([], ["--static"]))
+    shared, static = (
+        run("pkg-config", "--cflags", "--libs", *extra, "tfrd", **variables).split() for extra in ([], ["--static"])
+    )
     example = ROOT / "client/examples/sum.c"
     run("cc", example, "-o", "shared", *shared)
     run("c++", "-xc++", example, "-o", "static", *(flag.replace("-ltfrd", "-l:libtfrd.a") for flag in static))
     for program, libraries in (("./shared", folder), ("./static", "")):
         assert run(program, numbered, "id", LD_LIBRARY_PATH=libraries) == "1000 values add up to 499500\n"
-    for listing in (run("nm", "-D", "--defined-only", folder / "libtfrd.so"), run("nm", "-g", "--defined-only", folder / "libtfrd.a")):
+    for listing in (
+        run("nm", "-D", "--defined-only", folder / "libtfrd.so"),
+        run("nm", "-g", "--defined-only", folder / "libtfrd.a"),
+    ):
         names = [line.split()[2] for line in listing.splitlines() if len(line.split()) == 3]
         assert "tfrd_next" in names and all(name.startswith("tfrd_") for name in names)
 
@@ -57,8 +62,20 @@ def test_pip_installs_a_package_that_serves_an_epoch(run, numbered, tmp_path, or
     if origin == "wheel":
         requirement = subprocess.check_output([ROOT / "dev", "wheel"], text=True).strip()
     else:
-        git = ["git", f"--git-dir={tmp_path}/clone/.git", f"--work-tree={ROOT}", "-c", "user.name=test", "-c", "user.email="]
-        for command in (["git", "init", "-q", "clone"], [*git, "add", "-A"], [*git, "commit", "-qm", "The working tree"]):
+        git = [
+            "git",
+            f"--git-dir={tmp_path}/clone/.git",
+            f"--work-tree={ROOT}",
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=",
+        ]
+        for command in (
+            ["git", "init", "-q", "clone"],
+            [*git, "add", "-A"],
+            [*git, "commit", "-qm", "The working tree"],
+        ):
             run(*command)
         requirement = f"git+file://{tmp_path}/clone"
     run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "venv")

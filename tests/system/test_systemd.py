@@ -20,7 +20,9 @@ def tree(deb, tmp_path):
 
 def test_the_service_is_hardened(tree):
     unit = tree / "usr/lib/systemd/system/tfrd.service"
-    subprocess.run(["systemd-analyze", "security", "--offline=true", "--threshold=25", unit], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        ["systemd-analyze", "security", "--offline=true", "--threshold=25", unit], check=True, stdout=subprocess.DEVNULL
+    )
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="needs root")
@@ -45,7 +47,9 @@ def test_the_units_start_on_demand_serve_two_users_refuse_a_third_and_survive_a_
     with open(tree / "etc/tfrd/tfrd.conf", "a") as conf:
         conf.write("[dataset numbers]\nsource = /home/data\nallow = first, @ml\nfeature.id = id\n")
 
-    boot = subprocess.run([HERE / "boot", root, tree], stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    boot = subprocess.run(
+        [HERE / "boot", root, tree], stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+    )
     if boot.returncode == 77:
         pytest.skip(f"systemd cannot boot here: {boot.stderr}")
     assert (root / "out/result").exists(), boot.stdout + boot.stderr

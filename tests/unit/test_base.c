@@ -106,7 +106,8 @@ START_TEST(utf16_becomes_utf8_and_a_cut_character_waits)
 
 START_TEST(near_names_are_alike_and_others_are_not)
 {
-    ck_assert_uint_gt(likeness(bytes_of("lable"), bytes_of("label")), likeness(bytes_of("image"), bytes_of("image/encoded")));
+    ck_assert_uint_gt(likeness(bytes_of("lable"), bytes_of("label")),
+                      likeness(bytes_of("image"), bytes_of("image/encoded")));
     ck_assert_uint_gt(likeness(bytes_of("image"), bytes_of("image/encoded")), 0);
     ck_assert_uint_eq(likeness(bytes_of("label"), bytes_of("width")), 0);
 }

@@ -24,7 +24,8 @@ static void make_blocks(struct random *random, size_t count, uint64_t most_recor
 {
     for (size_t i = 0; i < count; i++) {
         world.records[i + 1] = world.records[i] + (are_even ? most_records : 1 + random_below(random, most_records));
-        world.bytes[i + 1] = world.bytes[i] + (are_even || random_below(random, 8) ? BLOCK : 16 + random_below(random, 8 * BLOCK));
+        world.bytes[i + 1] =
+            world.bytes[i] + (are_even || random_below(random, 8) ? BLOCK : 16 + random_below(random, 8 * BLOCK));
     }
     world.blocks = (struct block_totals){count, world.records, world.bytes, BLOCK};
     world.count = world.records[count];
@@ -75,7 +76,8 @@ static struct share_step take_step(struct share share, uint64_t position, uint8_
         step = share_step(&share, position);
         uint64_t got = 0;
         struct run run;
-        for (struct run_cursor at = {0}; step.taken && deal_next_run(&world.deal, position, &step, &at, &run); got += run.count) {
+        for (struct run_cursor at = {0}; step.taken && deal_next_run(&world.deal, position, &step, &at, &run);
+             got += run.count) {
             for (uint64_t i = 0; step.valid && i < run.count; i++)
                 seen[world.sequence[run.start + i]]++;
         }
@@ -93,13 +95,15 @@ START_TEST(every_record_comes_once_though_the_job_changes_size_midway)
         world.options.seed = seed;
         world.options.shuffle = seed % 10 != 0;
         world.options.nodes = 1 + random_below(&random, 12);
-        world.options.shuffle_buffer = (struct shuffle_buffer){1 + random_below(&random, seed % 2 ? 40 * MiB : world.count), seed % 2 == 0};
+        world.options.shuffle_buffer =
+            (struct shuffle_buffer){1 + random_below(&random, seed % 2 ? 40 * MiB : world.count), seed % 2 == 0};
         make_epoch(seed);
         uint8_t *seen = calloc(world.count, 1);
         struct share share = {0};
         for (uint64_t position = 0; position < world.count;) {
             if (!position || random_below(&random, 20) == 0)
-                share = (struct share){world.count, 1 + random_below(&random, 20), 1 + random_below(&random, 9), 0, seed % 4 ? LAST_BATCH_KEEP : LAST_BATCH_PAD};
+                share = (struct share){world.count, 1 + random_below(&random, 20), 1 + random_below(&random, 9), 0,
+                                       seed % 4 ? LAST_BATCH_KEEP : LAST_BATCH_PAD};
             position += take_step(share, position, seen).taken;
         }
         for (uint64_t i = 0; i < world.count; i++) {
@@ -122,7 +126,8 @@ START_TEST(an_epoch_has_the_promised_steps_and_fillers_only_when_it_must)
             ck_assert(step.valid || !has_enough || share.last_batch == LAST_BATCH_PAD);
         }
         ck_assert_uint_eq(steps, share_steps(&share));
-        ck_assert_uint_eq(position, share.last_batch == LAST_BATCH_DROP ? steps * share.batch_size * share.world_size : share.records);
+        ck_assert_uint_eq(position, share.last_batch == LAST_BATCH_DROP ? steps * share.batch_size * share.world_size
+                                                                        : share.records);
     }
 }
 

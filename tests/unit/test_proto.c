@@ -46,12 +46,14 @@ START_TEST(addresses_split_into_host_and_port)
     char host[256], port[8];
     ck_assert(address_split("[::1]:80", host, port) && strcmp(host, "::1") == 0 && strcmp(port, "80") == 0);
     ck_assert(address_split("store", host, port) && strcmp(port, ADDRESS_PORT) == 0);
-    ck_assert(!address_split(":80", host, port) && !address_split("a:65536", host, port) && !address_split("[::1", host, port));
+    ck_assert(!address_split(":80", host, port) && !address_split("a:65536", host, port) &&
+              !address_split("[::1", host, port));
 }
 
 START_TEST(the_largest_state_fits_and_comes_back)
 {
-    struct state back, state = {UINT64_MAX, INT64_MAX / 2, {INT64_MAX / 2, INT64_MAX / 4, 65536}, 1, UINT64_MAX, {UINT64_MAX, true}};
+    struct state back,
+        state = {UINT64_MAX, INT64_MAX / 2, {INT64_MAX / 2, INT64_MAX / 4, 65536}, 1, UINT64_MAX, {UINT64_MAX, true}};
     char text[TFRD_STATE_SIZE];
     tfrd_error error;
     assert_ok(state_format(&state, text, sizeof text, &error), &error);

@@ -47,7 +47,8 @@ START_TEST(packed_schemas_merge_into_the_exact_whole)
     add_row(&parts[1], "b", 9, 3);
     add_row(&parts[1], "b", 0, 0);
     add_row(&parts[1], "a", 1, 1);
-    assert_ok(schema_add_record(&parts[1], bytes_of("\x0a\x07\x0a\x05\x0a\x01z\x12\x7f"), &LIMITS_DEFAULT, &error), &error);
+    assert_ok(schema_add_record(&parts[1], bytes_of("\x0a\x07\x0a\x05\x0a\x01z\x12\x7f"), &LIMITS_DEFAULT, &error),
+              &error);
     for (int i = 0; i < 2; i++) {
         struct buffer packed = {0};
         ck_assert(schema_pack(&parts[i], &packed));
@@ -63,4 +64,5 @@ START_TEST(packed_schemas_merge_into_the_exact_whole)
     schema_deinit(&whole);
 }
 
-UNIT_MAIN("record", frames_match_tensorflows, the_short_crc_equals_the_general_one, packed_schemas_merge_into_the_exact_whole)
+UNIT_MAIN("record", frames_match_tensorflows, the_short_crc_equals_the_general_one,
+          packed_schemas_merge_into_the_exact_whole)

@@ -19,9 +19,11 @@ static size_t deflate_in_pieces(enum compression compression, struct random *ran
     for (size_t at = 0, piece; at < SIZE; at += piece) {
         piece = random_below(random, 4) ? random_below(random, 400 * KiB) : 0;
         piece = MIN(piece, SIZE - at);
-        z_stream stream = {.next_in = original + at, .avail_in = piece, .next_out = packed + size, .avail_out = sizeof packed - size};
+        z_stream stream = {
+            .next_in = original + at, .avail_in = piece, .next_out = packed + size, .avail_out = sizeof packed - size};
         gz_header header = {.name = (Bytef *)"name", .extra = (Bytef *)"BC\2\0\0", .extra_len = 6, .hcrc = at % 2};
-        deflateInit2(&stream, (int)random_below(random, 7), Z_DEFLATED, compression == COMPRESSION_GZIP ? 31 : 15, 8, Z_DEFAULT_STRATEGY);
+        deflateInit2(&stream, (int)random_below(random, 7), Z_DEFLATED, compression == COMPRESSION_GZIP ? 31 : 15, 8,
+                     Z_DEFAULT_STRATEGY);
         deflateSetHeader(&stream, &header);
         ck_assert_int_eq(deflate(&stream, Z_FINISH), Z_STREAM_END);
         size += stream.total_out;
@@ -45,7 +47,8 @@ START_TEST(any_stretch_inflates_from_its_point)
         ck_assert_int_eq(input.compression, compression);
         for (size_t at = 0, got; (got = input_read(&input, unpacked, 40000)); at += got) {
             ck_assert(memcmp(unpacked, original + at, got) == 0);
-            struct restart_request request = {fd, size, input.compression, input_point(&input, at), at, unpacked, MIN(STRETCH, SIZE - at)};
+            struct restart_request request = {fd, size,     input.compression,      input_point(&input, at),
+                                              at, unpacked, MIN(STRETCH, SIZE - at)};
             with_bits += request.point->bits != 0;
             ck_assert(restart_inflate_quickly(&request));
             ck_assert(memcmp(unpacked, original + at, request.size) == 0);

@@ -1,8 +1,8 @@
 """Shuffled, ready batches from TFRecord files.
 
-    loader = tfrd.Loader("data/train-*", {"label": "label | cast(int32)"}, batch_size=256)
-    for batch in loader:
-        step(batch["label"])
+loader = tfrd.Loader("data/train-*", {"label": "label | cast(int32)"}, batch_size=256)
+for batch in loader:
+    step(batch["label"])
 """
 
 from ._batch import Batch, Output

@@ -63,7 +63,9 @@ def _load(kind: type[ctypes.CDLL]) -> ctypes.CDLL:
     installed = (path for up in _HERE.parents[1:4] for path in sorted(up.glob("*/libtfrd.so.0")))
     beside = (up / "libtfrd.so.0" for up in _HERE.parents[1:4])
     if not packaged.exists():
-        packaged = next((path for paths in (beside, installed) for path in paths if path.exists()), Path("libtfrd.so.0"))
+        packaged = next(
+            (path for paths in (beside, installed) for path in paths if path.exists()), Path("libtfrd.so.0")
+        )
     try:
         return kind(str(packaged))
     except OSError as error:

@@ -36,8 +36,8 @@ static int read_header(struct bytes encoded, struct image_header *header, struct
 static int decode(const struct pipeline *pipeline, struct bytes encoded, struct image_header header, size_t stages,
                   struct picture *picture, struct row_context *row)
 {
-    struct decode_request request = {encoded, header.height, header.width, pipeline->channels, pipeline->is_fast,
-                                     pipeline->wants_index};
+    struct decode_request request = {encoded,           header.height,        header.width, pipeline->channels,
+                                     pipeline->is_fast, pipeline->wants_index};
     if (!(request.pixels = picture_renew(picture, header.height, header.width, row)) ||
         !(request.row = row_take(row, header.width, 4)))
         return TFRD_ERROR_LIMIT;
@@ -73,7 +73,8 @@ static int obtain(const struct pipeline *pipeline, struct bytes encoded, uint64_
         return code;
     *picture = (struct picture){.dtype = TFRD_UINT8, .channels = pipeline->channels};
     *stages = choose_cached_stage(pipeline, header, picture);
-    uint64_t size = (uint64_t)header.height << 32 | header.width; /* in the key, so that an entry has the size we expect */
+    uint64_t size =
+        (uint64_t)header.height << 32 | header.width; /* in the key, so that an entry has the size we expect */
     struct cache_key key = {row->index, random_derive(random_derive(pipeline->recipes[*stages], place), size)};
 
     struct cache_entry *entry = row->cache ? image_cache_find(row->cache, key) : NULL;

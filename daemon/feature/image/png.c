@@ -76,14 +76,17 @@ static void read_image(struct decoder *decoder, const struct decode_request *req
 
     size_t width = request->width, stride = width * request->channels;
     size_t read_stride = png_get_rowbytes(codec, decoder->info);
-    if (png_get_image_height(codec, decoder->info) != request->height || (read_stride != stride && read_stride != 4 * width))
+    if (png_get_image_height(codec, decoder->info) != request->height ||
+        (read_stride != stride && read_stride != 4 * width))
         png_error(codec, "its layout is not supported");
     if (read_stride != stride && passes > 1 && !(decoder->whole = malloc(read_stride * request->height)))
         png_error(codec, "out of memory");
     for (int pass = 0; pass < passes; pass++) {
         for (size_t y = 0; y < request->height; y++) {
             uint8_t *out = request->pixels + y * stride;
-            uint8_t *row = read_stride == stride ? out : decoder->whole ? decoder->whole + y * read_stride : request->row;
+            uint8_t *row = read_stride == stride ? out
+                           : decoder->whole      ? decoder->whole + y * read_stride
+                                                 : request->row;
             png_read_row(codec, row, NULL);
             if (row != out && pass == passes - 1)
                 decode_narrow(out, row, width, request->channels);

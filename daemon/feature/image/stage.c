@@ -81,8 +81,8 @@ int stage_apply(const struct stage *stage, struct picture *picture, struct row_c
         return code ? code : picture_resize(picture, height, width, stage->filter, row);
     case STAGE_CENTER_CROP:
         return picture_crop(
-            picture, (struct rectangle){centred(picture->height, height), centred(picture->width, width), height, width},
-            row);
+            picture,
+            (struct rectangle){centred(picture->height, height), centred(picture->width, width), height, width}, row);
     case STAGE_BGR:
         return picture_swap_red_and_blue(picture, row);
     case STAGE_RANDOM_CROP:
