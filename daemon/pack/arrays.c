@@ -57,7 +57,7 @@ static int parse_npy(struct array *array, const char *header, tfrd_error *error)
              : kind == 'f' ? "float%lu"
              : kind == 'i' ? "int%lu"
              : kind == 'u' ? "uint%lu"
-                           : "",
+                           : "other%lu",
              8 * size);
     if (!*type || !strchr("<>|=", *type) || !dtype_parse(name, strlen(name), &dtype))
         return refuse(array, error, "the array's type, %.*s, is not a plain number\n  write its rows with tfrd.Writer",

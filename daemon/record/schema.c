@@ -14,6 +14,7 @@
 /* The part of a key that is packed as it lies in memory. */
 #define FACTS_AT offsetof(struct schema_key, kinds)
 #define FACTS_SIZE (sizeof(struct schema_key) - FACTS_AT)
+_Static_assert(FACTS_SIZE % 8 == 0, "the facts are packed in whole words");
 
 /* A key's entry in the lookup, and its value in the record being added. */
 struct slot {

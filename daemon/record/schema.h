@@ -31,19 +31,19 @@ struct schema_content {
 };
 
 struct schema_key {
-    char *name;         /* valid UTF-8, followed by a NUL */
-    size_t name_size;   /* the name may hold a NUL too */
-    bool is_list;       /* a SequenceExample feature list; a context feature may have the same name */
-    unsigned kinds;     /* 0 if it never has a value */
-    unsigned declared;  /* the same bits, set by empty lists too */
-    uint64_t records;   /* that have the key */
-    uint64_t filled;    /* records that have at least one value of it */
-    uint64_t features;  /* Features seen: one a record, or one a step */
-    uint64_t empty;     /* of those, the ones with no value */
-    uint64_t values;    /* in all */
-    struct range steps; /* in one record that has the key; feature lists only */
-    struct range count; /* values in one Feature that has any */
-    struct range ints;  /* the int64 values */
+    char *name;                 /* valid UTF-8, followed by a NUL */
+    size_t name_size;           /* the name may hold a NUL too */
+    bool is_list;               /* a SequenceExample feature list; a context feature may have the same name */
+    _Alignas(8) unsigned kinds; /* 0 if it never has a value */
+    unsigned declared;          /* the same bits, set by empty lists too */
+    uint64_t records;           /* that have the key */
+    uint64_t filled;            /* records that have at least one value of it */
+    uint64_t features;          /* Features seen: one a record, or one a step */
+    uint64_t empty;             /* of those, the ones with no value */
+    uint64_t values;            /* in all */
+    struct range steps;         /* in one record that has the key; feature lists only */
+    struct range count;         /* values in one Feature that has any */
+    struct range ints;          /* the int64 values */
     struct schema_content content;
 };
 

@@ -20,9 +20,8 @@ if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     sys.exit(f"no benchmark is called {unknown.pop()}: choose from {', '.join(BENCHMARKS)}")
 model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
 memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-print(
-    f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, {memory:.0f} GiB, Linux {platform.release()}"
-)
+cpu = model[1] if model else platform.machine()
+print(f"{os.cpu_count()} cores of {cpu}, {memory:.0f} GiB, Linux {platform.release()}")
 for name in sys.argv[1:] or BENCHMARKS:
     print(f"\n## {name}\n", flush=True)
     BENCHMARKS[name]()

@@ -17,7 +17,7 @@ def draw_chart(ratios, path):
     height = step * len(ratios) + 44
     shapes = [
         f'<rect width="660" height="{height}" fill="white"/>',
-        '<text x="10" y="20">records/s with one trainer, over the faster of tf.data and DALI (the line)</text>',
+        '<text x="10" y="20">One trainer: records/s over the faster of tf.data and DALI</text>',
     ]
     for i, (name, ratio) in enumerate(ratios.items()):
         top = 34 + i * step

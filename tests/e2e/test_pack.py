@@ -52,7 +52,8 @@ SAVED = {
     "padded title": "Prices,,\n,,\n" + TABLE,
     "na": 'id,name,price\n1,"Lee, Ann",1.5\n2,Zoë,NA\n3,N/A,-2.25\n',
     "trailing delimiters": TABLE.replace("\n", ",\n"),
-    "json lines": '{"id": 1, "name": "Lee, Ann", "price": 1.5}\r\n\n{"id": 2, "name": "Zoë", "price": NaN}\n{"id": 3, "price": -2.25}',
+    "json lines": '{"id": 1, "name": "Lee, Ann", "price": 1.5}\r\n\n'
+    '{"id": 2, "name": "Zoë", "price": NaN}\n{"id": 3, "price": -2.25}',
 }
 
 

@@ -7,7 +7,6 @@ import signal
 import socket
 import ssl
 import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -319,9 +318,9 @@ def test_socket_activation_and_notification(tmp_path, numbered):
             "WATCHDOG_USEC": "30000",
             "JOURNAL_STREAM": "1:1",
         }
-        start = "import os; os.dup2(0, 3); os.environ['LISTEN_PID'] = str(os.getpid()); os.execvp('tfrd', ['tfrd', 'serve', '--socket=x'])"
+        start = "LISTEN_PID=$$ exec tfrd serve --socket=unused 3<&0"
         with subprocess.Popen(
-            [sys.executable, "-c", start], stdin=listener, env=os.environ | variables, stderr=subprocess.PIPE
+            ["sh", "-c", start], stdin=listener, env=os.environ | variables, stderr=subprocess.PIPE
         ) as daemon:
             try:
                 assert [manager.recv(64) for _ in range(2)] == [b"READY=1", b"WATCHDOG=1"]

@@ -10,7 +10,10 @@ from pathlib import Path
 from PIL import Image
 from support import records, wire
 
-STEPS = ['default(0)', 'default(nan)', 'default("")', 'ragged', 'truncate(2)', 'length', 'pad(5, 1)', 'pad(longest)', 'raw(uint8)', 'raw(int16, big)', 'tensor', 'image', 'image(1, fast)', 'image(index)', 'reshape(-1, 2)', 'reshape(2, 3, 4)', 'transpose(1, 0)', 'cast(int8)', 'cast(float16)', 'add(-1)', 'scale(1/2, 1)', 'normalize([1, 2, 3], [2])', 'one_hot(9)', 'resize(3, 4)', 'resize(5, nearest)', 'center_crop(9, 2)', 'random_crop(2, 2, 1)', 'random_resized_crop(3, 3, bilinear)', 'random_flip', 'bgr', 'chw']
+STEPS = """default(0)|default(nan)|default("")|ragged|truncate(2)|length|pad(5, 1)|pad(longest)|raw(uint8)|tensor|image
+raw(int16, big)|image(1, fast)|image(index)|reshape(-1, 2)|reshape(2, 3, 4)|transpose(1, 0)|cast(int8)|cast(float16)
+add(-1)|scale(1/2, 1)|normalize([1, 2, 3], [2])|one_hot(9)|resize(3, 4)|resize(5, nearest)|center_crop(9, 2)
+random_crop(2, 2, 1)|random_resized_crop(3, 3, bilinear)|random_flip|bgr|chw""".replace("\n", "|").split("|")
 EXPRESSIONS = [
     "a | image | resize(4, 4) | random_flip | scale(1/255) | chw",
     "images | image(1) | center_crop(3, 3) | pad(4)",

@@ -56,7 +56,7 @@ _owner_at = _owner_type().from_address
 class Unpacker:
     """Knows one loader's outputs."""
 
-    def __init__(self, loader: ctypes.c_void_p, count: int, batch_size: int):
+    def __init__(self, loader: ctypes.c_void_p, count: int, batch_size: int) -> None:
         self.schema: dict[str, Output] = {}
         self._columns = []
         self._batch_size = batch_size

@@ -16,7 +16,9 @@ class NotFoundError(Error):
 class DataError(Error):
     """A file is damaged, or changed under the loader. What is not known is None."""
 
-    def __init__(self, message: str, path: str | None = None, record: int | None = None, offset: int | None = None):
+    def __init__(
+        self, message: str, path: str | None = None, record: int | None = None, offset: int | None = None
+    ) -> None:
         super().__init__(message)
         self.path = path
         self.record = record  # counted from 0 in that file

@@ -87,7 +87,7 @@ class Loader:
 
     _handle = ctypes.c_void_p()
 
-    def __init__(self, source: Source, features: Features = None, **options: Any):
+    def __init__(self, source: Source, features: Features = None, **options: Any) -> None:
         self._handle = ctypes.c_void_p()  # NULL once closed, which the library refuses
         self._lock = threading.RLock()
         self._pid = os.getpid()

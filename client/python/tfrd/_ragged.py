@@ -16,7 +16,7 @@ class Ragged:
 
     __slots__ = ("is_bytes", "offsets", "values")
 
-    def __init__(self, offsets: Any, values: Any, is_bytes: bool = False):
+    def __init__(self, offsets: Any, values: Any, is_bytes: bool = False) -> None:
         self.offsets = offsets
         self.values = values
         self.is_bytes = is_bytes

@@ -82,7 +82,7 @@ class Writer:
         shards: int | None = None,
         compress: str | None = None,
         force: bool = False,
-    ):
+    ) -> None:
         command = [_native.program(), "pack", "-", "--format=rows", f"--output={os.path.expanduser(path)}"]
         command += [f"--shards={shards}"] * (shards is not None) + [f"--compress={compress}"] * bool(compress)
         self._pid = os.getpid()

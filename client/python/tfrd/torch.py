@@ -28,7 +28,7 @@ def _tensors(batch: dict[str, Any]) -> dict[str, Any]:
 class _Sampler:
     """What Lightning, and loops written for a DistributedSampler, call at the start of each epoch."""
 
-    def __init__(self, loader: "Loader"):
+    def __init__(self, loader: "Loader") -> None:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
@@ -41,7 +41,7 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
     Variable-length data is a Ragged of tensors, and byte strings are lists.
     """
 
-    def __init__(self, source: _loader.Source, features: _loader.Features = None, **options: Any):
+    def __init__(self, source: _loader.Source, features: _loader.Features = None, **options: Any) -> None:
         super().__init__(source, features, **{"rank": "auto", **options})
 
     @property
