@@ -313,6 +313,17 @@ static int lay_out(struct filling *filling, uint8_t *slot)
     return TFRD_OK;
 }
 
+/* Whole columns are read at once, so only the address tells which row faulted. */
+static size_t row_at(const struct filling *filling, const uint8_t *address)
+{
+    for (size_t i = filling->first; i < filling->first + filling->count; i++) {
+        const struct fill_row *row = &filling->task->rows[i];
+        if ((uintptr_t)address - (uintptr_t)row->frame < (uintptr_t)row->length + FRAME_OVERHEAD + FRAME_SLACK)
+            return i;
+    }
+    return filling->current;
+}
+
 static bool prepare(struct filling *filling, struct fill_workspace *workspace)
 {
     const struct plan *plan = filling->plan;
@@ -347,9 +358,10 @@ int fill_run(const struct plan *plan, struct fill_workspace *workspace, const st
     if (!prepare(&filling, workspace))
         return error_memory(error);
 
-    if (guard_call(fill_rows, &filling)) {
+    const uint8_t *fault = guard_call(fill_rows, &filling);
+    if (fault) {
         release_held(&filling.row);
-        result->failed_row = filling.current;
+        result->failed_row = row_at(&filling, fault);
         filling.code = error_set(error, TFRD_ERROR_DATA,
                                  "the shard was cut after the loader opened, or its disk has failed\n"
                                  "  leave shards as they are while they are read");

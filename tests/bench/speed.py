@@ -27,7 +27,8 @@ def draw_chart(ratios, path):
             f'<text x="{left + ratio * unit + 6:.0f}" y="{top + 14}">{ratio:.1f}x</text>',
         ]
     shapes.append(f'<path d="M{left + unit:.0f} 30V{height - 10}" stroke="#c33"/>')
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{height}" font-family="sans-serif" font-size="13">'
+    font = 'font-family="sans-serif" font-size="13"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{height}" {font}>'
     path.write_text("\n".join([opening, *shapes, "</svg>\n"]))
 
 

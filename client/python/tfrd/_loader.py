@@ -236,10 +236,10 @@ class Loader:
 
     def close(self) -> None:
         """Lets go of the daemon. Batches that are still held stay correct."""
-        if not self._handle:
-            return
-        with self._lock if os.getpid() == self._pid else threading.Lock():
-            if self._handle:
+        if self._handle and os.getpid() != self._pid:
+            self._lock = threading.RLock()  # a thread that the fork left behind may hold the old one
+        if self._handle:
+            with self._lock:
                 self._info()  # so that records and skipped can still be read
                 handle, self._handle.value = self._handle.value, None
                 _native.library.tfrd_close(handle)
