@@ -12,8 +12,9 @@
 #define MAX_DEATHS 8 /* with no batch in between */
 #define LAUNCH_AGAIN_US 500000
 #define LONGEST_RETRY_US 250000
-#define REPORT_US 2000 /* so the daemon hears of each batch of a real trainer, and of a few at once from a fast loop   \
-                        */
+
+/* So the daemon hears of each batch of a real trainer, and of a few at once from a fast loop. */
+#define REPORT_US 2000
 #define EAGER_BATCHES 32
 
 uint64_t clock_us(void)
