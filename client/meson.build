@@ -55,7 +55,8 @@ else
   static_library('tfrd', sealed, install: true)
 
   install_headers('tfrd.h')
-  import('pkgconfig').generate(shared_client, name: 'tfrd', description: 'Shuffled, ready batches from TFRecord files')
+  import('pkgconfig').generate(shared_client, name: 'tfrd', description: 'Shuffled, ready batches from TFRecord files',
+                               libraries_private: client_dependencies)
   if get_option('python_folder') != ''
     install_data(python_files, install_dir: get_option('python_folder') / 'tfrd')
   endif

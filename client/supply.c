@@ -1,5 +1,6 @@
 #include "client/supply.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -322,6 +323,7 @@ tfrd_batch *supply_take(struct supply *supply)
     tfrd_batch *batch = supply->first, *handed = batch;
     struct slots *slots = batch->slots;
     collect_released(supply);
+    assert(slots); /* only a copy has none, and copies are never queued */
     if (slots == supply->slots && slots->lent >= MAX(slots->count / 2, 2) && !(handed = batch_copy(batch)))
         return NULL;
     supply->first = batch->next;

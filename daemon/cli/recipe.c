@@ -68,7 +68,7 @@ void recipe_expression(const struct recipe *recipe, const struct schema_key *key
 /* Bytes that are not UTF-8 are spelt as Python's file system encoding reads them. */
 static bool append_python_string(struct buffer *call, struct bytes text)
 {
-    char quote = memchr(text.data, '"', text.size) && !memchr(text.data, '\'', text.size) ? '\'' : '"';
+    uint8_t quote = memchr(text.data, '"', text.size) && !memchr(text.data, '\'', text.size) ? '\'' : '"';
     bool is_utf8 = wire_is_utf8(text), ok = buffer_printf(call, "%c", quote);
     for (size_t i = 0; ok && i < text.size; i++) {
         uint8_t c = text.data[i];

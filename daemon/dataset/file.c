@@ -22,8 +22,10 @@ static int64_t nanoseconds(struct statx_timestamp time)
 static int identify(int fd, const char *path, struct file_identity *identity, unsigned *mode)
 {
     struct statx status;
-    if (statx(fd, path, AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) != 0)
-        return errno ? errno : EIO;
+    if (statx(fd, path, AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) != 0) {
+        int number = errno;
+        return number ? number : EIO;
+    }
     *identity = (struct file_identity){.device = makedev(status.stx_dev_major, status.stx_dev_minor),
                                        .inode = status.stx_ino,
                                        .size = status.stx_size,

@@ -82,7 +82,7 @@ static enum compression detect(uint8_t *data, size_t size, unsigned flags)
 int input_init(struct input *input, int fd, uint64_t size, unsigned flags, tfrd_error *error)
 {
     *input = (struct input){.fd = fd, .size = size, .stored_capacity = CLAMP(size, 16, STORED_CHUNK)};
-    input->stream.next_in = input->stored = malloc(input->stored_capacity);
+    input->stream.next_in = input->stored = calloc(1, input->stored_capacity);
     if (!input->stored)
         return error_memory(error);
     refill(input, 1);

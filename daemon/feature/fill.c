@@ -144,6 +144,8 @@ static bool fill_scalars(struct filling *filling, const struct column *column)
     _Alignas(64) uint8_t tile[PLAN_MAX_CHUNK_ROWS * sizeof(int64_t)];
     size_t count = filling->count, stride = filling->plan->locator.count + 1;
     aim(filling, column, 0, count);
+    if (!row->target)
+        return false;
     uint8_t *out = column->op_count ? tile : row->target;
     const struct found *found = filling->found + column->key;
     if (column->source == SOURCE_KEY) {

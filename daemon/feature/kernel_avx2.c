@@ -130,7 +130,7 @@ TARGET_AVX2 static size_t varints(int64_t *out, size_t capacity, struct bytes ru
         size_t i = 0;
         for (; i + 4 <= found; i += 4)
             _mm256_storeu_si256((__m256i *)(out + count + i), join_groups(LOAD256(words + i)));
-        for (; i < found; i++)
+        for (; i < found; i++) /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): a word was cut for each bit */
             out[count + i] = _mm256_extract_epi64(join_groups(_mm256_set1_epi64x((int64_t)words[i])), 0);
         count += found;
     }

@@ -92,7 +92,7 @@ static int run_unpack(const struct op *op, struct value *value, struct row_conte
     const struct bytes *strings = (const struct bytes *)value->data;
     unsigned lead = value->axes, axes = unpacking->result.axes - lead;
     uint64_t count = value_count(value);
-    struct tensor one, *tensors = count == 1 ? &one : row_take(row, count, sizeof one);
+    struct tensor one = {0}, *tensors = count == 1 ? &one : row_take(row, count, sizeof one);
     int code = tensors ? TFRD_OK : TFRD_ERROR_LIMIT;
     for (uint64_t i = 0; !code && i < count; i++)
         code = open_string(unpacking, axes, strings[i], &tensors[i], row);

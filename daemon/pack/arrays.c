@@ -86,19 +86,23 @@ static int read_header(struct array *array, tfrd_error *error)
 {
     struct bytes start;
     int code = inlet_peek(array->inlet, MAX_NPY_HEADER, &start, error);
-    if (code || !looks_like_array(start))
-        return code ? code : refuse(array, error, "this is neither a .npy nor an IDX file");
+    if (code)
+        return code;
+    bool is_idx = !is_npy(start);
+    int dtype = idx_dtype(start);
+    if (is_idx && dtype < 0)
+        return refuse(array, error, "this is neither a .npy nor an IDX file");
     size_t skip = start.data[6] == 1 ? 10 : 12;
-    size_t size = !is_npy(start) ? 4 + 4 * (size_t)start.data[3]
-                                 : skip + (skip == 10 ? load32(start.data + 8) & 0xffff : load32(start.data + 8));
+    size_t size = is_idx ? 4 + 4 * (size_t)start.data[3]
+                         : skip + (skip == 10 ? load32(start.data + 8) & 0xffff : load32(start.data + 8));
     if (size > start.size)
         return refuse(array, error, "the header is cut short");
-    if (is_npy(start)) {
+    if (!is_idx) {
         char *header = strndup((const char *)start.data + skip, size - skip);
         code = header ? parse_npy(array, header, error) : error_memory(error);
         free(header);
     } else {
-        array->field.dtype = idx_dtype(start);
+        array->field.dtype = dtype;
         array->field.is_big_endian = true;
         for (; array->axes < start.data[3]; array->axes++)
             array->shape[array->axes] = __builtin_bswap32(load32(start.data + 4 + 4 * (size_t)array->axes));

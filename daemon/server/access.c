@@ -142,9 +142,10 @@ int access_request(struct open_request *request, const struct message *message, 
                          "an open message needs a list of sources, an absolute folder, and at most 65536 features, "
                          "each a string of at most 64 KiB");
     /* A dataset that the peer may not read is looked for as a path, and so is refused like any that does not exist. */
-    for (size_t i = 0; request->entry_count == 1 && i < config->grant_count; i++) {
+    const char *name = request->entry_count == 1 ? request->entries[0] : NULL;
+    for (size_t i = 0; name && i < config->grant_count; i++) {
         const struct grant *grant = &config->grants[i];
-        if (grant->is_dataset && strcmp(grant->name, request->entries[0]) == 0 && (is_owner || is_allowed(grant, peer)))
+        if (grant->is_dataset && strcmp(grant->name, name) == 0 && (is_owner || is_allowed(grant, peer)))
             return access_dataset(request, grant) ? TFRD_OK : error_memory(error);
     }
     return is_owner || add_roots(request, peer, config) ? TFRD_OK : error_memory(error);

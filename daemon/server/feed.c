@@ -115,13 +115,15 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *fa
     tfrd_error error;
     session->opening = NULL;
     charge_refund(&session->request_charge);
-    if (opened && !(session->stream = malloc(sizeof *session->stream))) {
+    if (!opened) {
+        session_send_error(session, 0, failure);
+        return;
+    }
+    if (!(session->stream = malloc(sizeof *session->stream))) {
         dataset_release(opened->dataset);
         plan_free(opened->plan);
         (void)error_memory(&error);
-    }
-    if (!session->stream) {
-        session_send_error(session, 0, opened ? &error : failure);
+        session_send_error(session, 0, &error);
         return;
     }
     session->holds++;

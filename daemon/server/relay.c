@@ -270,13 +270,12 @@ int relay_open(struct session *session, const struct message *message, tfrd_erro
     return TFRD_OK;
 }
 
-int relay_forward(struct relay *relay, const struct message *message)
+void relay_forward(struct relay *relay, const struct message *message)
 {
     if (relay->is_greeted) {
         writer_raw(&relay->remote.output, message->frame, message->frame_size);
         connection_send(&relay->remote);
     }
-    return TFRD_OK;
 }
 
 bool relay_beat(struct relay *relay)

@@ -10,7 +10,7 @@
 int relay_open(struct session *session, const struct message *message, tfrd_error *error);
 void relay_close(struct relay *relay);
 
-int relay_forward(struct relay *relay, const struct message *message);
+void relay_forward(struct relay *relay, const struct message *message);
 
 /* As session_beat. */
 bool relay_beat(struct relay *relay);

@@ -191,9 +191,9 @@ static int dispatch(struct session *session, const struct message *message, tfrd
     if ((message_is(message, "release") || message_is(message, "start")) && (session->stream || session->relay)) {
         note_report(session, message);
         int code = message_is(message, "start") ? message_options(message, session->options, error) : TFRD_OK;
-        return code             ? code
-               : session->relay ? relay_forward(session->relay, message)
-                                : feed_steer(session, message, error);
+        if (!code && session->relay)
+            relay_forward(session->relay, message);
+        return code || session->relay ? code : feed_steer(session, message, error);
     }
     if (message_is(message, "open") && !session->source[0])
         return open_source(session, message, error);

@@ -1,5 +1,6 @@
 #include "stream/stream.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define HELD_SLOTS 2              /* a training loop holds this batch and the last */
@@ -48,6 +49,7 @@ static int renew_slab(struct stream *stream, uint64_t slot_bytes, tfrd_error *er
 {
     slot_bytes = round_up(slot_bytes, OUTPUT_ALIGNMENT);
     size_t count = choose_slot_count(stream, slot_bytes);
+    assert(count > HELD_SLOTS);
     slab_release(stream->slab);
     free(stream->free_slots);
     free(stream->is_lent);

@@ -52,8 +52,9 @@ START_TEST(addresses_split_into_host_and_port)
 
 START_TEST(the_largest_state_fits_and_comes_back)
 {
-    struct state back,
-        state = {UINT64_MAX, INT64_MAX / 2, {INT64_MAX / 2, INT64_MAX / 4, 65536}, 1, UINT64_MAX, {UINT64_MAX, true}};
+    struct state back = {0};
+    static const struct state state = {UINT64_MAX, INT64_MAX / 2, {INT64_MAX / 2, INT64_MAX / 4, 65536},
+                                       1,          UINT64_MAX,    {UINT64_MAX, true}};
     char text[TFRD_STATE_SIZE];
     tfrd_error error;
     assert_ok(state_format(&state, text, sizeof text, &error), &error);
