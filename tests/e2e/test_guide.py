@@ -68,7 +68,9 @@ def test_mnist_with_a_checkpoint(run):
 def test_cifar(run):
     planes = RANDOM.integers(0, 256, (10, 3, 32, 32), np.uint8)
     for part in range(2):
-        Path(f"data_batch_{part}.bin").write_bytes(b"".join(bytes([i]) + planes[i].tobytes() for i in range(part, 10, 2)))
+        Path(f"data_batch_{part}.bin").write_bytes(
+            b"".join(bytes([i]) + planes[i].tobytes() for i in range(part, 10, 2))
+        )
     lines, batch = run(5)
     assert lines == ["(10, 32, 32, 3)"]
     np.testing.assert_array_equal(batch["image"], planes[batch["label"]].transpose(0, 2, 3, 1))
