@@ -68,19 +68,22 @@ def longest_wait(loader, steps):
     return longest
 
 
+def first_batch(name, options):
+    """From a new daemon, which has nothing in memory."""
+    with start_daemon() as daemon:
+        start = time.perf_counter()
+        with tfrd.Loader(files(name), features(name), address=daemon.address, **options) as loader:
+            loader.peek()
+            return time.perf_counter() - start
+
+
 def latency():
-    header("workload", "first batch", "longest wait", "daemon's CPU while slots are full")
+    header("workload", "first batch: median, worst", "longest wait", "daemon's CPU while slots are full")
     for name, workload in WORKLOADS.items():
         options = {"batch_size": workload.batch_size, "epochs": None, "cache": False}
+        first_batch(name, options)  # makes the index, and fills the page cache
+        times = sorted(1000 * first_batch(name, options) for _ in range(5))
         with start_daemon() as daemon:
-            tfrd.Loader(files(name), features(name), address=daemon.address).close()
-            for path in files(name):
-                Path(path).read_bytes()
-            start = time.perf_counter()
-            with tfrd.Loader(files(name), features(name), address=daemon.address, **options) as loader:
-                loader.peek()
-                first = time.perf_counter() - start
-
             # From shortly before an epoch's end, with a small buffer, so that both kinds of boundary are crossed.
             # Images come in batches that the cores can decode in a step.
             options |= {"shuffle_buffer": "32MiB"} | ({"batch_size": 8} if workload.kind == "jpeg" else {})
@@ -97,4 +100,4 @@ def latency():
                 before = cpu_seconds(daemon.process.pid)
                 time.sleep(1)
                 idle = cpu_seconds(daemon.process.pid) - before
-        row(name, f"{first * 1000:.0f} ms", f"{wait * 1000:.1f} ms", f"{idle:.2%}")
+        row(name, f"{times[2]:,.0f} ms, {times[-1]:,.0f} ms", f"{wait * 1000:.1f} ms", f"{idle:.2%}")

@@ -71,7 +71,9 @@ def read_tensorflow(name, paths, split=False, service=None):
     if service:
         distribute = tf.data.experimental.service.distribute
         data = data.prefetch(auto).apply(distribute("parallel_epochs", service, compression=None))
-    return map(dict.values, data.prefetch(auto).as_numpy_iterator())
+    options = tf.data.Options()
+    options.autotune.ram_budget = 2 << 30  # or each of several trainers may take half of the machine
+    return map(dict.values, data.prefetch(auto).with_options(options).as_numpy_iterator())
 
 
 def write_dali_index(path):
