@@ -11,6 +11,7 @@
 #include "record/frame.h"
 
 #define PREFETCH_BYTES 2048 /* of a record; the CPU's own prefetcher follows longer ones */
+#define TOUCHED_AT_ONCE 8
 #define COLD_ROW_BYTES 1024 /* shorter rows do not fill enough whole cache lines */
 #define SKIP_HINT "\n  on_error=\"skip\" turns such records into filler rows"
 
@@ -89,10 +90,18 @@ static bool explain_crc(struct filling *filling, const struct fill_row *row)
     return excuse(filling, !is_another);
 }
 
-static inline void prefetch(const struct fill_row *row)
+/* Nearly every shuffled record misses the TLB, and the CPU overlaps only page walks that come close together. So the
+ * first lines of several records are asked for in one burst, some time before the rest of each. */
+static inline __attribute__((always_inline)) void prefetch(const struct fill_task *task, size_t number)
 {
-    const uint8_t *payload = row->frame + FRAME_HEADER;
-    size_t size = MIN(row->length, PREFETCH_BYTES);
+    if (number >= task->count)
+        return;
+    if (number % TOUCHED_AT_ONCE == 0) {
+        for (size_t i = number + TOUCHED_AT_ONCE; i < MIN(number + 2 * TOUCHED_AT_ONCE, task->count); i++)
+            __builtin_prefetch(task->rows[i].frame + FRAME_HEADER);
+    }
+    const uint8_t *payload = task->rows[number].frame + FRAME_HEADER;
+    size_t size = MIN(task->rows[number].length, PREFETCH_BYTES);
     for (size_t at = 0; at < size; at += 64)
         __builtin_prefetch(payload + at);
     __builtin_prefetch(payload + size);
@@ -106,8 +115,7 @@ static bool check_and_locate(struct filling *filling)
     for (size_t i = 0; i < filling->count; i++) {
         const struct fill_row *row = &rows[filling->current = filling->first + i];
         struct bytes payload = {filling->payloads[i] = row->frame + FRAME_HEADER, row->length};
-        if (filling->current + plan->chunk_rows < filling->task->count)
-            prefetch(row + plan->chunk_rows);
+        prefetch(filling->task, filling->current + plan->chunk_rows);
         if (unlikely(crc_payload(payload.data, payload.size) != row->crc)) {
             if (!explain_crc(filling, row))
                 return false;
@@ -286,8 +294,8 @@ static void fill_rows(void *context)
     struct filling *filling = context;
     const struct fill_task *task = filling->task;
     size_t chunk_rows = filling->plan->chunk_rows;
-    for (size_t i = 0; i < MIN(chunk_rows, task->count); i++)
-        prefetch(&task->rows[i]);
+    for (size_t i = 0; i < chunk_rows; i++)
+        prefetch(task, i);
     for (; filling->first < task->count && !filling->code && !is_cancelled(task); filling->first += filling->count) {
         filling->count = MIN(task->count - filling->first, chunk_rows);
         fill_chunk(filling);

@@ -4,7 +4,7 @@
 
 #include "feature/compile.h"
 
-#define CHUNK_BYTES (32 * KiB) /* of records, so that a chunk stays in the nearest caches */
+#define CHUNK_BYTES (8 * KiB) /* of records, so that this chunk and the next stay in the first-level cache */
 #define MAX_SLOT_BYTES (UINT64_C(1) << 46)
 #define MAX_STEP_BYTES (128 * MiB) /* of all the compiled steps */
 
