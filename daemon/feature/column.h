@@ -39,6 +39,7 @@ struct op {
     bool is_view;      /* neither reads nor drops elements */
     bool is_flat;      /* treats all elements alike, so it can run over many records' at once */
     bool is_final;     /* may write straight to the target */
+    bool is_plain_raw; /* only takes a string's bytes for numbers */
 };
 
 struct column {
@@ -67,7 +68,14 @@ struct column {
     uint64_t cost_ns;
     bool decodes;   /* images */
     bool is_scalar; /* one number a record, and only flat operations */
-    void **owned;   /* allocations that the settings point to */
+
+    /* If every record stores `array_count` numbers just as they lie in memory, and the operations from `array_from` on
+     * care for no shape. Else 0. */
+    uint64_t array_count;
+    tfrd_dtype array_dtype;
+    size_t array_from;
+
+    void **owned; /* allocations that the settings point to */
     size_t owned_count, owned_bytes;
 };
 

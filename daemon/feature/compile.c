@@ -279,6 +279,31 @@ static int describe_output(struct compiler *compiler)
     return TFRD_OK;
 }
 
+static const struct form *form_before(const struct column *column, size_t op)
+{
+    return op < column->op_count ? &column->ops[op].input : &column->form;
+}
+
+static void choose_array_path(struct column *column)
+{
+    bool is_raw = column->op_count && column->ops[0].is_plain_raw && column->stored.axes == 0;
+    if (column->source != SOURCE_KEY || column->is_list || output_is_variable(&column->output) ||
+        !(is_raw || column->kind == EXAMPLE_FLOAT))
+        return;
+    size_t from = is_raw;
+    struct range count = form_count(form_before(column, from));
+    while (from < column->op_count && column->ops[from].is_view)
+        from++;
+    for (size_t i = from; i < column->op_count; i++) {
+        if (!column->ops[i].is_flat && !column->ops[i].is_view)
+            return;
+    }
+    column->array_from = from;
+    column->array_dtype = form_before(column, from)->dtype;
+    bool is_fixed = range_is_fixed(count) && form_count(form_before(column, from)).min == count.min;
+    column->array_count = is_fixed ? (uint64_t)count.min : 0;
+}
+
 static void choose_paths(struct column *column)
 {
     size_t last = column->op_count;
@@ -291,6 +316,7 @@ static void choose_paths(struct column *column)
                         column->stored.dtype != TFRD_BYTES && !column->is_list;
     for (size_t i = 0; i < column->op_count; i++)
         column->is_scalar &= column->ops[i].is_flat;
+    choose_array_path(column);
     column->cost_ns += column->is_scalar ? 5 : 40 + column->row_bytes / 12;
 }
 

@@ -175,6 +175,34 @@ static bool fill_scalars(struct filling *filling, const struct column *column)
     return column_apply(column, 0, &value, row) == TFRD_OK && value.data == row->target;
 }
 
+static void reach_target(const struct row_context *row, const uint8_t *data)
+{
+    if (data != row->target && row->is_cold)
+        row->kernels->copy_cold(row->target, data, row->target_bytes);
+    else if (data != row->target)
+        memcpy(row->target, data, row->target_bytes);
+}
+
+/* Like fill_scalars, for a column with an `array_count`. */
+static bool fill_arrays(struct filling *filling, const struct column *column)
+{
+    struct row_context *row = &filling->row;
+    const struct found *found = filling->found + column->key;
+    for (size_t i = 0; i < filling->count; i++, found += filling->plan->locator.count + 1) {
+        struct value value; /* its unused axes would take longer to clear than a short row to copy */
+        value.dtype = column->array_dtype;
+        value.axes = 0;
+        value.is_absent = false;
+        value.data = stored_find_array(column, filling->payloads[i], *found);
+        value_add_axis(&value, (int64_t)column->array_count, NULL);
+        aim(filling, column, i, 1);
+        if (!value.data || column_apply(column, column->array_from, &value, row))
+            return false;
+        reach_target(row, value.data);
+    }
+    return true;
+}
+
 static int read_source(struct filling *filling, const struct column *column, size_t i, struct value *value)
 {
     struct row_context *row = &filling->row;
@@ -226,10 +254,7 @@ static int fill_cell(struct filling *filling, const struct column *column, struc
         return row_fail(row, "the record's value has another shape than the others");
     if (!row->target)
         return builder_add(builder, column, &value, &filling->room, row);
-    if (value.data != row->target && row->is_cold)
-        row->kernels->copy_cold(row->target, value.data, row->target_bytes);
-    else if (value.data != row->target)
-        memcpy(row->target, value.data, row->target_bytes);
+    reach_target(row, value.data);
     return TFRD_OK;
 }
 
@@ -246,7 +271,8 @@ static bool fill_columns(struct filling *filling)
     const struct plan *plan = filling->plan;
     for (size_t c = 0; c < plan->column_count; c++) {
         const struct column *column = &plan->columns[c];
-        if (column->is_scalar && !filling->fillers && fill_scalars(filling, column))
+        if (!filling->fillers &&
+            (column->is_scalar ? fill_scalars(filling, column) : column->array_count && fill_arrays(filling, column)))
             continue;
         for (size_t i = 0; i < filling->count; i++) {
             int code = fill_cell(filling, column, plan->extent_count ? &filling->builders[c] : NULL, i);

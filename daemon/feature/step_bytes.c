@@ -137,6 +137,7 @@ static int add_unpack_op(struct compiler *compiler, struct unpacking unpacking, 
     form->dtype = dtype;
     form->has_steps = false;
     form->content = NULL;
+    op->is_plain_raw = !unpacking.is_tensor && !unpacking.is_big_endian && dtype != TFRD_BOOL;
     unpacking.result = *form;
     *(struct unpacking *)op->settings = unpacking;
     return TFRD_OK;
