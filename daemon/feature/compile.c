@@ -313,7 +313,7 @@ static void choose_paths(struct column *column)
         column->ops[last - 1].is_final = true;
 
     column->is_scalar = column->source != SOURCE_RECORD && column->stored.axes == 0 && !column->stored.is_optional &&
-                        column->stored.dtype != TFRD_BYTES && !column->is_list;
+                        column->stored.dtype != TFRD_BYTES && !column->is_list && !output_is_variable(&column->output);
     for (size_t i = 0; i < column->op_count; i++)
         column->is_scalar &= column->ops[i].is_flat;
     choose_array_path(column);

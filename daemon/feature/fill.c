@@ -134,13 +134,18 @@ static bool is_valid(const struct filling *filling, size_t i)
     return filling->task->first + filling->first + i < filling->task->valid_rows && !(filling->fillers >> i & 1);
 }
 
-static void aim(struct filling *filling, const struct column *column, size_t i, size_t rows)
+/* For a fixed output. */
+static uint8_t *target_of(const struct filling *filling, const struct column *column, size_t i)
+{
+    const struct fill_task *task = filling->task;
+    return task->slot + column->output.offset + (task->first + filling->first + i) * column->row_bytes;
+}
+
+static inline void aim(struct filling *filling, const struct column *column, size_t i, size_t rows)
 {
     struct row_context *row = &filling->row;
-    size_t place = filling->task->first + filling->first + i;
-    bool is_fixed = !output_is_variable(&column->output);
     scratch_reset(row->scratch);
-    row->target = is_fixed ? filling->task->slot + column->output.offset + place * column->row_bytes : NULL;
+    row->target = output_is_variable(&column->output) ? NULL : target_of(filling, column, i);
     row->target_bytes = rows * column->row_bytes;
     row->is_cold = filling->task->is_cold && column->row_bytes >= COLD_ROW_BYTES;
 }
@@ -151,10 +156,7 @@ static bool fill_scalars(struct filling *filling, const struct column *column)
     struct row_context *row = &filling->row;
     _Alignas(64) uint8_t tile[PLAN_MAX_CHUNK_ROWS * sizeof(int64_t)];
     size_t count = filling->count, stride = filling->plan->locator.count + 1;
-    aim(filling, column, 0, count);
-    if (!row->target)
-        return false;
-    uint8_t *out = column->op_count ? tile : row->target;
+    uint8_t *target = target_of(filling, column, 0), *out = column->op_count ? tile : target;
     const struct found *found = filling->found + column->key;
     if (column->source == SOURCE_KEY) {
         if (!(column->kind == EXAMPLE_FLOAT
@@ -171,6 +173,7 @@ static bool fill_scalars(struct filling *filling, const struct column *column)
     }
     if (!column->op_count)
         return true;
+    aim(filling, column, 0, count);
     struct value value = {.dtype = column->stored.dtype, .data = tile, .axes = 1, .shape = {(int64_t)count}};
     return column_apply(column, 0, &value, row) == TFRD_OK && value.data == row->target;
 }

@@ -22,7 +22,7 @@ static inline struct locator_entry entry_of(const uint8_t *name, size_t size, bo
 static inline struct locator_entry *first_place(const struct locator *locator, const struct locator_entry *entry,
                                                 const uint8_t *name, size_t size)
 {
-    uint64_t hash = entry->head[0] + (entry->head[1] << 27 | entry->head[1] >> 37) + entry->mark;
+    uint64_t hash = entry->head[0] + (entry->head[1] << 27 | entry->head[1] >> 37);
     for (size_t at = HEAD_BYTES; at < size; at += 8)
         hash = hash * RANDOM_STEP + load64(name + MIN(at, size - 8));
     return locator->table + (hash * locator->multiplier >> locator->shift);
@@ -34,7 +34,8 @@ static inline __attribute__((always_inline)) size_t look_up(const struct locator
 {
     struct locator_entry wanted = entry_of(name, size, is_list);
     for (const struct locator_entry *at = first_place(locator, &wanted, name, size);; at++) {
-        if (likely(((at->head[0] ^ wanted.head[0]) | (at->head[1] ^ wanted.head[1]) | (at->mark ^ wanted.mark)) == 0) &&
+        if (likely(at->head[0] == wanted.head[0]) && likely(at->head[1] == wanted.head[1]) &&
+            likely(at->mark == wanted.mark) &&
             (size <= HEAD_BYTES || memcmp(locator->keys[at->place].name, name, size) == 0))
             return at->place;
         if (!at->mark)
@@ -134,28 +135,38 @@ static const uint8_t *find_any_entry(const struct locator *locator, const uint8_
     return end;
 }
 
-/* A short entry is: tag, size, tag, the key's size; the key; tag, the value's size; the value. */
-static inline __attribute__((always_inline)) bool find_in_map(const struct locator *locator, const uint8_t *start,
-                                                              struct wire map, bool is_list, struct found *found)
+/* Takes short entries while they last, and returns where they end. It calls nothing, so that all it needs stays in
+ * registers. A short entry is: tag, size, tag, the key's size; the key; tag, the value's size; the value. */
+static inline __attribute__((always_inline)) const uint8_t *find_short_entries(const struct locator *locator,
+                                                                               const uint8_t *start, struct wire map,
+                                                                               bool is_list, struct found *found)
 {
     const struct locator local = *locator; /* stores to `found` cannot change it */
     const uint8_t *at = map.at;
     while (at < map.end) {
-        uint32_t head = load32(at), entry_size = head >> 8 & 0xff, key_size = head >> 24,
-                 value_size = entry_size - key_size - 4;
-        if (likely((head & 0xff80ff) == (TAG_1 << 16 | TAG_1) && key_size <= HEAD_BYTES &&
-                   (load32(at + 4 + key_size) & 0xffff) == (value_size << 8 | TAG_2))) {
-            found[look_up(&local, at + 4, key_size, is_list)] =
-                (struct found){(uint32_t)(at - start) + 6 + key_size, value_size};
-            at += 2 + entry_size;
-        } else if (!(at = find_any_entry(locator, start, (struct wire){at, map.end}, is_list, found))) {
-            return false;
-        }
+        size_t entry_size = at[1], key_size = at[3], value_size = entry_size - key_size - 4;
+        if (unlikely((load32(at) & 0xff80ff) != (TAG_1 << 16 | TAG_1) || key_size > HEAD_BYTES))
+            break;
+        const uint8_t *value = at + 6 + key_size;
+        if (unlikely(value[-2] != TAG_2 || value[-1] != value_size))
+            break;
+        found[look_up(&local, at + 4, key_size, is_list)] =
+            (struct found){(uint32_t)(value - start), (uint32_t)value_size};
+        at += 2 + entry_size;
     }
-    return at == map.end;
+    return at;
 }
 
-static bool find_quickly(const struct locator *locator, struct bytes payload, struct found *found)
+static inline __attribute__((always_inline)) bool find_in_map(const struct locator *locator, const uint8_t *start,
+                                                              struct wire map, bool is_list, struct found *found)
+{
+    while (map.at && (map.at = find_short_entries(locator, start, map, is_list, found)) < map.end)
+        map.at = find_any_entry(locator, start, map, is_list, found);
+    return map.at == map.end;
+}
+
+static __attribute__((noinline)) bool find_quickly(const struct locator *locator, struct bytes payload,
+                                                   struct found *found)
 {
     const uint8_t *at = payload.data, *end = at + payload.size;
     if (at < end && *at == TAG_1) {

@@ -4,7 +4,8 @@
 
 #include "feature/compile.h"
 
-#define CHUNK_BYTES (8 * KiB) /* of records, so that this chunk and the next stay in the first-level cache */
+#define CHUNK_BYTES (8 * KiB)    /* of records, so that this chunk and the next stay in the first-level cache */
+#define CHUNK_BYTES_A_COLUMN KiB /* more, because each column costs something in every chunk */
 #define MAX_SLOT_BYTES (UINT64_C(1) << 46)
 #define MAX_STEP_BYTES (128 * MiB) /* of all the compiled steps */
 
@@ -111,8 +112,9 @@ static int lay_out(struct plan *plan, uint64_t batch_size, const struct schema *
         plan->decodes |= column->decodes;
     }
     plan->slot_bytes = MAX(plan->fixed_bytes + guessed, OUTPUT_ALIGNMENT);
+    uint64_t chunk_bytes = CHUNK_BYTES + MIN(plan->column_count, 32) * CHUNK_BYTES_A_COLUMN;
     plan->chunk_rows =
-        plan->decodes ? 1 : CLAMP(CHUNK_BYTES / (record_bytes + 8 * plan->locator.count + 1), 1, PLAN_MAX_CHUNK_ROWS);
+        plan->decodes ? 1 : CLAMP(chunk_bytes / (record_bytes + 8 * plan->locator.count + 1), 1, PLAN_MAX_CHUNK_ROWS);
     return TFRD_OK;
 }
 
