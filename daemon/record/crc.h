@@ -19,3 +19,9 @@ static inline uint32_t crc_masked(const void *data, size_t size)
 
 /* The same as crc_masked, and faster for short runs. It may read 8 bytes even when `size` is less. */
 uint32_t crc_payload(const uint8_t *data, size_t size);
+
+#ifdef __x86_64__
+/* What crc_payload uses for long runs on AMD's first Zen family, whose CRC instruction starts only every third cycle
+ * and so holds ISA-L back. It needs CPU_AVX2. */
+uint32_t crc_two_units(const uint8_t *data, size_t size);
+#endif
