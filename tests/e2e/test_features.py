@@ -54,6 +54,8 @@ FIXED = {
     "real | cast(bool)": np.arange(70) != 12,
     "real | add(0.1) | cast(float64)": (np.arange(70, dtype=F32) / 4 - 3 + F32(0.1)).astype(np.float64),
     "pair": np.array([[i + 0.5, -1] for i in range(70)], F32),
+    "pair | reshape(1, 2) | scale(2) | reshape(2, 1)": np.array([[[2 * i + 1], [-2]] for i in range(70)], F32),
+    "pixels | raw(int8) | reshape(120, 3) | cast(bool)": PIXELS.reshape(70, 120, 3) != 0,
     "@index | cast(uint8)": np.arange(70, dtype=np.uint8),
     '"a key | with é"': np.arange(70),
     "mixed | cast(float32)": np.array([i if i % 2 else i + 0.5 for i in range(70)], F32),
@@ -213,3 +215,9 @@ def test_a_value_that_does_not_fit_names_its_record_or_becomes_a_filler(source):
     assert batch["valid"].tolist() == (LABELS < 10).tolist() == batch["x"].any(axis=1).tolist()
     assert batch["list"].tolist() == [x if label < 10 else [] for x, label in zip(LISTS, LABELS, strict=True)]
     assert batch["index"].tolist() == list(range(70)) and loader.skipped == 7
+
+
+def test_arrays_of_one_size_may_be_null_or_of_another_kind_in_some_records(tmp_path):
+    stored = [[0.5, i + 0.5] if i % 7 else None if i % 2 else [1, i] for i in range(100)]
+    path = records.write(tmp_path / "data", [{"x": value} for value in stored])
+    assert column(path, "x | default(9.0) | cast(float32)") == [value or [9, 9] for value in stored]
