@@ -22,8 +22,9 @@ need() {
     [ ${#missing[@]} -gt 0 ] || return 0
     echo "installing ${missing[*]}" >&2
     [ "$(id -u)" = 0 ] || root=(sudo)
-    "${root[@]}" apt-get update -qq >&2
-    "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq \
+    local in_turn=(flock -o "$ROOT/dev") # two commands may be installing at once
+    "${in_turn[@]}" "${root[@]}" apt-get update -qq >&2
+    "${in_turn[@]}" "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq \
         --no-install-recommends "${missing[@]}" >&2
 }
 
