@@ -60,8 +60,9 @@ __attribute__((constructor)) static void crc_setup(void)
     past_vector = folding_factors(sizeof(__m128i));
     past_round = folding_factors(ROUND_FOLDED);
     past_stepped[0] = times_x(1u << 31, 8 * (size_t)ROUND_STEPPED - 33);
+    static const uint8_t zeros[ROUND_STEPPED];
     for (size_t i = 1; i < MAX_ROUNDS; i++)
-        past_stepped[i] = times_x(past_stepped[i - 1], 8 * (size_t)ROUND_STEPPED);
+        past_stepped[i] = ~crc_extend(~past_stepped[i - 1], zeros, sizeof zeros);
 }
 
 /* `size` is not 0. */
