@@ -298,10 +298,12 @@ static void choose_array_path(struct column *column)
         if (!column->ops[i].is_flat && !column->ops[i].is_view)
             return;
     }
+    const struct form *viewed = form_before(column, from);
+    if (!range_is_fixed(count) || form_count(viewed).min != count.min)
+        return;
+    column->array_count = (uint64_t)count.min;
+    column->array_dtype = viewed->dtype;
     column->array_from = from;
-    column->array_dtype = form_before(column, from)->dtype;
-    bool is_fixed = range_is_fixed(count) && form_count(form_before(column, from)).min == count.min;
-    column->array_count = is_fixed ? (uint64_t)count.min : 0;
 }
 
 static void choose_paths(struct column *column)

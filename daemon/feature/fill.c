@@ -156,7 +156,7 @@ static bool fill_scalars(struct filling *filling, const struct column *column)
     struct row_context *row = &filling->row;
     _Alignas(64) uint8_t tile[PLAN_MAX_CHUNK_ROWS * sizeof(int64_t)];
     size_t count = filling->count, stride = filling->plan->locator.count + 1;
-    uint8_t *target = target_of(filling, column, 0), *out = column->op_count ? tile : target;
+    uint8_t *out = column->op_count ? tile : target_of(filling, column, 0);
     const struct found *found = filling->found + column->key;
     if (column->source == SOURCE_KEY) {
         if (!(column->kind == EXAMPLE_FLOAT

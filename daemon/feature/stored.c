@@ -99,11 +99,10 @@ static inline bool is_one_run(const struct column *column, struct example_value 
 const uint8_t *stored_find_array(const struct column *column, const uint8_t *payload, struct found found)
 {
     struct bytes run;
-    return found.size != FOUND_IN_PARTS &&
-                   is_one_run(column, example_value_of((struct bytes){payload + found.offset, found.size}), &run) &&
-                   run.size == column->array_count * dtype_size(column->array_dtype)
-               ? run.data
-               : NULL;
+    if (found.size == FOUND_IN_PARTS ||
+        !is_one_run(column, example_value_of((struct bytes){payload + found.offset, found.size}), &run))
+        return NULL;
+    return run.size == column->array_count * dtype_size(column->array_dtype) ? run.data : NULL;
 }
 
 static bool copy_integers_as_floats(uint8_t *out, uint64_t room, struct bytes run, uint64_t *count)
