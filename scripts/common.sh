@@ -43,6 +43,10 @@ conda_env() {
     echo "$*" >"$prefix/.packages"
 }
 
+need_frameworks() {
+    conda_env frameworks python=3.11 pytorch-cpu lightning tensorflow-cpu pillow pytest pytest-timeout
+}
+
 # build KIND: compiles into build/KIND, and lays out bin/ and python/ there.
 build() {
     local dir=$ROOT/build/$1 compiler=() options=(-Dtests=true -Ddebug=true)
