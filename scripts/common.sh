@@ -44,7 +44,8 @@ conda_env() {
 }
 
 need_frameworks() {
-    conda_env frameworks python=3.11 pytorch-cpu lightning tensorflow-cpu pillow pytest pytest-timeout
+    conda_env frameworks python=3.11 pytorch-cpu torchvision lightning transformers accelerate jax tensorflow-cpu \
+        ml_dtypes mpich pandas pyarrow pillow python-xxhash pytest pytest-timeout pytest-xdist
 }
 
 # build KIND: compiles into build/KIND, and lays out bin/ and python/ there.
