@@ -1,6 +1,16 @@
 if get_option('tests')
   check = dependency('check')
-  foreach name : ['base', 'convert', 'kernel', 'number', 'order', 'proto', 'record', 'restart']
+  unit_tests = [
+    'base',
+    'convert',
+    'kernel',
+    'number',
+    'order',
+    'proto',
+    'record',
+    'restart',
+  ]
+  foreach name : unit_tests
     test(name, executable('test_' + name, 'unit/test_@0@.c'.format(name), dependencies: [daemon, check]), timeout: 120)
   endforeach
   executable('sum', '../client/examples/sum.c', dependencies: client)

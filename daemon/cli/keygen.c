@@ -7,7 +7,7 @@
 
 #include "base/io.h"
 #include "cli/command.h"
-#include "server/tls.h"
+#include "net/tls.h"
 
 static int save(const char *path, const char *text, tfrd_error *error)
 {

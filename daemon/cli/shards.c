@@ -9,7 +9,7 @@
 
 #include "base/cpu.h"
 #include "cli/progress.h"
-#include "server/config.h"
+#include "config/config.h"
 
 #define MAX_THREADS 32
 

@@ -1,9 +1,9 @@
 /* For the commands that read shards themselves, with no daemon: finds them, and works through them on every core. */
 #pragma once
 
-#include "dataset/index.h"
-#include "dataset/source.h"
 #include "record/schema.h"
+#include "shard/index.h"
+#include "storage/source.h"
 
 struct shards {
     struct source source;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "dataset/input.h"
+#include "shard/input.h"
 
 struct draft;
 

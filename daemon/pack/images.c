@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "dataset/name.h"
 #include "pack/pack.h"
 #include "record/content.h"
+#include "storage/name.h"
 
 #define MAX_DEPTH 16
 

@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "dataset/sniff.h"
 #include "pack/number.h"
 #include "record/frame.h"
+#include "shard/sniff.h"
 
 #define SNIFF_BYTES 4096
 

@@ -2,11 +2,11 @@
  * and emits it. One thread. */
 #pragma once
 
-#include "dataset/walk.h"
 #include "feature/plan.h"
 #include "pack/row.h"
 #include "pack/shard_set.h"
 #include "proto/dtype.h"
+#include "shard/walk.h"
 
 /* --field NAME=RANGE:dtype[:raw], --type COLUMN=dtype, or --const NAME=VALUE. The strings are borrowed. */
 struct field {

@@ -3,8 +3,8 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "dataset/source.h"
 #include "pack/pack.h"
+#include "storage/source.h"
 
 int pack_records(struct packer *packer, struct inlet *inlet, tfrd_error *error)
 {

@@ -9,9 +9,9 @@
 
 #include "base/io.h"
 #include "base/macro.h"
-#include "dataset/name.h"
 #include "pack/draft.h"
 #include "record/frame.h"
+#include "storage/name.h"
 
 #define CLASSES ".classes.txt"
 

@@ -6,7 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/bytes.h"
-#include "dataset/input.h"
+#include "shard/input.h"
 
 #define OUTPUT_MAX_DEALT 4096
 

@@ -1,8 +1,8 @@
 /* Who is at the other end, and what they may read. Whatever the configuration does not allow is denied. */
 #pragma once
 
+#include "config/config.h"
 #include "proto/message.h"
-#include "server/config.h"
 #include "stream/opening.h"
 
 #define REMOTE_USER ((uid_t)-1)

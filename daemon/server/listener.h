@@ -4,7 +4,7 @@
 
 #include <uv.h>
 
-#include "server/config.h"
+#include "config/config.h"
 
 #define MAX_LISTENERS 8
 

@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "dataset/index.h"
 #include "proto/address.h"
 #include "proto/quantity.h"
 #include "server/preload.h"
 #include "server/session.h"
 #include "server/systemd.h"
+#include "shard/index.h"
 
 #define HEARTBEAT_MS 100
 

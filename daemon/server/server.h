@@ -1,7 +1,7 @@
 /* The daemon: listeners, sessions and the engine behind them, on one libuv loop. */
 #pragma once
 
-#include "server/config.h"
+#include "config/config.h"
 #include "server/listener.h"
 #include "stream/engine.h"
 

@@ -2,8 +2,8 @@
  * from a stream or a relay. Whatever it does wrong ends this session and no other. */
 #pragma once
 
+#include "net/connection.h"
 #include "server/access.h"
-#include "server/connection.h"
 #include "server/server.h"
 #include "stream/stream.h"
 

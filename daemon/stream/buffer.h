@@ -4,7 +4,7 @@
  * cache's and cost the budget nothing; or in the arena, if the shard is compressed, tiny or on a network. */
 #pragma once
 
-#include "dataset/block.h"
+#include "shard/block.h"
 #include "stream/shard.h"
 
 enum block_state { BLOCK_EMPTY, BLOCK_LOADING, BLOCK_READY, BLOCK_FAILED };

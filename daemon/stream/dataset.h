@@ -2,8 +2,8 @@
  * it. Once assembled, all but the counts and links is immutable, and jobs may read it. */
 #pragma once
 
+#include "order/order.h"
 #include "record/schema.h"
-#include "stream/order.h"
 #include "stream/shard.h"
 
 struct dataset {

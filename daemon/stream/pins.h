@@ -2,7 +2,7 @@
  * it back when it reconnects, so that a new daemon serves the same data or none. Safe on any thread. */
 #pragma once
 
-#include "dataset/source.h"
+#include "storage/source.h"
 #include "stream/dataset.h"
 
 bool pins_pack(const struct dataset *dataset, struct buffer *pins);

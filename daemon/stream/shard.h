@@ -1,7 +1,7 @@
 /* One version of one file, with its index: held once for every dataset that has it. One scan serves all who wait. */
 #pragma once
 
-#include "dataset/index.h"
+#include "shard/index.h"
 #include "stream/engine.h"
 
 struct shard {

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "feature/fill.h"
+#include "order/permutation.h"
 #include "stream/buffer.h"
 #include "stream/dataset.h"
-#include "stream/permutation.h"
 
 enum window_state { WINDOW_CHECKING, WINDOW_CHECKED, WINDOW_LOADING, WINDOW_READY, WINDOW_FAILED };
 

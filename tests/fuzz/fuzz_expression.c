@@ -1,8 +1,8 @@
 /* Any text as an expression, compiled against the records of $FUZZ_SHARD and then run over them. */
 #include <fcntl.h>
 
-#include "dataset/walk.h"
 #include "fuzz.h"
+#include "shard/walk.h"
 
 static struct schema schema;
 static struct fill_row rows[FUZZ_MAX_ROWS];

@@ -1,6 +1,6 @@
 /* Any bytes as a shard: the walk ends, and gives only whole records, in order. */
-#include "dataset/walk.h"
 #include "fuzz.h"
+#include "shard/walk.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

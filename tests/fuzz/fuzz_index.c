@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "dataset/block.h"
-#include "dataset/store.h"
 #include "fuzz.h"
+#include "shard/block.h"
+#include "shard/store.h"
 
 static void load_blocks(struct index *index, const struct shard_file *file)
 {

@@ -7,8 +7,8 @@
 #include "base/map.h"
 #include "base/pool.h"
 #include "base/text.h"
-#include "dataset/name.h"
-#include "dataset/path.h"
+#include "storage/name.h"
+#include "storage/path.h"
 #include "unit.h"
 
 START_TEST(a_refused_charge_takes_nothing_from_any_account)

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "stream/order.h"
-#include "stream/permutation.h"
+#include "order/order.h"
+#include "order/permutation.h"
 #include "unit.h"
 
 #define MAX_BLOCKS 3000

@@ -4,7 +4,7 @@
 
 #include "base/io.h"
 #include "base/random.h"
-#include "dataset/restart.h"
+#include "shard/restart.h"
 #include "unit.h"
 
 #define SIZE (3 * MiB)

@@ -1,0 +1,4 @@
+daemon_sources += files(
+  'order.c',
+  'permutation.c',
+)

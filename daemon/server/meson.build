@@ -1,0 +1,11 @@
+daemon_sources += files(
+  'access.c',
+  'feed.c',
+  'listener.c',
+  'preload.c',
+  'relay.c',
+  'server.c',
+  'session.c',
+  'status.c',
+  'systemd.c',
+)

@@ -1,0 +1,18 @@
+/* An index as a file. It is a cache: whatever is wrong with one, it is simply not loaded.
+ * Blocks on the disk; safe on any thread. */
+#pragma once
+
+#include "shard/index.h"
+
+struct store_place {
+    const char *path;
+    const struct shard_file *file;
+    int shard_fd;
+    bool is_beside; /* then it may have been copied along with the shard */
+};
+
+/* Fills an index that is all zeros. The caller frees it, also on failure. */
+bool store_load(struct index *index, const struct store_place *place, const struct limits *limits);
+
+/* Writes atomically, and then lets go of the index's windows. A failure leaves errno set. */
+bool store_save(struct index *index, const struct store_place *place);

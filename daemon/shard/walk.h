@@ -1,0 +1,57 @@
+/* Walks a shard's records in order, checking both CRCs. After damage it finds the next good header, so that only
+ * what is damaged is lost. It reads with read(), so a changing file cannot fault it. Blocks; one thread. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/buffer.h"
+#include "base/bytes.h"
+#include "base/limit.h"
+#include "shard/input.h"
+
+#define DAMAGE_REASON_SIZE 200
+
+/* A damaged record, or a stretch of bytes in which no record can be told apart; either counts as one. */
+struct damage {
+    uint64_t number, offset;
+    char reason[DAMAGE_REASON_SIZE];
+};
+
+struct walk_item {
+    enum { WALK_RECORD, WALK_DAMAGE, WALK_END } kind;
+    uint64_t number, offset; /* damaged records are numbered too; offsets count inflated bytes */
+    struct bytes payload;    /* with FRAME_SLACK after it; lasts until the next call */
+    uint32_t crc;
+    const struct damage *damage;
+};
+
+struct walk {
+    struct input input;
+    const atomic_bool *cancel; /* may be set by the caller; a cancelled walk fails */
+
+    const char *path;
+    uint64_t record_limit;
+    struct buffer buffer;
+    size_t at;       /* in `buffer` */
+    uint64_t offset; /* of `at` */
+    uint64_t number;
+    uint64_t wasted; /* bytes checked in vain */
+    bool is_drained, is_over, follows_stream_damage, is_out_of_memory;
+    struct damage damage;
+};
+
+/* Borrows `fd` and `path`. `flags` are the input's. */
+int walk_init(struct walk *walk, int fd, uint64_t size, const char *path, const struct limits *limits, unsigned flags,
+              tfrd_error *error);
+void walk_deinit(struct walk *walk);
+
+/* Damage is no failure. A file that is not TFRecord at all, a record above the limit and a failed read are. */
+int walk_next(struct walk *walk, struct walk_item *item, tfrd_error *error);
+
+/* For a file that may hold something else: the next bytes, fewer than `wanted` only at the end, and a step past them.
+ */
+int walk_peek(struct walk *walk, size_t wanted, struct bytes *bytes, tfrd_error *error);
+void walk_skip(struct walk *walk, size_t size);
+
+/* Fills the DataError for `damage`, and returns its code. */
+int damage_report(const struct damage *damage, const char *path, tfrd_error *error);

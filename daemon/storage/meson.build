@@ -1,0 +1,6 @@
+daemon_sources += files(
+  'file.c',
+  'name.c',
+  'path.c',
+  'source.c',
+)
