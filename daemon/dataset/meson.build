@@ -1,0 +1,4 @@
+daemon_sources += files(
+  'tfds_info.c',
+  'tfds_json.c',
+)
