@@ -22,6 +22,7 @@ daemon_dependencies = [
 
 daemon_sources = []
 subdir('base')
+subdir('kernel')
 subdir('record')
 subdir('storage')
 subdir('shard')

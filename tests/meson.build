@@ -3,7 +3,6 @@ if get_option('tests')
   unit_tests = [
     'base',
     'convert',
-    'kernel',
     'number',
     'order',
     'proto',
@@ -12,6 +11,10 @@ if get_option('tests')
   ]
   foreach name : unit_tests
     test(name, executable('test_' + name, 'unit/test_@0@.c'.format(name), dependencies: [daemon, check]), timeout: 120)
+  endforeach
+  test_kernel = executable('test_kernel', 'unit/test_kernel.c', dependencies: [daemon, check])
+  foreach level : ['avx2', 'avx512', 'neon']
+    test('kernel-' + level, test_kernel, args: level, timeout: 120)
   endforeach
   executable('sum', '../client/examples/sum.c', dependencies: client)
   executable('c_client', 'e2e/c_client.c', dependencies: client)

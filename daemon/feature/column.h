@@ -3,10 +3,10 @@
 #pragma once
 
 #include "feature/cache.h"
-#include "feature/expression.h"
-#include "feature/kernel.h"
-#include "feature/scratch.h"
+#include "feature/compile/expression.h"
+#include "feature/run/scratch.h"
 #include "feature/value.h"
+#include "kernel/kernel.h"
 #include "proto/output.h"
 #include "record/example.h"
 

@@ -6,8 +6,8 @@
 
 #include "base/guard.h"
 #include "base/random.h"
-#include "feature/builder.h"
-#include "feature/stored.h"
+#include "feature/run/builder.h"
+#include "feature/run/stored.h"
 #include "record/frame.h"
 
 #define PREFETCH_BYTES 2048 /* of a record; the CPU's own prefetcher follows longer ones */

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "feature/compile.h"
+#include "feature/compile/compile.h"
 
 #define CHUNK_BYTES (8 * KiB)    /* of records, so that this chunk and the next stay in the first-level cache */
 #define CHUNK_BYTES_A_COLUMN KiB /* more, because each column costs something in every chunk */

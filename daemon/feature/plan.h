@@ -3,7 +3,7 @@
 #pragma once
 
 #include "feature/column.h"
-#include "feature/locate.h"
+#include "feature/run/locate.h"
 
 struct plan_feature {
     const char *name, *expression;

@@ -7,17 +7,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PERMUTATION_ROUNDS 10
-#define PERMUTATION_BATCH 256
+#include "kernel/kernel.h"
+
+#define PERMUTATION_BATCH KERNEL_FEISTEL_BATCH
 
 struct permutation {
     uint64_t count;
-    uint16_t *table; /* of a small one */
-
-    /* A number is high * 2^low_bits + low, with high below high_count. */
-    unsigned low_bits;
-    uint32_t high_count;
-    uint32_t keys[PERMUTATION_ROUNDS];
+    uint16_t *table;               /* of a small one */
+    struct kernel_feistel network; /* of a large one */
 };
 
 /* `count` is from 1 to 2^56. Fails only for want of memory. */

@@ -1,6 +1,5 @@
 daemon_sources += files(
   'content.c',
-  'crc.c',
   'example.c',
   'schema.c',
   'tensor.c',

@@ -1,11 +1,14 @@
-/* Feeds the plain kernels and this CPU's the same random input, at every length and alignment. */
+/* Feeds the plain kernels and those of one CPU level the same random input, at every length and alignment.
+ * The level is named on the command line, and the test is skipped on a CPU that lacks it. */
 #include "base/random.h"
-#include "feature/kernel.h"
+#include "kernel/kernel.h"
 #include "unit.h"
 
+#define EXIT_SKIPPED 77
 #define ROUNDS 600
 #define SIZE 16384
 
+static enum cpu_level level;
 static struct kernels both[2];
 static struct random chance = {1};
 static _Alignas(64) uint8_t input[SIZE], outputs[2][SIZE];
@@ -18,7 +21,7 @@ static size_t below(size_t bound)
 static void start_round(void)
 {
     kernels_init(&both[0], CPU_PLAIN);
-    kernels_init(&both[1], cpu_level());
+    kernels_init(&both[1], level);
     for (size_t i = 0; i < SIZE; i += 8)
         store64(input + i, random_next(&chance));
     memset(outputs, 0, sizeof outputs);
@@ -106,4 +109,45 @@ START_TEST(resize_kernels_agree)
     }
 }
 
-UNIT_MAIN("kernel", float_kernels_agree, varint_kernels_agree_also_on_malformed_runs, resize_kernels_agree)
+START_TEST(crc_kernels_agree)
+{
+    start_round();
+    for (size_t size = 0; size < SIZE - 64; size += size < 1200 ? 1 : 37) {
+        const uint8_t *data = input + below(64);
+        ck_assert_uint_eq(both[0].crc(data, size), both[1].crc(data, size));
+    }
+}
+
+START_TEST(feistel_kernels_agree)
+{
+    for (size_t count = 0; count <= KERNEL_FEISTEL_BATCH; count++) {
+        start_round();
+        struct kernel_feistel network = {.low_bits = 6 + (unsigned)below(20), .high_count = 64 + (uint32_t)below(9999)};
+        memcpy(network.keys, input, sizeof network.keys);
+        for (int k = 0; k < 2; k++) {
+            uint64_t *numbers = (uint64_t *)outputs[k];
+            for (size_t i = 0; i < count; i++)
+                numbers[i] = 13 * i;
+            both[k].feistel(&network, numbers, count);
+        }
+        assert_same("feistel");
+    }
+}
+
+int main(int argc, char **argv)
+{
+    const TTest *const tests[] = {
+        crc_kernels_agree,
+        feistel_kernels_agree,
+        float_kernels_agree,
+        varint_kernels_agree_also_on_malformed_runs,
+        resize_kernels_agree,
+    };
+    if (argc != 2)
+        return EXIT_FAILURE;
+    for (level = CPU_PLAIN + 1; level <= cpu_best_level(); level++) {
+        if (strcmp(argv[1], cpu_level_name(level)) == 0)
+            return unit_run("kernel", tests, ARRAY_SIZE(tests));
+    }
+    return EXIT_SKIPPED;
+}

@@ -1,4 +1,3 @@
-#include "base/cpu.h"
 #include "base/random.h"
 #include "pack/row.h"
 #include "record/frame.h"
@@ -22,18 +21,6 @@ START_TEST(the_short_crc_equals_the_general_one)
         data[i] = (uint8_t)random_next(&random);
     for (size_t size = 0; size < 2000; size++)
         ck_assert_uint_eq(crc_payload(data + size % 9, size), crc_masked(data + size % 9, size));
-}
-
-START_TEST(the_crc_on_two_units_equals_the_general_one)
-{
-#ifdef __x86_64__
-    struct random random = {4};
-    static uint8_t data[70000];
-    for (size_t i = 0; i < sizeof data; i++)
-        data[i] = (uint8_t)random_next(&random);
-    for (size_t size = 0; cpu_level() >= CPU_AVX2 && size < sizeof data - 16; size += size < 1000 ? 1 : 43)
-        ck_assert_uint_eq(crc_two_units(data + size % 9, size), crc_masked(data + size % 9, size));
-#endif
 }
 
 static void add_row(struct schema *schema, const char *key, int64_t value, size_t count)
@@ -78,4 +65,4 @@ START_TEST(packed_schemas_merge_into_the_exact_whole)
 }
 
 UNIT_MAIN("record", frames_match_tensorflows, the_short_crc_equals_the_general_one,
-          the_crc_on_two_units_equals_the_general_one, packed_schemas_merge_into_the_exact_whole)
+          packed_schemas_merge_into_the_exact_whole)

@@ -1,4 +1,4 @@
-#include "feature/locate.h"
+#include "feature/run/locate.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "feature/stored.h"
+#include "feature/run/stored.h"
 
 #include "feature/convert.h"
 

@@ -1,4 +1,4 @@
-#include "feature/expression.h"
+#include "feature/compile/expression.h"
 
 #include <ctype.h>
 #include <errno.h>

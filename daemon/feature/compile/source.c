@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/likeness.h"
-#include "feature/compile.h"
+#include "feature/compile/compile.h"
 
 #define KEYS_SHOWN 12
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "feature/compile.h"
+#include "feature/compile/compile.h"
 
 struct reshaping {
     unsigned axes;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "feature/column.h"
-#include "feature/locate.h"
+#include "feature/run/locate.h"
 
 struct stored {
     const struct locator *locator;

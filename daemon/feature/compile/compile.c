@@ -1,4 +1,4 @@
-#include "feature/compile.h"
+#include "feature/compile/compile.h"
 
 #include <inttypes.h>
 #include <math.h>

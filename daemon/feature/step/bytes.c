@@ -1,7 +1,7 @@
 /* The steps that read numbers out of byte strings: raw and tensor. Each string becomes an array under new axes. */
 #include <inttypes.h>
 
-#include "feature/compile.h"
+#include "feature/compile/compile.h"
 #include "feature/convert.h"
 #include "record/tensor.h"
 

@@ -1,11 +1,11 @@
-/* The hot loops. Each has a plain C form, and vector forms that give the same bits. Safe on any thread.
- * Inputs may be unaligned. Outputs are only written. */
+/* The hot loops, in one table. Each entry has a plain C form, which a CPU level may replace by a form that gives the
+ * same bits. Inputs may be unaligned. Outputs are only written. Safe on any thread. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "base/bytes.h"
-#include "base/cpu.h"
+#include "kernel/cpu.h"
 
 typedef float loose_float __attribute__((aligned(1), may_alias));
 
@@ -25,7 +25,21 @@ struct kernel_affine {
     bool is_cold;
 };
 
+/* A Feistel network over the numbers high * 2^low_bits + low, with high below high_count. */
+enum { KERNEL_FEISTEL_ROUNDS = 10, KERNEL_FEISTEL_BATCH = 256 };
+struct kernel_feistel {
+    unsigned low_bits;
+    uint32_t high_count;
+    uint32_t keys[KERNEL_FEISTEL_ROUNDS];
+};
+
 struct kernels {
+    /* The CRC32C of `size` bytes. It may read 8 bytes even when `size` is less. */
+    uint32_t (*crc)(const uint8_t *data, size_t size);
+
+    /* Replaces each of at most KERNEL_FEISTEL_BATCH numbers by its image. */
+    void (*feistel)(const struct kernel_feistel *network, uint64_t *numbers, size_t count);
+
     void (*scale_uint8)(float *out, const uint8_t *in, size_t count, struct kernel_affine affine);
     void (*scale_float)(float *out, const loose_float *in, size_t count, struct kernel_affine affine);
 
@@ -38,8 +52,8 @@ struct kernels {
     /* Orders the writes to cold outputs before whatever this thread does next. */
     void (*finish_cold)(void);
 
-    /* Decodes a packed run that has FRAME_SLACK after it. Returns the count, or SIZE_MAX if the run is malformed or
-     * holds more than `capacity`. */
+    /* Decodes a packed run that has 64 readable bytes after it. Returns the count, or SIZE_MAX if the run is malformed
+     * or holds more than `capacity`. */
     size_t (*varints)(int64_t *out, size_t capacity, struct bytes run);
 
     /* Turns `count` triples of 4-byte values into three planes. */
@@ -54,7 +68,14 @@ struct kernels {
 
 /* Plain C, overwritten by what `level` allows. */
 void kernels_init(struct kernels *kernels, enum cpu_level level);
-void kernels_init_avx2(struct kernels *kernels);
 
-/* Those for this CPU. */
-const struct kernels *kernels_best(void);
+/* Those of cpu_level(). Set before main begins, and constant from then on. */
+extern struct kernels kernels_chosen;
+
+static inline const struct kernels *kernels_best(void)
+{
+    return &kernels_chosen;
+}
+
+/* The CRC32C of the bytes that gave `crc` (0 for none) followed by `data`. */
+uint32_t crc_extend(uint32_t crc, const void *data, size_t size);

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
-#include "feature/compile.h"
+#include "feature/compile/compile.h"
 #include "feature/image/pipeline.h"
 
 #define MAX_SIDE 65535

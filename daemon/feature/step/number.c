@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "feature/compile.h"
+#include "feature/compile/compile.h"
 #include "feature/convert.h"
 
 #define TILE 1024

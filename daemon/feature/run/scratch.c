@@ -1,4 +1,4 @@
-#include "feature/scratch.h"
+#include "feature/run/scratch.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "feature/builder.h"
+#include "feature/run/builder.h"
 
 #define LARGEST_KEPT (4 * MiB)
 

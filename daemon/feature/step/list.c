@@ -1,7 +1,7 @@
 /* The steps that work along a value's first axis: default, ragged, truncate, length and pad. */
 #include <inttypes.h>
 
-#include "feature/compile.h"
+#include "feature/compile/compile.h"
 
 struct filling {
     int64_t size;

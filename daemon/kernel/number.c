@@ -1,0 +1,42 @@
+#include "kernel/feistel.h"
+#include "kernel/plain.h"
+
+void plain_scale_uint8(float *out, const uint8_t *in, size_t count, struct kernel_affine affine)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = (float)in[i] * affine.a + affine.b;
+}
+
+void plain_scale_float(float *out, const loose_float *in, size_t count, struct kernel_affine affine)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = in[i] * affine.a + affine.b;
+}
+
+void plain_normalize(float *out, const loose_float *in, size_t count, const float *mean, const float *deviation)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = (in[i] - mean[i]) / deviation[i];
+}
+
+void plain_copy_cold(void *out, const void *in, size_t size)
+{
+    memcpy(out, in, size);
+}
+
+void plain_finish_cold(void)
+{
+}
+
+void plain_split3(float *out, const loose_float *in, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        for (size_t plane = 0; plane < 3; plane++)
+            memcpy(&out[plane * count + i], &in[3 * i + plane], sizeof *out);
+    }
+}
+
+void plain_feistel(const struct kernel_feistel *network, uint64_t *numbers, size_t count)
+{
+    feistel_run(network, numbers, count);
+}

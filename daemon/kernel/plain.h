@@ -1,0 +1,20 @@
+/* The plain C form of each entry of `struct kernels`. They define the results, and vector forms leave to them whatever
+ * does not fill a vector. Safe on any thread. */
+#pragma once
+
+#include "kernel/kernel.h"
+
+uint32_t plain_crc(const uint8_t *data, size_t size);
+
+size_t plain_varints(int64_t *out, size_t capacity, struct bytes run);
+
+void plain_feistel(const struct kernel_feistel *network, uint64_t *numbers, size_t count);
+void plain_scale_uint8(float *out, const uint8_t *in, size_t count, struct kernel_affine affine);
+void plain_scale_float(float *out, const loose_float *in, size_t count, struct kernel_affine affine);
+void plain_normalize(float *out, const loose_float *in, size_t count, const float *mean, const float *deviation);
+void plain_copy_cold(void *out, const void *in, size_t size);
+void plain_finish_cold(void);
+void plain_split3(float *out, const loose_float *in, size_t count);
+
+void plain_blend_rows(int16_t *out, const uint8_t *const *rows, const int16_t *weights, size_t taps, size_t count);
+void plain_blend_columns(uint8_t *out, const int16_t *in, const struct kernel_taps *taps, size_t channels);

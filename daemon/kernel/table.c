@@ -1,0 +1,39 @@
+#include "kernel/plain.h"
+
+#if defined(__x86_64__)
+#include "kernel/x86/x86.h"
+#endif
+
+struct kernels kernels_chosen;
+
+void kernels_init(struct kernels *kernels, enum cpu_level level)
+{
+    *kernels = (struct kernels){
+        .crc = plain_crc,
+        .varints = plain_varints,
+
+        .feistel = plain_feistel,
+        .scale_uint8 = plain_scale_uint8,
+        .scale_float = plain_scale_float,
+        .normalize = plain_normalize,
+        .copy_cold = plain_copy_cold,
+        .finish_cold = plain_finish_cold,
+        .split3 = plain_split3,
+
+        .blend_rows = plain_blend_rows,
+        .blend_columns = plain_blend_columns,
+    };
+#if defined(__x86_64__)
+    x86_init_crc(kernels, level);
+    x86_init_varint(kernels, level);
+    x86_init_number(kernels, level);
+    x86_init_image(kernels, level);
+#else
+    (void)level;
+#endif
+}
+
+__attribute__((constructor)) static void choose_kernels(void)
+{
+    kernels_init(&kernels_chosen, cpu_level());
+}

@@ -1,0 +1,111 @@
+#include "kernel/feistel.h"
+#include "kernel/x86/x86.h"
+
+/* The floats before the next cache line, where stores that bypass the cache can start. */
+static size_t floats_to_line(const float *out, size_t count)
+{
+    return MIN(count, -(uintptr_t)out % 64 / sizeof *out);
+}
+
+TARGET_AVX2 static inline __m256 scale8(const uint8_t *in, __m256 a, __m256 b)
+{
+    __m256 x = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)in)));
+    return _mm256_add_ps(_mm256_mul_ps(x, a), b);
+}
+
+TARGET_AVX2 static void scale_uint8(float *out, const uint8_t *in, size_t count, struct kernel_affine affine)
+{
+    __m256 a = _mm256_set1_ps(affine.a), b = _mm256_set1_ps(affine.b);
+    size_t i = 0;
+    if (affine.is_cold) {
+        i = floats_to_line(out, count);
+        if (i)
+            plain_scale_uint8(out, in, i, affine);
+        for (; i + 16 <= count; i += 16) {
+            _mm256_stream_ps(out + i, scale8(in + i, a, b));
+            _mm256_stream_ps(out + i + 8, scale8(in + i + 8, a, b));
+        }
+    }
+    for (; i + 8 <= count; i += 8)
+        _mm256_storeu_ps(out + i, scale8(in + i, a, b));
+    if (i < count)
+        plain_scale_uint8(out + i, in + i, count - i, affine);
+}
+
+TARGET_AVX2 static void scale_float(float *out, const loose_float *in, size_t count, struct kernel_affine affine)
+{
+    __m256 a = _mm256_set1_ps(affine.a), b = _mm256_set1_ps(affine.b);
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8)
+        _mm256_storeu_ps(out + i, _mm256_add_ps(_mm256_mul_ps(_mm256_castsi256_ps(LOAD256(in + i)), a), b));
+    plain_scale_float(out + i, in + i, count - i, affine);
+}
+
+TARGET_AVX2 static void normalize(float *out, const loose_float *in, size_t count, const float *mean,
+                                  const float *deviation)
+{
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m256 centred = _mm256_sub_ps(_mm256_castsi256_ps(LOAD256(in + i)), _mm256_loadu_ps(mean + i));
+        _mm256_storeu_ps(out + i, _mm256_div_ps(centred, _mm256_loadu_ps(deviation + i)));
+    }
+    plain_normalize(out + i, in + i, count - i, mean + i, deviation + i);
+}
+
+TARGET_AVX2 static void copy_cold(void *to, const void *from, size_t size)
+{
+    uint8_t *out = to;
+    const uint8_t *in = from;
+    size_t i = MIN(size, -(uintptr_t)out % 64);
+    memcpy(out, in, i);
+    for (; i + 64 <= size; i += 64) {
+        _mm256_stream_si256((__m256i *)(out + i), LOAD256(in + i));
+        _mm256_stream_si256((__m256i *)(out + i + 32), LOAD256(in + i + 32));
+    }
+    memcpy(out + i, in + i, size - i);
+}
+
+static void finish_cold(void)
+{
+    _mm_sfence();
+}
+
+TARGET_AVX2 static void split3(float *out, const loose_float *in, size_t count)
+{
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m256i a = LOAD256(in + 3 * i), b = LOAD256(in + 3 * i + 8), c = LOAD256(in + 3 * i + 16);
+        __m256i planes[] = {
+            _mm256_permutevar8x32_epi32(_mm256_blend_epi32(_mm256_blend_epi32(a, b, 0x92), c, 0x24),
+                                        _mm256_setr_epi32(0, 3, 6, 1, 4, 7, 2, 5)),
+            _mm256_permutevar8x32_epi32(_mm256_blend_epi32(_mm256_blend_epi32(a, b, 0x24), c, 0x49),
+                                        _mm256_setr_epi32(1, 4, 7, 2, 5, 0, 3, 6)),
+            _mm256_permutevar8x32_epi32(_mm256_blend_epi32(_mm256_blend_epi32(a, b, 0x49), c, 0x92),
+                                        _mm256_setr_epi32(2, 5, 0, 3, 6, 1, 4, 7)),
+        };
+        for (size_t plane = 0; plane < 3; plane++)
+            _mm256_storeu_si256((__m256i *)(out + plane * count + i), planes[plane]);
+    }
+    for (; i < count; i++) {
+        for (size_t plane = 0; plane < 3; plane++)
+            memcpy(&out[plane * count + i], &in[3 * i + plane], sizeof *out);
+    }
+}
+
+TARGET_AVX2 static void feistel(const struct kernel_feistel *network, uint64_t *numbers, size_t count)
+{
+    feistel_run(network, numbers, count);
+}
+
+void x86_init_number(struct kernels *kernels, enum cpu_level level)
+{
+    if (level >= CPU_AVX2) {
+        kernels->scale_uint8 = scale_uint8;
+        kernels->scale_float = scale_float;
+        kernels->normalize = normalize;
+        kernels->copy_cold = copy_cold;
+        kernels->finish_cold = finish_cold;
+        kernels->feistel = feistel;
+        kernels->split3 = split3;
+    }
+}
