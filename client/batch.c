@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -40,7 +41,7 @@ struct catalog *catalog_new(const msgpack_object *outputs)
     while (catalog->count < count) {
         struct output *output = &catalog->outputs[catalog->count];
         if (!read_output(output, &outputs->via.array.ptr[catalog->count++])) {
-            catalog_release(catalog);
+            catalog_unref(catalog);
             return NULL;
         }
         catalog->extent_count += output_is_variable(output) ? output->levels + 1 : 0;
@@ -64,7 +65,13 @@ bool catalog_equals(const struct catalog *a, const struct catalog *b)
     return same;
 }
 
-void catalog_release(struct catalog *catalog)
+struct catalog *catalog_ref(struct catalog *catalog)
+{
+    catalog->references++;
+    return catalog;
+}
+
+void catalog_unref(struct catalog *catalog)
 {
     if (!catalog || atomic_fetch_sub(&catalog->references, 1) != 1)
         return;
@@ -94,7 +101,7 @@ int slots_new(struct slots **result, const struct message *message, int fd, tfrd
     bool fits = count && count <= MAX_SLOTS && size && size % OUTPUT_ALIGNMENT == 0 && fstat(fd, &status) == 0 &&
                 size <= (uint64_t)status.st_size / count;
     errno = EPROTO;
-    struct slots *slots = fits ? malloc(sizeof *slots) : NULL;
+    struct slots *slots = fits ? malloc(sizeof *slots + count * sizeof *slots->freed) : NULL;
     void *data = slots ? mmap(NULL, count * size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0) : MAP_FAILED;
     int number = errno;
     close(fd);
@@ -108,7 +115,12 @@ int slots_new(struct slots **result, const struct message *message, int fd, tfrd
     return TFRD_OK;
 }
 
-void slots_release(struct slots *slots)
+static void slots_ref(struct slots *slots)
+{
+    slots->references++;
+}
+
+void slots_unref(struct slots *slots)
 {
     if (!slots || atomic_fetch_sub(&slots->references, 1) != 1)
         return;
@@ -118,6 +130,22 @@ void slots_release(struct slots *slots)
     }
     munmap(slots->data, slots->count * slots->size);
     free(slots);
+}
+
+void slots_collect(struct slots *slots)
+{
+    if (!slots->returned)
+        return;
+    tfrd_batch *batch = atomic_exchange(&slots->returned, NULL);
+    while (batch) {
+        tfrd_batch *next = batch->next;
+        if (batch->is_lent)
+            slots->lent--;
+        if (slots->freed_count < slots->count) /* a daemon that sends one slot twice could overrun it */
+            slots->freed[slots->freed_count++] = (uint32_t)batch->slot;
+        free(batch);
+        batch = next;
+    }
 }
 
 /* Points `data` at `count` things of `size` bytes, if they lie inside the batch. */
@@ -216,9 +244,15 @@ tfrd_batch *batch_receive(struct catalog *catalog, struct slots *slots, const ms
         free(batch);
         return NULL;
     }
-    catalog->references++;
-    slots->references++;
+    catalog_ref(catalog);
+    slots_ref(slots);
     return batch;
+}
+
+void batch_lend(tfrd_batch *batch)
+{
+    batch->is_lent = true;
+    batch->slots->lent++;
 }
 
 tfrd_batch *batch_copy(const tfrd_batch *batch)
@@ -230,7 +264,7 @@ tfrd_batch *batch_copy(const tfrd_batch *batch)
     uint8_t *data = (uint8_t *)memcpy(copy, batch, size) + size;
     copy->info.data = memcpy(data + -(uintptr_t)data % OUTPUT_ALIGNMENT, batch->info.data, batch->info.size);
     copy->slots = NULL;
-    copy->catalog->references++;
+    catalog_ref(copy->catalog);
     return copy;
 }
 
@@ -239,7 +273,7 @@ void tfrd_batch_release(tfrd_batch *batch)
     if (!batch)
         return;
     struct slots *slots = batch->slots;
-    catalog_release(batch->catalog);
+    catalog_unref(batch->catalog);
     if (!slots) {
         free(batch);
         return;
@@ -247,28 +281,39 @@ void tfrd_batch_release(tfrd_batch *batch)
     batch->next = slots->returned;
     while (!atomic_compare_exchange_weak(&slots->returned, &batch->next, batch))
         ;
-    slots_release(slots);
+    slots_unref(slots);
 }
 
-void tfrd_batch_get_info(const tfrd_batch *batch, tfrd_batch_info *info)
+void copy_to_program(void *theirs, size_t their_size, const void *ours, size_t our_size)
 {
-    *info = batch->info;
+    memcpy(theirs, ours, MIN(their_size, our_size));
+    if (their_size > our_size)
+        memset((char *)theirs + our_size, 0, their_size - our_size);
 }
 
-int tfrd_batch_tensor_at(const tfrd_batch *batch, size_t index, tfrd_tensor *tensor, tfrd_error *error)
+void tfrd_batch_get_info_sized(const tfrd_batch *batch, tfrd_batch_info *info, size_t size)
+{
+    copy_to_program(info, size, &batch->info, sizeof batch->info);
+}
+
+int tfrd_batch_tensor_at_sized(const tfrd_batch *batch, size_t index, tfrd_tensor *tensor, tfrd_error *error,
+                               size_t size)
 {
     if (index >= batch->catalog->count)
         return error_set(error, TFRD_ERROR_USAGE, "the batch has %zu outputs, and so no number %zu",
                          batch->catalog->count, index);
-    describe(batch, index, tensor);
+    tfrd_tensor whole;
+    describe(batch, index, &whole);
+    copy_to_program(tensor, size, &whole, sizeof whole);
     return TFRD_OK;
 }
 
-int tfrd_batch_tensor(const tfrd_batch *batch, const char *name, tfrd_tensor *tensor, tfrd_error *error)
+int tfrd_batch_tensor_sized(const tfrd_batch *batch, const char *name, tfrd_tensor *tensor, tfrd_error *error,
+                            size_t size)
 {
     for (size_t i = 0; i < batch->catalog->count; i++) {
         if (strcmp(batch->catalog->outputs[i].name, name) == 0)
-            return tfrd_batch_tensor_at(batch, i, tensor, error);
+            return tfrd_batch_tensor_at_sized(batch, i, tensor, error, size);
     }
     return error_set(error, TFRD_ERROR_USAGE, "the batch has no output named \"%s\"", name);
 }

@@ -19,10 +19,14 @@ struct slots {
     atomic_size_t references;
     uint64_t number;
     uint8_t *data;
-    size_t count, size;              /* of slots, and of each */
-    tfrd_batch *_Atomic returned;    /* a stack of released batches, for the loader to collect */
-    size_t lent;                     /* the loader's count of those that the program holds */
+    size_t count, size;           /* of slots, and of each */
+    tfrd_batch *_Atomic returned; /* a stack of released batches, for the loader to collect */
+
+    /* The rest belongs to the loader's thread. */
+    size_t lent;                     /* batches that the program holds */
     uint64_t sound_rows, sound_size; /* of the last batch whose outputs were checked */
+    size_t freed_count;
+    uint32_t freed[]; /* slots that the daemon has not been given back */
 };
 
 struct tfrd_batch {
@@ -31,7 +35,8 @@ struct tfrd_batch {
     struct slots *slots; /* or NULL for a copy */
     size_t slot;
     tfrd_batch_info info;
-    uint64_t lanes, skipped;
+    struct cursor cursor, after; /* of its own step, and of the next */
+    uint64_t skipped;
     bool is_lent; /* to the program */
     struct extent extents[];
 };
@@ -41,12 +46,22 @@ struct catalog *catalog_new(const msgpack_object *outputs);
 tfrd_batch *batch_receive(struct catalog *catalog, struct slots *slots, const msgpack_object *item);
 
 bool catalog_equals(const struct catalog *a, const struct catalog *b);
-void catalog_release(struct catalog *catalog);
+struct catalog *catalog_ref(struct catalog *catalog);
+void catalog_unref(struct catalog *catalog);
 void catalog_describe(const struct catalog *catalog, size_t index, tfrd_tensor *tensor);
 
 /* Takes `fd`, which may be -1. */
 int slots_new(struct slots **slots, const struct message *message, int fd, tfrd_error *error);
-void slots_release(struct slots *slots);
+void slots_unref(struct slots *slots);
+
+/* Moves the slots of the batches that have been released to `freed`. */
+void slots_collect(struct slots *slots);
+
+/* Notes that the program now holds the batch. */
+void batch_lend(tfrd_batch *batch);
 
 /* NULL for want of memory. */
 tfrd_batch *batch_copy(const tfrd_batch *batch);
+
+/* Hands a public struct to a program whose header may have had fewer fields, or more. */
+void copy_to_program(void *theirs, size_t their_size, const void *ours, size_t our_size);

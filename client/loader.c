@@ -1,4 +1,4 @@
-/* The public loader: where in which epoch the program is, over a supply of batches. */
+/* The public loader: where in which epoch the program is, over a receiver of batches. */
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/epoll.h>
@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "client/rank.h"
-#include "client/supply.h"
+#include "client/receiver.h"
 
 struct tfrd_loader {
-    struct supply supply;
+    struct receiver receiver;
     struct cursor cursor; /* of the next batch */
     bool has_handed;      /* a batch of the cursor's epoch, since it was set */
     bool is_in_pass;
@@ -25,11 +25,11 @@ struct tfrd_loader {
 
 static int check_usable(const tfrd_loader *loader, bool needs_open, tfrd_error *error)
 {
-    if (loader && loader->supply.link.is_inherited)
+    if (loader && loader->receiver.link.is_inherited)
         return error_set(error, TFRD_ERROR_USAGE,
                          "this loader was opened before a fork, and belongs to the parent process\n"
                          "  open another in the child");
-    if (!loader || (needs_open && !loader->supply.catalog))
+    if (!loader || (needs_open && !loader->receiver.source.catalog))
         return error_set(error, TFRD_ERROR_USAGE, "the loader is not open");
     return TFRD_OK;
 }
@@ -37,13 +37,13 @@ static int check_usable(const tfrd_loader *loader, bool needs_open, tfrd_error *
 /* Makes tfrd_fd ready when the socket is, or when there is work that needs no socket. */
 static void update_poll(tfrd_loader *loader)
 {
-    if (loader->poll_fd < 0 || loader->supply.link.is_inherited)
+    if (loader->poll_fd < 0 || loader->receiver.link.is_inherited)
         return;
-    const struct link *link = &loader->supply.link;
+    const struct link *link = &loader->receiver.link;
     struct epoll_event event = {EPOLLIN | (link_is_sending(link) ? EPOLLOUT : 0)};
     if (link->fd >= 0 && epoll_ctl(loader->poll_fd, EPOLL_CTL_MOD, link->fd, &event) != 0)
         epoll_ctl(loader->poll_fd, EPOLL_CTL_ADD, link->fd, &event);
-    uint64_t due = supply_due_us(&loader->supply) + 1;
+    uint64_t due = receiver_due_us(&loader->receiver) + 1;
     struct itimerspec when = {.it_value = {(time_t)(due / 1000000), (long)(due % 1000000 * 1000)}};
     timerfd_settime(loader->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
@@ -75,8 +75,8 @@ int tfrd_open_begin(tfrd_loader **result, const tfrd_options *options, tfrd_erro
     if (!loader)
         return error_memory(error);
     loader->poll_fd = loader->timer_fd = -1;
-    int code = supply_init(&loader->supply, options, error);
-    struct options *values = &loader->supply.options;
+    int code = receiver_init(&loader->receiver, options, error);
+    struct options *values = &loader->receiver.options;
     if ((loader->finds_rank = values->rank == OPTION_AUTO)) {
         loader->given = (struct placement){0, values->world_size, values->nodes};
         values->rank = 0;
@@ -92,9 +92,9 @@ int tfrd_open_begin(tfrd_loader **result, const tfrd_options *options, tfrd_erro
 int tfrd_open_wait(tfrd_loader *loader, int timeout_ms, tfrd_error *error)
 {
     int code = check_usable(loader, false, error);
-    if (code || loader->supply.catalog)
+    if (code || loader->receiver.source.catalog)
         return code;
-    code = supply_wait(&loader->supply, timeout_ms, error);
+    code = receiver_wait(&loader->receiver, timeout_ms, error);
     update_poll(loader);
     return code;
 }
@@ -113,7 +113,7 @@ void tfrd_close(tfrd_loader *loader)
 {
     if (!loader)
         return;
-    supply_deinit(&loader->supply);
+    receiver_deinit(&loader->receiver);
     if (loader->poll_fd >= 0) {
         close(loader->poll_fd);
         close(loader->timer_fd);
@@ -127,42 +127,46 @@ static struct cursor upcoming(const tfrd_loader *loader)
     return loader->has_handed ? (struct cursor){loader->cursor.epoch + 1} : loader->cursor;
 }
 
-void tfrd_get_info(const tfrd_loader *loader, tfrd_loader_info *info)
+void tfrd_get_info_sized(const tfrd_loader *loader, tfrd_loader_info *info, size_t size)
 {
-    const struct supply *supply = &loader->supply;
-    const struct options *options = &supply->options;
-    struct share share = share_of(options, supply->records);
-    *info = (tfrd_loader_info){supply->records,
-                               share_steps(&share),
-                               supply->skipped + loader->skipped,
-                               upcoming(loader).epoch,
-                               supply->catalog ? supply->catalog->count : 0,
-                               options->batch_size,
-                               options->rank,
-                               options->world_size,
-                               options->nodes,
-                               supply->scanned,
-                               supply->to_scan};
+    const struct receiver *receiver = &loader->receiver;
+    const struct options *options = &receiver->options;
+    struct share share = share_of(options, receiver->source.records);
+    tfrd_loader_info whole = {
+        .records = receiver->source.records,
+        .steps = share_steps(&share),
+        .skipped = receiver->source.skipped + loader->skipped,
+        .next_epoch = upcoming(loader).epoch,
+        .outputs = receiver->source.catalog ? receiver->source.catalog->count : 0,
+        .batch_size = options->batch_size,
+        .rank = options->rank,
+        .world_size = options->world_size,
+        .nodes = options->nodes,
+        .scanned = receiver->scanned,
+        .to_scan = receiver->to_scan,
+    };
+    copy_to_program(info, size, &whole, sizeof whole);
 }
 
-int tfrd_get_output(const tfrd_loader *loader, size_t index, tfrd_tensor *tensor, tfrd_error *error)
+int tfrd_get_output_sized(const tfrd_loader *loader, size_t index, tfrd_tensor *tensor, tfrd_error *error, size_t size)
 {
     int code = check_usable(loader, true, error);
-    if (!code && index >= loader->supply.catalog->count)
-        code = error_set(error, TFRD_ERROR_USAGE, "the loader has %zu outputs, and so no number %zu",
-                         loader->supply.catalog->count, index);
-    if (!code)
-        catalog_describe(loader->supply.catalog, index, tensor);
-    return code;
+    if (code)
+        return code;
+    const struct catalog *catalog = loader->receiver.source.catalog;
+    if (index >= catalog->count)
+        return error_set(error, TFRD_ERROR_USAGE, "the loader has %zu outputs, and so no number %zu", catalog->count,
+                         index);
+    tfrd_tensor whole;
+    catalog_describe(catalog, index, &whole);
+    copy_to_program(tensor, size, &whole, sizeof whole);
+    return TFRD_OK;
 }
 
 const char *tfrd_take_warning(tfrd_loader *loader)
 {
-    struct supply *supply = &loader->supply;
     free(loader->warning);
-    loader->warning = supply->warning_count ? supply->warnings[0] : NULL;
-    if (loader->warning)
-        memmove(supply->warnings, supply->warnings + 1, --supply->warning_count * sizeof *supply->warnings);
+    loader->warning = receiver_take_warning(&loader->receiver);
     return loader->warning;
 }
 
@@ -170,7 +174,7 @@ static int place_rank(tfrd_loader *loader, tfrd_error *error)
 {
     struct placement found;
     int code = loader->finds_rank ? rank_find(&found, loader->known, loader->given, error) : TFRD_OK;
-    struct options *now = &loader->supply.options;
+    struct options *now = &loader->receiver.options;
     if (code || !loader->finds_rank ||
         (found.rank == now->rank && found.world_size == now->world_size && found.nodes == now->nodes))
         return code;
@@ -178,10 +182,10 @@ static int place_rank(tfrd_loader *loader, tfrd_error *error)
     next.rank = found.rank;
     next.world_size = found.world_size;
     next.nodes = found.nodes;
-    struct share share = share_of(&next, loader->supply.records);
+    struct share share = share_of(&next, loader->receiver.source.records);
     if ((code = options_check(&next, error)) || (code = share_check(&share, error)))
         return code;
-    supply_stop(&loader->supply);
+    receiver_stop(&loader->receiver);
     *now = next;
     return TFRD_OK;
 }
@@ -200,13 +204,13 @@ int tfrd_find_rank(tfrd_loader *loader, uint64_t rank, uint64_t world_size, tfrd
 /* A loaded position can leave too few records for a step, when the last batch is dropped. */
 static struct cursor with_a_step(const tfrd_loader *loader, struct cursor cursor)
 {
-    struct share share = share_of(&loader->supply.options, loader->supply.records);
+    struct share share = share_of(&loader->receiver.options, loader->receiver.source.records);
     return share_step(&share, cursor.position).taken ? cursor : (struct cursor){cursor.epoch + 1};
 }
 
 static int begin_pass(tfrd_loader *loader, tfrd_error *error)
 {
-    uint64_t epochs = loader->supply.options.epochs;
+    uint64_t epochs = loader->receiver.options.epochs;
     int code = place_rank(loader, error);
     if (code)
         return code;
@@ -218,8 +222,8 @@ static int begin_pass(tfrd_loader *loader, tfrd_error *error)
 
 static int wait_at(tfrd_loader *loader, struct cursor cursor, int timeout_ms, tfrd_error *error)
 {
-    supply_seek(&loader->supply, cursor);
-    int code = supply_wait(&loader->supply, timeout_ms, error);
+    receiver_seek(&loader->receiver, cursor);
+    int code = receiver_wait(&loader->receiver, timeout_ms, error);
     update_poll(loader);
     return code;
 }
@@ -236,20 +240,20 @@ int tfrd_next(tfrd_loader *loader, tfrd_batch **batch, int timeout_ms, tfrd_erro
     }
     if ((code = wait_at(loader, loader->cursor, timeout_ms, error)))
         return code;
-    if (!(*batch = supply_take(&loader->supply)))
+    if (!(*batch = receiver_take(&loader->receiver)))
         return error_memory(error);
-    loader->cursor = loader->supply.reported;
+    loader->cursor = loader->receiver.report.cursor;
     loader->has_handed = loader->cursor.position > 0;
     loader->skipped += (*batch)->skipped;
     return TFRD_OK;
 }
 
-int tfrd_next_with_info(tfrd_loader *loader, tfrd_batch **batch, tfrd_batch_info *info, int timeout_ms,
-                        tfrd_error *error)
+int tfrd_next_with_info_sized(tfrd_loader *loader, tfrd_batch **batch, tfrd_batch_info *info, int timeout_ms,
+                              tfrd_error *error, size_t size)
 {
     int code = tfrd_next(loader, batch, timeout_ms, error);
     if (!code)
-        *info = (*batch)->info;
+        tfrd_batch_get_info_sized(*batch, info, size);
     return code;
 }
 
@@ -260,13 +264,15 @@ int tfrd_peek(tfrd_loader *loader, int new_pass, tfrd_batch **batch, int timeout
     if (code || ((new_pass || !loader->is_in_pass) && (code = place_rank(loader, error))) ||
         (code = wait_at(loader, with_a_step(loader, new_pass ? upcoming(loader) : loader->cursor), timeout_ms, error)))
         return code;
-    return (*batch = batch_copy(loader->supply.first)) ? TFRD_OK : error_memory(error);
+    return (*batch = batch_copy(loader->receiver.run.first)) ? TFRD_OK : error_memory(error);
 }
 
 static void move_to(tfrd_loader *loader, struct cursor cursor)
 {
     loader->cursor = cursor;
-    loader->has_handed = loader->is_in_pass = loader->supply.is_waiting = false;
+    loader->has_handed = false;
+    loader->is_in_pass = false;
+    receiver_end_wait(&loader->receiver);
     update_poll(loader);
 }
 
@@ -290,9 +296,9 @@ int tfrd_save_state(const tfrd_loader *loader, char *text, size_t size, tfrd_err
     int code = check_usable(loader, true, error);
     if (code)
         return code;
-    const struct supply *supply = &loader->supply;
-    struct state state = {supply->fingerprint,     supply->records,      loader->cursor,
-                          supply->options.shuffle, supply->options.seed, supply->options.shuffle_buffer};
+    const struct receiver *receiver = &loader->receiver;
+    struct state state = {receiver->source.fingerprint, receiver->source.records, loader->cursor,
+                          receiver->options.shuffle,    receiver->options.seed,   receiver->options.shuffle_buffer};
     return state_format(&state, text, size, error);
 }
 
@@ -302,17 +308,17 @@ int tfrd_load_state(tfrd_loader *loader, const char *text, tfrd_error *error)
     int code = check_usable(loader, true, error);
     if (code || (code = state_parse(&state, text ? text : "", error)))
         return code;
-    struct supply *supply = &loader->supply;
-    if (state.fingerprint != supply->fingerprint || state.records != supply->records)
+    struct receiver *receiver = &loader->receiver;
+    if (state.fingerprint != receiver->source.fingerprint || state.records != receiver->source.records)
         return error_set(error, TFRD_ERROR_USAGE,
                          "the state was saved on other data: %" PRIu64 " records with the fingerprint %016" PRIx64
                          ", where this source has %" PRIu64 " with %016" PRIx64 "\n"
                          "  open the same shards in the same order, or start a fresh epoch with set_epoch",
-                         state.records, state.fingerprint, supply->records, supply->fingerprint);
-    supply_stop(supply);
-    supply->options.shuffle = state.shuffle;
-    supply->options.seed = state.seed;
-    supply->options.shuffle_buffer = state.shuffle_buffer;
+                         state.records, state.fingerprint, receiver->source.records, receiver->source.fingerprint);
+    receiver_stop(receiver);
+    receiver->options.shuffle = state.shuffle;
+    receiver->options.seed = state.seed;
+    receiver->options.shuffle_buffer = state.shuffle_buffer;
     move_to(loader, state.cursor);
     return TFRD_OK;
 }

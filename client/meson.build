@@ -3,11 +3,14 @@ client_sources = files(
   'launch.c',
   'link.c',
   'loader.c',
+  'opened.c',
   'rank.c',
+  'receiver.c',
   'request.c',
+  'route.c',
+  'run.c',
   'state.c',
-  'supply.c',
-  'supply_message.c',
+  'unsized.c',
 )
 client_dependencies = [msgpack, dependency('threads'), cc.find_library('dl', required: false)]
 client_settings = {

@@ -69,6 +69,11 @@ int tfrd_options_add_feature(tfrd_options *options, const char *name, const char
     return code;
 }
 
+abilities request_needs(const tfrd_options *options)
+{
+    return options_needs(&options->values);
+}
+
 /* The client reads the key, so that it is the user's own right to read the file that counts. */
 static int write_remote(const tfrd_options *options, const char *address, struct writer *writer, tfrd_error *error)
 {

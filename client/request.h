@@ -13,6 +13,9 @@ struct tfrd_options {
     struct strings sources, names, expressions;
 };
 
+/* What a daemon must be able to do to serve it. */
+abilities request_needs(const tfrd_options *options);
+
 /* Writes the fields of an "open" message that never change: the source, the features, and the remote daemon's address
  * and key if `address` is one. */
 int request_write(const tfrd_options *options, const char *address, struct writer *writer, tfrd_error *error);

@@ -200,6 +200,30 @@ TFRD_API int tfrd_save_state(const tfrd_loader *loader, char *state, size_t size
 /* Starts a new pass from a saved state, with its shuffle, seed and buffer, at any batch_size and world_size. */
 TFRD_API int tfrd_load_state(tfrd_loader *loader, const char *state, tfrd_error *error);
 
+/* ---- Structs that grow ---- */
+
+/* A later release may add fields to the end of tfrd_tensor, tfrd_batch_info and tfrd_loader_info. So the calls that
+ * fill them are macros, which pass the size that the program was built with: the library writes that many bytes, with
+ * zeros for fields that it does not know. A binding should call these. The functions without a size fill the fields of
+ * version 0.1 only. tfrd_error never grows. */
+TFRD_API void tfrd_get_info_sized(const tfrd_loader *loader, tfrd_loader_info *info, size_t size);
+TFRD_API int tfrd_get_output_sized(const tfrd_loader *loader, size_t index, tfrd_tensor *tensor, tfrd_error *error,
+                                   size_t size);
+TFRD_API int tfrd_next_with_info_sized(tfrd_loader *loader, tfrd_batch **batch, tfrd_batch_info *info, int timeout_ms,
+                                       tfrd_error *error, size_t size);
+TFRD_API void tfrd_batch_get_info_sized(const tfrd_batch *batch, tfrd_batch_info *info, size_t size);
+TFRD_API int tfrd_batch_tensor_sized(const tfrd_batch *batch, const char *name, tfrd_tensor *tensor, tfrd_error *error,
+                                     size_t size);
+TFRD_API int tfrd_batch_tensor_at_sized(const tfrd_batch *batch, size_t index, tfrd_tensor *tensor, tfrd_error *error,
+                                        size_t size);
+
+#define tfrd_get_info(...) tfrd_get_info_sized(__VA_ARGS__, sizeof(tfrd_loader_info))
+#define tfrd_get_output(...) tfrd_get_output_sized(__VA_ARGS__, sizeof(tfrd_tensor))
+#define tfrd_next_with_info(...) tfrd_next_with_info_sized(__VA_ARGS__, sizeof(tfrd_batch_info))
+#define tfrd_batch_get_info(...) tfrd_batch_get_info_sized(__VA_ARGS__, sizeof(tfrd_batch_info))
+#define tfrd_batch_tensor(...) tfrd_batch_tensor_sized(__VA_ARGS__, sizeof(tfrd_tensor))
+#define tfrd_batch_tensor_at(...) tfrd_batch_tensor_at_sized(__VA_ARGS__, sizeof(tfrd_tensor))
+
 #ifdef __cplusplus
 }
 #endif

@@ -15,6 +15,11 @@
 #define error_set(error, code, ...) (error_write(error, code, __VA_ARGS__), (code))
 #define error_memory(error) error_set(error, TFRD_ERROR_LIMIT, "out of memory")
 
+/* For a daemon that has said what no tfrd daemon says. */
+#define error_protocol(error, what)                                                                                    \
+    error_set(error, TFRD_ERROR_DATA,                                                                                  \
+              "the daemon has broken the protocol: %s\n  is it a tfrd daemon, of a matching version?", what)
+
 /* A DataError that reads "PATH: record N at byte M: ...". */
 #define error_data(error, path, record, offset, ...)                                                                   \
     (error_write(error, TFRD_ERROR_DATA, __VA_ARGS__), error_locate(error, path, record, offset), TFRD_ERROR_DATA)

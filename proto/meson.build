@@ -1,4 +1,5 @@
 proto_sources = files(
+  'ability.c',
   'address.c',
   'dtype.c',
   'error.c',

@@ -87,13 +87,23 @@ void writer_put_options(struct writer *writer, const struct options *options)
 {
     struct option_text text;
     size_t count = 0;
-    while (options_get_shared(options, count, &text))
+    for (size_t at = 0; options_next_shared(options, &at, &text);)
         count++;
     writer_key(writer, "options");
     msgpack_pack_map(&writer->packer, count);
-    for (size_t i = 0; options_get_shared(options, i, &text); i++) {
+    for (size_t at = 0; options_next_shared(options, &at, &text);) {
         writer_text(writer, text.name);
         writer_text(writer, text.value);
+    }
+}
+
+void writer_put_abilities(struct writer *writer, const char *key, abilities set)
+{
+    writer_key(writer, key);
+    msgpack_pack_array(&writer->packer, (size_t)__builtin_popcountll(set));
+    for (enum ability ability = 0; ability < ABILITY_COUNT; ability++) {
+        if (set & ABILITY_BIT(ability))
+            writer_text(writer, ability_name(ability));
     }
 }
 
@@ -214,13 +224,71 @@ void message_text(const struct message *message, const char *key, char *text, si
     copy_text(message_field(message, key, MSGPACK_OBJECT_STR), text, size);
 }
 
+static bool is_listed(const msgpack_object *key, const char *const *names)
+{
+    for (; *names; names++) {
+        if (object_is(key, *names))
+            return true;
+    }
+    return false;
+}
+
+void writer_put_fields(struct writer *writer, const struct message *message, const char *const *left_out)
+{
+    const msgpack_object_map *map = &message->unpacked.data.via.map;
+    for (uint32_t i = 0; i < map->size && writer->fields < UINT16_MAX; i++) {
+        if (is_listed(&map->ptr[i].key, left_out))
+            continue;
+        writer->fields++;
+        msgpack_pack_object(&writer->packer, map->ptr[i].key);
+        msgpack_pack_object(&writer->packer, map->ptr[i].val);
+    }
+}
+
+/* The empty set if the name is unknown. */
+static abilities ability_named(const msgpack_object *name)
+{
+    for (enum ability ability = 0; ability < ABILITY_COUNT; ability++) {
+        if (object_is(name, ability_name(ability)))
+            return ABILITY_BIT(ability);
+    }
+    return 0;
+}
+
+abilities message_abilities(const struct message *message, const char *key)
+{
+    const msgpack_object *names = message_field(message, key, MSGPACK_OBJECT_ARRAY);
+    abilities set = 0;
+    for (uint32_t i = 0; names && i < names->via.array.size; i++)
+        set |= ability_named(&names->via.array.ptr[i]);
+    return set;
+}
+
+int message_check_needs(const struct message *message, abilities offered, tfrd_error *error)
+{
+    const msgpack_object *needs = message_field(message, "needs", MSGPACK_OBJECT_ARRAY);
+    for (uint32_t i = 0; needs && i < needs->via.array.size; i++) {
+        if (ability_named(&needs->via.array.ptr[i]) & offered)
+            continue;
+        char name[64];
+        copy_text(&needs->via.array.ptr[i], name, sizeof name);
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "this loader needs \"%s\", which the daemon, tfrd %s, does not have\n  upgrade the daemon",
+                         name, TFRD_BUILD_VERSION);
+    }
+    return TFRD_OK;
+}
+
 int message_options(const struct message *message, struct options *options, tfrd_error *error)
 {
+    bool states_needs = message_field(message, "needs", MSGPACK_OBJECT_ARRAY) != NULL;
     const msgpack_object *field = message_field(message, "options", MSGPACK_OBJECT_MAP);
     for (uint32_t i = 0; field && i < field->via.map.size; i++) {
         char name[64], value[64];
         copy_text(&field->via.map.ptr[i].key, name, sizeof name);
         copy_text(&field->via.map.ptr[i].val, value, sizeof value);
+        if (states_needs && !options_exists(name))
+            continue;
         int code = options_set(options, name, value, error);
         if (code)
             return code;
@@ -249,7 +317,12 @@ char *object_strdup(const msgpack_object *object)
 
 bool object_numbers(const msgpack_object *object, uint64_t *numbers, size_t count)
 {
-    if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size != count)
+    return object_first_numbers(object, numbers, count) && object->via.array.size == count;
+}
+
+bool object_first_numbers(const msgpack_object *object, uint64_t *numbers, size_t count)
+{
+    if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size < count)
         return false;
     for (size_t i = 0; i < count; i++) {
         if (object->via.array.ptr[i].type != MSGPACK_OBJECT_POSITIVE_INTEGER)

@@ -39,6 +39,7 @@ void writer_put_number(struct writer *writer, const char *key, uint64_t number);
 void writer_put_text(struct writer *writer, const char *key, const char *text);
 void writer_put_bytes(struct writer *writer, const char *key, const void *data, size_t size);
 void writer_put_options(struct writer *writer, const struct options *options);
+void writer_put_abilities(struct writer *writer, const char *key, abilities set);
 
 /* The fields of an "error" message. */
 void writer_put_error(struct writer *writer, const tfrd_error *error);
@@ -67,7 +68,17 @@ uint64_t message_number(const struct message *message, const char *key, uint64_t
 /* Cuts the text to fit. An absent one is empty. */
 void message_text(const struct message *message, const char *key, char *text, size_t size);
 
-/* Applies the "options" field. */
+/* Copies the fields of a message, but for those in a list that ends with NULL. */
+void writer_put_fields(struct writer *writer, const struct message *message, const char *const *left_out);
+
+/* Those that the field names and this build knows. */
+abilities message_abilities(const struct message *message, const char *key);
+
+/* Refuses a request whose "needs" go beyond what is offered. */
+int message_check_needs(const struct message *message, abilities offered, tfrd_error *error);
+
+/* Applies the "options" field. An unknown option is passed over if the message has "needs", since it would be named
+ * there if it mattered. Else it is refused. */
 int message_options(const struct message *message, struct options *options, tfrd_error *error);
 
 /* Fills `error` from an "error" message, and returns its code. */
@@ -78,3 +89,6 @@ char *object_strdup(const msgpack_object *object);
 
 /* Fails unless the object is an array of `count` numbers that are not negative. */
 bool object_numbers(const msgpack_object *object, uint64_t *numbers, size_t count);
+
+/* The same for the start of an array that may be longer. */
+bool object_first_numbers(const msgpack_object *object, uint64_t *numbers, size_t count);

@@ -1,5 +1,6 @@
 #include "proto/options.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
@@ -16,10 +17,14 @@ struct option {
     uint64_t low, high;
     const char *words[4]; /* of a WORD, in order; of a COUNT, the one that stands for `special` */
     uint64_t special;
+
+    /* Set for an option of the daemon's that is later than the first release. It is then sent only when it is not the
+     * default, so that older daemons serve the loaders that do not use it. It cannot change after the open. */
+    abilities needs;
 };
 
 #define AT(field) offsetof(struct options, field)
-#define SHARED_OPTIONS 11 /* the first rows */
+#define FIRST_SHARED_OPTIONS 11 /* the first rows, which every daemon knows and every client sends */
 
 static const struct option table[] = {
     {"batch_size", COUNT, AT(batch_size), "32", 1, 1 << 24},
@@ -116,12 +121,24 @@ static int refuse_name(const char *name, tfrd_error *error)
     return TFRD_ERROR_USAGE;
 }
 
+static const struct option *find_option(const char *name)
+{
+    for (size_t i = 0; i < OPTION_COUNT; i++) {
+        if (strcmp(table[i].name, name) == 0)
+            return &table[i];
+    }
+    return NULL;
+}
+
+bool options_exists(const char *name)
+{
+    return find_option(name) != NULL;
+}
+
 int options_set(struct options *options, const char *name, const char *value, tfrd_error *error)
 {
-    const struct option *option = table;
-    while (option < table + OPTION_COUNT && strcmp(option->name, name) != 0)
-        option++;
-    if (option == table + OPTION_COUNT)
+    const struct option *option = find_option(name);
+    if (!option)
         return refuse_name(name, error);
     void *field = (char *)options + option->offset;
     switch (option->kind) {
@@ -169,18 +186,51 @@ void shuffle_buffer_format(struct shuffle_buffer buffer, char text[48])
     snprintf(text, 48, "%" PRIu64 "%s", buffer.amount, buffer.is_records ? " records" : "B");
 }
 
-bool options_get_shared(const struct options *options, size_t at, struct option_text *text)
+static void format_option(const struct options *options, const struct option *option, struct option_text *text)
 {
-    if (at >= SHARED_OPTIONS)
-        return false;
-    const struct option *option = &table[at];
+    assert(option->kind != TEXT && option->kind != SECONDS);
     const uint64_t *number = (const void *)((const char *)options + option->offset);
     text->name = option->name;
     if (option->kind == BUFFER)
         shuffle_buffer_format(options->shuffle_buffer, text->value);
-    else if (option->kind == WORD || (option->words[0] && *number == option->special))
-        snprintf(text->value, sizeof text->value, "%s", option->words[option->kind == WORD ? *number : 0]);
+    else if (option->kind == WORD)
+        snprintf(text->value, sizeof text->value, "%s", option->words[*number]);
+    else if (option->words[0] && *number == option->special)
+        snprintf(text->value, sizeof text->value, "%s", option->words[0]);
     else
         snprintf(text->value, sizeof text->value, "%" PRIu64, *number);
-    return true;
+}
+
+static bool is_later_and_set(const struct options *options, const struct option *option)
+{
+    if (!option->needs)
+        return false;
+    struct options defaults;
+    struct option_text given, usual;
+    options_init(&defaults);
+    format_option(options, option, &given);
+    format_option(&defaults, option, &usual);
+    return strcmp(given.value, usual.value) != 0;
+}
+
+bool options_next_shared(const struct options *options, size_t *at, struct option_text *text)
+{
+    while (*at < OPTION_COUNT) {
+        size_t row = (*at)++;
+        if (row < FIRST_SHARED_OPTIONS || is_later_and_set(options, &table[row])) {
+            format_option(options, &table[row], text);
+            return true;
+        }
+    }
+    return false;
+}
+
+abilities options_needs(const struct options *options)
+{
+    abilities needs = 0;
+    for (size_t i = 0; i < OPTION_COUNT; i++) {
+        if (is_later_and_set(options, &table[i]))
+            needs |= table[i].needs;
+    }
+    return needs;
 }

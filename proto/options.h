@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#include "proto/ability.h"
 #include "proto/error.h"
 
 #define OPTION_AUTO UINT64_MAX /* rank="auto" */
@@ -34,12 +35,18 @@ int options_set(struct options *options, const char *name, const char *value, tf
 /* Checks the options against each other. */
 int options_check(const struct options *options, tfrd_error *error);
 
+bool options_exists(const char *name);
+
 struct option_text {
     const char *name;
     char value[48];
 };
 
-/* Gives the options that the daemon needs, as options_set reads them, for `at` from 0 until it returns false. */
-bool options_get_shared(const struct options *options, size_t at, struct option_text *text);
+/* Gives the options that the daemon must hear of, as options_set reads them, one a call until it returns false. `at`
+ * starts as 0. Those that are later than the first release are left out while they have their defaults. */
+bool options_next_shared(const struct options *options, size_t *at, struct option_text *text);
+
+/* What a daemon must be able to do to heed these options. */
+abilities options_needs(const struct options *options);
 
 void shuffle_buffer_format(struct shuffle_buffer buffer, char text[48]);

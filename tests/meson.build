@@ -8,6 +8,7 @@ if get_option('tests')
     'proto',
     'record',
     'restart',
+    'route',
   ]
   foreach name : unit_tests
     test(name, executable('test_' + name, 'unit/test_@0@.c'.format(name), dependencies: [daemon, check]), timeout: 120)

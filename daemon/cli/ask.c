@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/supply.h"
+#include "client/link.h"
+#include "proto/address.h"
+#include "proto/clock.h"
 
 #define PATIENCE_US 20000000
 

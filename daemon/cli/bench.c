@@ -5,7 +5,9 @@
 #include "base/macro.h"
 #include "cli/ask.h"
 #include "cli/trial.h"
-#include "client/supply.h"
+#include "client/request.h"
+#include "proto/address.h"
+#include "proto/clock.h"
 #include "proto/quantity.h"
 
 #define PAGE 4096

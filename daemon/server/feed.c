@@ -42,6 +42,13 @@ static void on_batches(struct stream_listener *listener, struct batch *const *ba
     writer_begin(output, "batches");
     writer_put_number(output, "run", session->run);
     writer_put_number(output, "lanes", batches[0]->cursor.lanes);
+    const struct batch *last = batches[count - 1];
+    struct cursor next = reader_after(&session->stream->reader, last->cursor, &last->step);
+    writer_key(output, "next");
+    msgpack_pack_array(&output->packer, 3);
+    msgpack_pack_uint64(&output->packer, next.epoch);
+    msgpack_pack_uint64(&output->packer, next.position);
+    msgpack_pack_uint64(&output->packer, next.lanes);
     writer_key(output, "items");
     msgpack_pack_array(&output->packer, count);
     for (size_t i = 0; i < count; i++) {

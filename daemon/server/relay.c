@@ -139,11 +139,10 @@ static void on_message(struct connection *remote, const struct message *message)
         ok = take_batches(relay, message);
     else if (message_is(message, "slots"))
         ok = take_slab(relay, message);
-    else if (message_is(message, "hello"))
-        relay->is_greeted = true;
-    else if (message_is(message, "opened") || message_is(message, "warning") || message_is(message, "error") ||
-             message_is(message, "progress"))
+    else
         pass_on(relay, message->frame, message->frame_size);
+    if (message_is(message, "hello"))
+        relay->is_greeted = true;
     if (!ok)
         fail(relay, TFRD_ERROR_DATA, "has broken the protocol", "its batches do not fit its slots");
 }
@@ -223,28 +222,16 @@ static void on_looked_up(struct job *job)
         connect_next(relay);
 }
 
-/* The open message goes on without the key. */
+/* The open message goes on without what only this machine may know. */
 static void write_greeting(struct writer *writer, const struct message *message)
 {
-    static const struct {
-        const char *key;
-        msgpack_object_type type;
-    } fields[] = {{"source", MSGPACK_OBJECT_ARRAY},
-                  {"features", MSGPACK_OBJECT_MAP},
-                  {"options", MSGPACK_OBJECT_MAP},
-                  {"pins", MSGPACK_OBJECT_BIN}};
+    static const char *const kept_back[] = {"type", "folder", "remote", "key", "credentials", NULL};
     writer_begin(writer, "hello");
     writer_put_number(writer, "version", PROTOCOL_VERSION);
     writer_end(writer);
     writer_begin(writer, "open");
     writer_put_text(writer, "folder", "/");
-    for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
-        const msgpack_object *field = message_field(message, fields[i].key, fields[i].type);
-        if (field) {
-            writer_key(writer, fields[i].key);
-            msgpack_pack_object(&writer->packer, *field);
-        }
-    }
+    writer_put_fields(writer, message, kept_back);
     writer_end(writer);
 }
 

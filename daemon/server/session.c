@@ -138,6 +138,7 @@ static void greet(struct session *session, const struct message *message)
         writer_begin(output, "hello");
         writer_put_number(output, "version", PROTOCOL_VERSION);
         writer_put_text(output, "build", TFRD_BUILD_VERSION);
+        writer_put_abilities(output, "abilities", ALL_ABILITIES);
         session_end_message(session);
     }
 }
@@ -158,7 +159,9 @@ static int open_source(struct session *session, const struct message *message, t
     if (!(session->options = malloc(sizeof *session->options)))
         return error_memory(error);
     options_init(session->options);
-    int code = message_options(message, session->options, error);
+    int code = message_check_needs(message, ALL_ABILITIES, error);
+    if (!code)
+        code = message_options(message, session->options, error);
     if (code)
         return code;
     session->progress_ms = session->reports[0].at_ms = session->reports[1].at_ms = now_ms(session);

@@ -1,0 +1,19 @@
+#include "proto/ability.h"
+
+#include <assert.h>
+
+static const char *const names[ABILITY_COUNT] = {
+    [ABILITY_NEXT] = "next",
+};
+
+const char *ability_name(enum ability ability)
+{
+    assert(ability < ABILITY_COUNT && names[ability]);
+    return names[ability];
+}
+
+const char *abilities_first_name(abilities set)
+{
+    assert(set);
+    return ability_name((enum ability)__builtin_ctzll(set));
+}
