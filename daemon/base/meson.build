@@ -9,6 +9,8 @@ daemon_sources += files(
   'likeness.c',
   'log.c',
   'map.c',
+  'memory.c',
   'pool.c',
   'text.c',
+  'workers.c',
 )

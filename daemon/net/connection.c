@@ -41,7 +41,7 @@ static void drop_first_attachment(struct connection *connection)
     connection->attachment_count--;
     if (attachment->fd >= 0)
         close(attachment->fd);
-    slab_release(attachment->slab);
+    slab_unref(attachment->slab);
     free(attachment);
 }
 
@@ -96,9 +96,9 @@ static ssize_t write_turn(struct connection *connection)
 static void on_poll(uv_poll_t *poll, int status, int events);
 static void read_turn(struct connection *connection);
 
-static void flush(struct chore *chore)
+static void flush(struct deferred *deferred)
 {
-    struct connection *connection = container_of(chore, struct connection, flush);
+    struct connection *connection = container_of(deferred, struct connection, flush);
     struct transport *transport = &connection->transport;
     if (connection->output.failed) {
         lose(connection, TFRD_ERROR_LIMIT, "out of memory");
@@ -164,7 +164,7 @@ static bool make_input_room(struct connection *connection)
         charge_refund(&connection->charge);
     }
     if (input->size > 2 * SMALL_INPUT && 2 * input->size > connection->charge.bytes) {
-        engine_make_room(connection->engine, input->size);
+        memory_make_room(&connection->engine->memory, input->size, RECLAIM_DECODED);
         if (!charge_take(&connection->charge, connection->budget, input->size))
             return false;
     }
@@ -224,12 +224,12 @@ bool connection_init(struct connection *connection, struct engine *engine, int f
                                       .engine = engine,
                                       .transport = {fd, tls},
                                       .handlers = handlers,
-                                      .budget = &engine->budget,
+                                      .budget = &engine->memory.budget,
                                       .message_limit = SMALL_INPUT};
     list_init(&connection->flush.link);
     list_init(&connection->attachments);
     writer_init(&connection->output);
-    if (uv_poll_init(engine->loop, &connection->poll, fd) != 0) {
+    if (uv_poll_init(engine->workers.loop, &connection->poll, fd) != 0) {
         transport_deinit(&connection->transport);
         return false;
     }
@@ -263,7 +263,7 @@ void connection_close(struct connection *connection)
 void connection_send(struct connection *connection)
 {
     if (!connection->is_closed)
-        engine_schedule(connection->engine, &connection->flush);
+        workers_defer(&connection->engine->workers, &connection->flush);
 }
 
 bool connection_is_sending(const struct connection *connection)
@@ -283,7 +283,7 @@ static void attach(struct connection *connection, struct attachment attachment)
     *copy = attachment;
     copy->at = connection->output.bytes.size;
     if (copy->slab)
-        copy->slab->references++;
+        slab_ref(copy->slab);
     list_append(&connection->attachments, &copy->link);
     connection->attachment_count++;
 }

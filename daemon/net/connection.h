@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "net/transport.h"
 #include "proto/message.h"
-#include "stream/slab.h"
+#include "stream/engine.h"
 
 struct connection;
 
@@ -19,7 +19,7 @@ struct connection_handlers {
 
 struct connection {
     uv_poll_t poll;
-    struct chore flush;
+    struct deferred flush;
     struct engine *engine;
     struct transport transport;
     const struct connection_handlers *handlers;

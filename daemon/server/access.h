@@ -2,8 +2,8 @@
 #pragma once
 
 #include "config/config.h"
+#include "dataset/open.h"
 #include "proto/message.h"
-#include "stream/opening.h"
 
 #define REMOTE_USER ((uid_t)-1)
 

@@ -127,7 +127,7 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *fa
         return;
     }
     if (!(session->stream = malloc(sizeof *session->stream))) {
-        dataset_release(opened->dataset);
+        dataset_unref(opened->dataset);
         plan_free(opened->plan);
         (void)error_memory(&error);
         session_send_error(session, 0, &error);
@@ -137,8 +137,8 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *fa
     session->listener =
         (struct stream_listener){on_slab, on_batches, on_failure, on_gone, session->peer.user == REMOTE_USER};
     charge_force(&session->request_charge, &session->budget, plan_memory(opened->plan));
-    if (stream_open(session->stream, &session->listener, opened->dataset, opened->plan, session->options,
-                    &session->budget, &error))
+    if (stream_open(session->stream, &session->server->engine, &session->listener, opened->dataset, opened->plan,
+                    session->options, &session->budget, &error))
         session_send_error(session, 0, &error);
     else
         send_opened(session, opened);
@@ -156,7 +156,7 @@ int feed_open(struct session *session, const struct message *message, bool is_ow
         return code;
     }
     charge_force(&session->request_charge, &session->budget, message->frame_size);
-    session->opening = opening_start(&server->engine, &request, on_opened, session);
+    session->opening = open_start(&server->engine.catalogue, &request, on_opened, session);
     return session->opening ? TFRD_OK : error_memory(error);
 }
 

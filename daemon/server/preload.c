@@ -33,7 +33,7 @@ static void start(struct server *server, const struct grant *dataset)
     }
     request.batch_size = request.feature_count > 0; /* so that a mistake in the features shows in the log */
     list_append(&server->preloads, &preload->link);
-    preload->opening = opening_start(&server->engine, &request, on_opened, preload);
+    preload->opening = open_start(&server->engine.catalogue, &request, on_opened, preload);
 }
 
 void preloads_start(struct server *server)
@@ -50,8 +50,8 @@ void preloads_stop(struct list *preloads)
     while (!list_is_empty(preloads)) {
         struct preload *preload = container_of(list_shift(preloads), struct preload, link);
         if (preload->opening)
-            opening_cancel(preload->opening);
-        dataset_release(preload->dataset);
+            open_cancel(preload->opening);
+        dataset_unref(preload->dataset);
         free(preload->name);
         free(preload);
     }

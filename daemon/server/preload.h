@@ -10,6 +10,6 @@ void preloads_stop(struct list *preloads);
 struct preload {
     struct list link;
     char *name;
-    struct opening *opening; /* until it is done */
-    struct dataset *dataset; /* then, unless it failed */
+    struct open_task *opening; /* until it is done */
+    struct dataset *dataset;   /* then, unless it failed */
 };

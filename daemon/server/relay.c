@@ -41,7 +41,7 @@ static void free_if_done(struct relay *relay)
     struct session *session = relay->session;
     if (relay->addresses)
         freeaddrinfo(relay->addresses);
-    slab_release(relay->slab);
+    slab_unref(relay->slab);
     writer_deinit(&relay->greeting);
     buffer_deinit(&relay->held);
     buffer_deinit(&relay->payloads);
@@ -85,9 +85,9 @@ static bool take_slab(struct relay *relay, const struct message *message)
     if (count == 0 || count > MAX_SLOTS || size == 0 || size % OUTPUT_ALIGNMENT)
         return false;
     tfrd_error error;
-    slab_release(relay->slab);
+    slab_unref(relay->slab);
     relay->slab = NULL;
-    if (slab_new(&relay->slab, &session->server->engine, &session->budget, count, size, &error))
+    if (slab_new(&relay->slab, &session->server->engine.slabs, &session->budget, count, size, &error))
         session_send_error(session, 0, &error);
     else
         session_send_slab(session, relay->slab, message_number(message, "slab", 0));
@@ -253,7 +253,7 @@ int relay_open(struct session *session, const struct message *message, tfrd_erro
     if (code)
         return code;
     relay->is_looking_up = true;
-    pool_submit(&session->server->engine.scanners, &relay->lookup);
+    workers_submit(&session->server->engine.workers, WORK_SCAN, &relay->lookup);
     return TFRD_OK;
 }
 

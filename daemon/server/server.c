@@ -71,8 +71,7 @@ static void adopt(struct server *server, struct config *config)
     config_deinit(old);
     *old = *config;
     log_warnings(old);
-    server->engine.settings.limits = old->limits;
-    engine_set_memory(&server->engine, old->memory);
+    engine_reconfigure(&server->engine, old->memory, old->limits);
     preloads_start(server);
     log_info("reloaded the configuration");
 }
@@ -111,7 +110,7 @@ static void start_reload(struct server *server)
         return;
     systemd_notify("RELOADING=1");
     *server->reload = (struct reload){{.run = run_reload, .done = on_reloaded}, server};
-    pool_submit(&server->engine.loaders, &server->reload->job);
+    workers_submit(&server->engine.workers, WORK_LOAD, &server->reload->job);
 }
 
 static void on_signal(uv_signal_t *handle, int number)

@@ -85,7 +85,7 @@ static struct user *find_user(struct server *server, uid_t id)
     struct user *user = malloc(sizeof *user);
     if (user) {
         *user = (struct user){.id = id};
-        budget_init(&user->budget, &server->engine.budget, 0);
+        budget_init(&user->budget, &server->engine.memory.budget, 0);
         list_append(&server->users, &user->link);
     }
     return user;
@@ -269,7 +269,7 @@ void session_close(struct session *session)
     list_remove(&session->link);
     connection_close(&session->connection);
     if (session->opening)
-        opening_cancel(session->opening);
+        open_cancel(session->opening);
     if (session->stream)
         stream_close(session->stream);
     if (session->relay)
@@ -336,7 +336,7 @@ bool session_beat(struct session *session)
 
     uint64_t progress = 0, total = 0;
     if (session->opening)
-        opening_progress(session->opening, &progress, &total);
+        open_progress(session->opening, &progress, &total);
     else if (!session->stream || !stream_is_working(session->stream, &progress))
         progress = UINT64_MAX;
     if (progress != session->progress || progress == UINT64_MAX)

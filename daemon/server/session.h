@@ -26,7 +26,7 @@ struct session {
 
     char source[256]; /* for the status and the log; empty until it opens */
     struct options *options;
-    struct opening *opening;
+    struct open_task *opening;
     struct stream *stream;
     struct stream_listener listener;
     struct relay *relay;

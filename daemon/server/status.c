@@ -62,11 +62,13 @@ static json_t *describe_work(const struct engine *engine)
     double cpu = (double)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) +
                  (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
     return json_pack("{sf sI sI sI sI sI sI sf sf sf}", "cpu_seconds", cpu, "disk_bytes",
-                     NUMBER(512 * usage.ru_inblock), "shards_scanned", NUMBER(engine->shards_scanned), "blocks_loaded",
-                     NUMBER(engine->blocks_loaded), "blocks_inflated", NUMBER(engine->blocks_inflated), "bytes_loaded",
-                     NUMBER(engine->bytes_loaded), "records_served", NUMBER(engine->records_served), "scan_seconds",
-                     (double)engine->scanners.busy_ns / 1e9, "load_seconds", (double)engine->loaders.busy_ns / 1e9,
-                     "fill_seconds", (double)engine->fillers.busy_ns / 1e9);
+                     NUMBER(512 * usage.ru_inblock), "shards_scanned", NUMBER(engine->catalogue.shards_scanned),
+                     "blocks_loaded", NUMBER(engine->blocks.blocks_loaded), "blocks_inflated",
+                     NUMBER(engine->blocks.blocks_inflated), "bytes_loaded", NUMBER(engine->blocks.bytes_loaded),
+                     "records_served", NUMBER(engine->records_served), "scan_seconds",
+                     workers_busy_seconds(&engine->workers, WORK_SCAN), "load_seconds",
+                     workers_busy_seconds(&engine->workers, WORK_LOAD), "fill_seconds",
+                     workers_busy_seconds(&engine->workers, WORK_FILL));
 }
 
 static json_t *describe_daemon(const struct session *asker)
@@ -74,18 +76,18 @@ static json_t *describe_daemon(const struct session *asker)
     struct server *server = asker->server;
     struct engine *engine = &server->engine;
     json_t *datasets = json_array(), *trainers = json_array();
-    list_for_each (dataset, &engine->datasets, struct dataset, link)
+    list_for_each (dataset, &engine->catalogue.datasets, struct dataset, link)
         json_array_append_new(datasets, describe_dataset(asker, dataset));
     list_for_each (session, &server->sessions, struct session, link) {
         if (may_see(asker, session))
             json_array_append_new(trainers, describe_trainer(session));
     }
-    uint64_t hits = engine->images.hits, decodes = engine->images.decodes;
+    uint64_t hits = engine->images.counters.hits, decodes = engine->images.counters.decodes;
     return json_pack("{ss sI sf sI s{sI sI sI sI sI} s{sI sI sf} so so so}", "version", TFRD_BUILD_VERSION, "pid",
                      NUMBER(getpid()), "uptime_seconds", (double)(uv_now(&server->loop) - server->started_ms) / 1000,
-                     "threads", NUMBER(engine->settings.threads), "memory", "limit", NUMBER(engine->budget.limit),
-                     "used", NUMBER(engine->budget.used), "peak", NUMBER(engine->budget.peak), "slots",
-                     NUMBER(engine->slot_bytes), "images", NUMBER(engine->image_budget.used), "image_cache", "hits",
+                     "threads", NUMBER(engine->workers.threads), "memory", "limit", NUMBER(engine->memory.budget.limit),
+                     "used", NUMBER(engine->memory.budget.used), "peak", NUMBER(engine->memory.budget.peak), "slots",
+                     NUMBER(engine->slabs.bytes), "images", NUMBER(engine->images.budget.used), "image_cache", "hits",
                      NUMBER(hits), "decodes", NUMBER(decodes), "hit_rate",
                      (double)hits / (double)MAX(hits + decodes, 1), "work", describe_work(engine), "datasets", datasets,
                      "trainers", trainers);

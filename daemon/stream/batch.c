@@ -5,7 +5,7 @@
 #define COLD_SLAB (8 * MiB) /* more than the cache would keep until the trainer reads it */
 #define LARGEST_KEPT_ROWS (4 * MiB)
 
-struct filler {
+struct fill_local {
     struct fill_workspace *workspace;
     struct buffer rows;
 };
@@ -17,21 +17,22 @@ struct batch *batch_new(const struct reader *reader, struct slab *slab, size_t e
     if (!batch)
         return NULL;
     batch->seed = reader->order.seed;
-    batch->slab = slab;
+    batch->slab = slab_ref(slab);
     batch->extents = (struct extent *)((char *)batch + size);
     batch->stretch_count = reader->stretches.size / sizeof(struct stretch);
     memcpy(batch->stretches, reader->stretches.data, reader->stretches.size);
-    slab->references++;
     for (size_t i = 0; i < batch->stretch_count; i++)
-        batch->stretches[i].window->references++;
+        block_set_use(window_ref(batch->stretches[i].window)->blocks);
     return batch;
 }
 
 void batch_free(struct batch *batch)
 {
-    for (size_t i = 0; i < batch->stretch_count; i++)
-        window_release(batch->stretches[i].window);
-    slab_release(batch->slab);
+    for (size_t i = 0; i < batch->stretch_count; i++) {
+        block_set_unuse(batch->stretches[i].window->blocks);
+        window_unref(batch->stretches[i].window);
+    }
+    slab_unref(batch->slab);
     free(batch->error);
     free(batch);
 }
@@ -50,13 +51,14 @@ static void gather_rows(const struct fill_part *part, struct fill_row *rows)
     }
 }
 
-static int fill_part(const struct fill_setup *setup, struct fill_part *part, struct filler *filler, tfrd_error *error)
+static int fill_part(const struct fill_setup *setup, struct fill_part *part, struct fill_local *space,
+                     tfrd_error *error)
 {
     struct batch *batch = part->batch;
     const struct slab *slab = batch->slab;
-    if (!filler || !filler->workspace || !buffer_reserve(&filler->rows, part->count * sizeof(struct fill_row)))
+    if (!space || !space->workspace || !buffer_reserve(&space->rows, part->count * sizeof(struct fill_row)))
         return error_memory(error);
-    struct fill_row *rows = (struct fill_row *)filler->rows.data;
+    struct fill_row *rows = (struct fill_row *)space->rows.data;
     gather_rows(part, rows);
     struct fill_task task = {.rows = rows,
                              .first = part->first,
@@ -69,15 +71,15 @@ static int fill_part(const struct fill_setup *setup, struct fill_part *part, str
                              .is_cold = slab->slot_count * slab->slot_bytes > COLD_SLAB,
                              .extents = batch->extents,
                              .cache = setup->cache,
-                             .counters = &setup->dataset->engine->images,
+                             .counters = setup->counters,
                              .cancel = &batch->is_discarded};
-    int code = fill_run(setup->plan, filler->workspace, &task, &part->result, error);
+    int code = fill_run(setup->plan, space->workspace, &task, &part->result, error);
     for (size_t i = 0; part->result.failed_row != SIZE_MAX && i < batch->stretch_count; i++) {
         if (window_blame(batch->stretches[i].window, &rows[part->result.failed_row], error))
             break;
     }
-    if (filler->rows.capacity > LARGEST_KEPT_ROWS)
-        buffer_deinit(&filler->rows);
+    if (space->rows.capacity > LARGEST_KEPT_ROWS)
+        buffer_deinit(&space->rows);
     return code;
 }
 
@@ -93,16 +95,16 @@ static int watch_shard(const struct fill_job *fill, tfrd_error *error)
 void fill_job_run(struct job *job, void **local)
 {
     struct fill_job *fill = container_of(job, struct fill_job, job);
-    struct filler *filler = *local ? *local : (*local = calloc(1, sizeof *filler));
-    if (filler && !filler->workspace)
-        filler->workspace = fill_workspace_new();
+    struct fill_local *space = *local ? *local : (*local = calloc(1, sizeof *space));
+    if (space && !space->workspace)
+        space->workspace = fill_workspace_new();
     uint64_t start = uv_hrtime();
     tfrd_error error;
     for (struct fill_part *part = fill->parts; part < fill->parts + fill->part_count; part++) {
         if (part->batch->is_discarded)
             continue;
         if (part > fill->parts || !(part->code = watch_shard(fill, &error)))
-            part->code = fill_part(&fill->setup, part, filler, &error);
+            part->code = fill_part(&fill->setup, part, space, &error);
         if ((part->code || part->result.skipped) && (part->error = malloc(sizeof error)))
             *part->error = error;
         fill->rows += part->batch->is_discarded ? 0 : part->count;
@@ -112,11 +114,11 @@ void fill_job_run(struct job *job, void **local)
 
 void fill_job_free_local(void *local)
 {
-    struct filler *filler = local;
-    if (filler->workspace)
-        fill_workspace_free(filler->workspace);
-    buffer_deinit(&filler->rows);
-    free(filler);
+    struct fill_local *space = local;
+    if (space->workspace)
+        fill_workspace_free(space->workspace);
+    buffer_deinit(&space->rows);
+    free(space);
 }
 
 void batch_finish_part(struct fill_part *part)

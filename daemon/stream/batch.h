@@ -1,9 +1,9 @@
 /* One batch on its way into a slot, and the jobs that fill it. A job takes several small batches, or a part of a large
- * one. It reads only what the batch pins and writes only its own rows. */
+ * one. It reads only what the batch holds and writes only its own rows. */
 #pragma once
 
+#include "memory/slab.h"
 #include "stream/reader.h"
-#include "stream/slab.h"
 
 #define JOB_MAX_BATCHES 64
 
@@ -33,6 +33,7 @@ struct fill_setup {
     const struct plan *plan;
     const struct dataset *dataset;
     struct image_cache *cache; /* or NULL */
+    struct cache_counters *counters;
 };
 
 struct fill_part {
@@ -57,11 +58,11 @@ struct fill_job {
 struct batch *batch_new(const struct reader *reader, struct slab *slab, size_t extent_count);
 void batch_free(struct batch *batch);
 
-/* A job's `run`, for the pool of fillers. */
+/* A job's `run`, for WORK_FILL. */
 void fill_job_run(struct job *job, void **local);
 
 /* Back on the loop: folds one part's outcome into its batch. */
 void batch_finish_part(struct fill_part *part);
 
-/* Frees what a filler keeps between jobs. */
+/* Frees what a worker keeps between jobs. */
 void fill_job_free_local(void *local);

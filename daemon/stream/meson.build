@@ -1,15 +1,7 @@
 daemon_sources += files(
-  'arena.c',
   'batch.c',
-  'buffer.c',
-  'dataset.c',
   'engine.c',
-  'image_set.c',
-  'opening.c',
-  'pins.c',
   'reader.c',
-  'shard.c',
-  'slab.c',
   'stream.c',
   'window.c',
 )

@@ -1,20 +1,11 @@
 #include "stream/reader.h"
 
-#include "proto/quantity.h"
-
-#define IDLE_MS 1000
-#define AHEAD_RETRY_TURNS 64
-
-static struct engine *engine_of(const struct reader *reader)
-{
-    return reader->owner.dataset->engine;
-}
-
 static void drop(struct reader *reader, struct window *window)
 {
     if (window == reader->ahead)
         reader->ahead = NULL;
-    window_abandon(window);
+    list_remove(&window->link);
+    window_unref(window);
 }
 
 static void drop_all(struct reader *reader)
@@ -24,51 +15,16 @@ static void drop_all(struct reader *reader)
         drop(reader, list_first(&reader->windows, struct window, link));
 }
 
-static bool is_pinned(const struct window *window)
+void reader_init(struct reader *reader, struct dataset *dataset, struct account *account)
 {
-    return window->state == WINDOW_LOADING || window->state == WINDOW_READY;
-}
-
-static bool give_up(struct holder *holder, enum pressure pressure)
-{
-    struct reader *reader = container_of(holder, struct reader, holder);
-    bool holds = false;
-    list_for_each (window, &reader->windows, struct window, link)
-        holds |= is_pinned(window);
-    if (!holds)
-        return false;
-
-    bool has_had_turn = reader->turn > reader->pinned_at_turn;
-    bool is_idle = !list_is_empty(&holder->waiting_link) ||
-                   (has_had_turn && uv_now(engine_of(reader)->loop) - reader->used_ms > IDLE_MS);
-    if ((pressure >= PRESSURE_IDLE && is_idle) || (pressure == PRESSURE_ALL && has_had_turn))
-        drop_all(reader);
-    else if (reader->ahead && is_pinned(reader->ahead))
-        drop(reader, reader->ahead);
-    reader->ahead_retry = reader->turn + AHEAD_RETRY_TURNS;
-    return true;
-}
-
-static void retry(struct holder *holder, bool is_hopeless)
-{
-    struct reader *reader = container_of(holder, struct reader, holder);
-    reader->is_hopeless = is_hopeless;
-    reader->owner.on_change(&reader->owner);
-}
-
-void reader_init(struct reader *reader, struct dataset *dataset, struct budget *budget, bool caches,
-                 void (*on_change)(struct window_owner *owner))
-{
-    *reader = (struct reader){.owner = {dataset, budget, caches, .on_change = on_change},
-                              .holder = {.give_up = give_up, .retry = retry}};
+    const struct dataset_blocks *blocks = &dataset->blocks;
+    *reader = (struct reader){.owner = {dataset, account},
+                              .totals = {blocks->count, blocks->records, blocks->bytes, blocks->nominal_bytes}};
     list_init(&reader->windows);
-    list_init(&reader->holder.waiting_link);
-    list_append(&dataset->engine->holders, &reader->holder.link);
 }
 
 static void forget_order(struct reader *reader)
 {
-    engine_stop_waiting(engine_of(reader), &reader->holder);
     drop_all(reader);
     deal_deinit(&reader->deals[0]);
     deal_deinit(&reader->deals[1]);
@@ -79,42 +35,16 @@ static void forget_order(struct reader *reader)
 void reader_deinit(struct reader *reader)
 {
     forget_order(reader);
-    list_remove(&reader->holder.link);
     buffer_deinit(&reader->stretches);
 }
 
-static int refuse_windows(const struct reader *reader, uint64_t needed, const char *room, uint64_t limit,
-                          tfrd_error *error)
-{
-    return error_set(
-        error, TFRD_ERROR_LIMIT,
-        "a shuffle buffer of %s needs %s, which does not fit %s, %s\n"
-        "  lower shuffle_buffer, or give the daemon more with `tfrd serve --memory` or in its configuration",
-        quantity_size(MIN(reader->order.buffer, reader->owner.dataset->bytes)).text, quantity_size(needed).text, room,
-        quantity_size(limit).text);
-}
-
-/* A batch can span two windows, so two must fit beside the slots. Mapped blocks must fit the page cache. */
-int reader_check_memory(const struct reader *reader, tfrd_error *error)
+struct block_need reader_need(const struct reader *reader, struct cursor cursor)
 {
     const struct dataset *dataset = reader->owner.dataset;
-    const struct engine *engine = dataset->engine;
-    const struct budget *budget = reader->owner.budget;
-    uint64_t cost = 0;
-    for (size_t i = 0; i < dataset->shard_count; i++) {
-        for (uint32_t block = 0; block < dataset->shards[i]->index->block_count; block++)
-            cost += buffer_full_cost(dataset->shards[i], block);
-    }
-    uint64_t window = MIN(reader->order.buffer, dataset->bytes);
-    uint64_t rounds = divide_up(dataset->bytes, window), needed = rounds <= 2 ? cost : 2 * (cost / rounds);
-    uint64_t limit = MIN(budget->limit, engine->budget.limit);
-    if (window > engine->machine_memory)
-        return refuse_windows(reader, window, "the machine's memory", engine->machine_memory, error);
-    if (needed + budget->used > limit)
-        return refuse_windows(reader, needed + budget->used,
-                              limit < engine->budget.limit ? "the daemon's client_memory" : "the daemon's memory",
-                              limit, error);
-    return TFRD_OK;
+    struct block_need need = {0};
+    uint64_t lanes = divide_up(MAX(cursor.lanes, reader->lanes), MAX(reader->nodes, 1));
+    block_need_add(&need, dataset, dataset->bytes, reader->order.buffer, lanes);
+    return need;
 }
 
 int reader_configure(struct reader *reader, const struct options *options, tfrd_error *error)
@@ -125,7 +55,7 @@ int reader_configure(struct reader *reader, const struct options *options, tfrd_
     int code = share_check(&reader->share, error);
     if (code)
         return code;
-    if (!order_init(&order, &dataset->blocks, options))
+    if (!order_init(&order, &reader->totals, options))
         return error_memory(error);
     if (reader->order.cards && order.shuffles == reader->order.shuffles && order.seed == reader->order.seed &&
         order.buffer == reader->order.buffer) {
@@ -133,12 +63,9 @@ int reader_configure(struct reader *reader, const struct options *options, tfrd_
     } else {
         forget_order(reader);
         reader->order = order;
-        charge_force(&reader->charge, reader->owner.budget, order.card_count * 32); /* with the two deals */
-        if ((code = reader_check_memory(reader, error))) {
-            forget_order(reader);
-            return code;
-        }
+        charge_force(&reader->charge, reader->owner.account->budget, order.card_count * 32); /* with the two deals */
     }
+    reader->nodes = options->nodes;
     reader->lanes = order_lanes(&reader->order, options->nodes);
     return TFRD_OK;
 }
@@ -185,42 +112,19 @@ static bool list_stretches(struct reader *reader, struct cursor cursor, const st
     return deal;
 }
 
-static int pin_needed(struct reader *reader, struct window *window, tfrd_error *error)
-{
-    struct engine *engine = engine_of(reader);
-    bool is_turn = engine_is_turn_of(engine, &reader->holder);
-    reader->pinned_at_turn = reader->turn;
-    if ((is_turn || window_cost(window) == 0) && window_pin(window))
-        return TFRD_OK;
-    reader->holder.wanted = window_cost(window);
-    if (reader->ahead)
-        drop(reader, reader->ahead);
-    if (!reader->is_hopeless) {
-        engine_wait(engine, &reader->holder);
-        return TFRD_AGAIN;
-    }
-    engine_stop_waiting(engine, &reader->holder);
-    return refuse_windows(reader, reader->holder.wanted, "what is left of the daemon's memory",
-                          engine->budget.limit - MIN(engine->budget.used, engine->budget.limit), error);
-}
-
-static int ready_windows(struct reader *reader, tfrd_error *error)
+/* Asks for them all, so that they load side by side. */
+static int request_windows(struct reader *reader, tfrd_error *error)
 {
     const struct stretch *stretches = (const struct stretch *)reader->stretches.data;
-    bool is_ready = true;
+    int result = TFRD_OK;
     for (size_t i = 0; i < reader->stretches.size / sizeof *stretches; i++) {
-        struct window *window = stretches[i].window;
-        int code = window->state == WINDOW_CHECKED ? pin_needed(reader, window, error) : TFRD_OK;
-        if (code)
+        int code = block_set_request(stretches[i].window->blocks, BLOCKS_NEEDED, error);
+        if (code == TFRD_AGAIN)
+            result = code;
+        else if (code)
             return code;
-        if (window->state == WINDOW_FAILED) {
-            engine_stop_waiting(engine_of(reader), &reader->holder);
-            return window->error ? (*error = *window->error).code : error_memory(error);
-        }
-        is_ready &= window->state == WINDOW_READY;
     }
-    engine_stop_waiting(engine_of(reader), &reader->holder);
-    return is_ready ? TFRD_OK : TFRD_AGAIN;
+    return result;
 }
 
 int reader_find(struct reader *reader, struct cursor cursor, const struct share_step *step, tfrd_error *error)
@@ -234,12 +138,9 @@ int reader_find(struct reader *reader, struct cursor cursor, const struct share_
             drop(reader, window);
     }
     if (!code)
-        code = ready_windows(reader, error);
+        code = request_windows(reader, error);
     if (code)
         reader->stretches.size = 0;
-    reader->turn += code == TFRD_OK;
-    reader->used_ms = uv_now(engine_of(reader)->loop);
-    reader->is_hopeless = false;
     return code;
 }
 
@@ -264,7 +165,7 @@ static struct window *window_after(struct reader *reader, const struct window *w
 
 void reader_look_ahead(struct reader *reader)
 {
-    if (!reader->stretches.size || reader->turn < reader->ahead_retry)
+    if (!reader->stretches.size)
         return;
     size_t needed = reader->stretches.size / sizeof(struct stretch);
     const struct window *last = ((const struct stretch *)reader->stretches.data)[needed - 1].window;
@@ -274,19 +175,15 @@ void reader_look_ahead(struct reader *reader)
         reader->ahead_of = last->serial;
 
     /* The window before must be gone first, so that no more than two are ever in memory. */
-    struct window *ahead = reader->ahead;
-    if (!ahead || ahead->state != WINDOW_CHECKED ||
-        (reader->owner.live > needed + 1 && !order_fits_buffer(&reader->order)))
-        return;
-    if (!list_is_empty(&engine_of(reader)->waiters) || !window_pin(ahead))
-        reader->ahead_retry = reader->turn + AHEAD_RETRY_TURNS;
+    tfrd_error error; /* it is met again when the window is needed */
+    if (reader->ahead && (reader->owner.live <= needed + 1 || order_fits_buffer(&reader->order)))
+        (void)block_set_request(reader->ahead->blocks, BLOCKS_AHEAD, &error);
 }
 
 uint64_t reader_progress(const struct reader *reader)
 {
-    uint64_t progress =
-        reader->turn + (list_is_empty(&reader->holder.waiting_link) ? 0 : uv_now(engine_of(reader)->loop));
+    uint64_t progress = reader->owner.made;
     list_for_each (window, &reader->windows, struct window, link)
-        progress += window->loaded + window->state;
+        progress += block_set_progress(window->blocks);
     return progress;
 }

@@ -1,5 +1,5 @@
 /* One stream's view of the order: it keeps the windows that the next batch needs, and one more ahead, also across an
- * epoch's end. It lets go of them when the engine presses, and gets them again when it is its turn. */
+ * epoch's end. It says only which blocks it wants: memory/block_set.h decides when they are readable. */
 #pragma once
 
 #include "stream/window.h"
@@ -17,9 +17,10 @@ struct stretch {
 
 struct reader {
     struct window_owner owner;
-    struct holder holder;
     struct share share;
+    uint64_t nodes;
     uint64_t lanes; /* of an epoch that starts afresh */
+    struct block_totals totals;
     struct order order;
     struct deal deals[2]; /* by the epoch's parity */
     struct charge charge;
@@ -27,26 +28,20 @@ struct reader {
     struct list windows;
     struct window *ahead;    /* one of those, or NULL */
     uint64_t ahead_of;       /* the serial of the window that it follows */
-    uint64_t ahead_retry;    /* the turn at which to try pinning it again */
-    uint64_t turn;           /* counts the batches given */
-    uint64_t pinned_at_turn; /* when it last had to wait for its windows */
     uint64_t visit;          /* counts the calls of reader_find */
-    uint64_t used_ms;
-    bool is_hopeless;
     struct buffer stretches; /* of the batch last asked for */
 };
 
-void reader_init(struct reader *reader, struct dataset *dataset, struct budget *budget, bool caches,
-                 void (*on_change)(struct window_owner *owner));
+void reader_init(struct reader *reader, struct dataset *dataset, struct account *account);
 
-/* Lets go of everything. Windows that jobs still hold go on calling `on_change`. */
+/* Lets go of everything. Batches may still hold windows, which point to `owner`. */
 void reader_deinit(struct reader *reader);
 
-/* Sets the order, and refuses one whose windows could never fit. */
+/* Sets the order. */
 int reader_configure(struct reader *reader, const struct options *options, tfrd_error *error);
 
-/* That check again, beside whatever has been charged since. */
-int reader_check_memory(const struct reader *reader, tfrd_error *error);
+/* The blocks that it must hold at one time, from `cursor` on. */
+struct block_need reader_need(const struct reader *reader, struct cursor cursor);
 
 /* Fills `stretches` for the step at `cursor`, without references. TFRD_AGAIN until its windows are ready. */
 int reader_find(struct reader *reader, struct cursor cursor, const struct share_step *step, tfrd_error *error);

@@ -13,22 +13,21 @@
 #define JOBS_A_WORKER 6
 #define PUBLISHED_AT_ONCE 64
 
-static struct engine *engine_of(const struct stream *stream)
+static void pump_soon(struct stream *stream)
 {
-    return stream->dataset->engine;
+    workers_defer(&stream->engine->workers, &stream->pump);
 }
 
-static void on_window_change(struct window_owner *owner)
+static void on_turn(struct account *account)
 {
-    struct stream *stream = container_of(owner, struct stream, reader.owner);
-    engine_schedule(engine_of(stream), &stream->chore);
+    pump_soon(container_of(account, struct stream, account));
 }
 
 static size_t choose_slot_count(const struct stream *stream, uint64_t slot_bytes)
 {
     if (stream->prefetch)
         return stream->prefetch + HELD_SLOTS;
-    const struct engine *engine = engine_of(stream);
+    const struct engine *engine = stream->engine;
     uint64_t batch_ns = stream->row_ns * stream->reader.share.batch_size;
     uint64_t count = CLAMP(PREFETCH_BYTES / slot_bytes, PREFETCH_LEAST, PREFETCH_MOST);
     if (stream->listener->is_distant)
@@ -36,12 +35,12 @@ static size_t choose_slot_count(const struct stream *stream, uint64_t slot_bytes
     if (stream->window_steps) /* running further ahead would read windows that the trainer may never want */
         count = MIN(count, MAX(stream->window_steps / 2, PREFETCH_LEAST));
     if (stream->plan->extent_count || batch_ns < LONG_JOB_NS) /* one batch cannot keep many workers busy */
-        count = MAX(count, MIN(engine->settings.threads + 1, PREFETCH_MOST));
+        count = MAX(count, MIN(engine->workers.threads + 1, PREFETCH_MOST));
 
     /* Of memory that is getting short, each new client takes less. */
-    uint64_t limit = MIN(stream->reader.owner.budget->limit, engine->budget.limit);
-    uint64_t taken = MIN(engine->slot_bytes, engine->budget.limit);
-    uint64_t share = MIN(limit / 4, (engine->budget.limit - taken) / 16);
+    uint64_t limit = MIN(stream->account.budget->limit, engine->memory.budget.limit);
+    uint64_t taken = MIN(engine->slabs.bytes, engine->memory.budget.limit);
+    uint64_t share = MIN(limit / 4, (engine->memory.budget.limit - taken) / 16);
     return CLAMP(share / slot_bytes, 1 + HELD_SLOTS, count + HELD_SLOTS);
 }
 
@@ -50,7 +49,7 @@ static int renew_slab(struct stream *stream, uint64_t slot_bytes, tfrd_error *er
     slot_bytes = round_up(slot_bytes, OUTPUT_ALIGNMENT);
     size_t count = choose_slot_count(stream, slot_bytes);
     assert(count > HELD_SLOTS);
-    slab_release(stream->slab);
+    slab_unref(stream->slab);
     free(stream->free_slots);
     free(stream->is_lent);
     stream->slab = NULL;
@@ -61,7 +60,7 @@ static int renew_slab(struct stream *stream, uint64_t slot_bytes, tfrd_error *er
     stream->is_lent = calloc(count, sizeof *stream->is_lent);
     if (!stream->free_slots || !stream->is_lent)
         return error_memory(error);
-    int code = slab_new(&stream->slab, engine_of(stream), stream->reader.owner.budget, count, slot_bytes, error);
+    int code = slab_new(&stream->slab, &stream->engine->slabs, stream->account.budget, count, slot_bytes, error);
     while (!code && count)
         stream->free_slots[stream->free_count++] = (uint32_t)--count;
     return code;
@@ -128,7 +127,7 @@ static struct batch *publish_some(struct stream *stream, bool *has_more)
         }
         list_remove(&batch->link);
         stream->is_lent[batch->slot] = true;
-        engine_of(stream)->records_served += batch->step.valid;
+        stream->engine->records_served += batch->step.valid;
         ready[count++] = batch;
     }
     if (count && !stream->is_slab_announced)
@@ -171,7 +170,7 @@ static void on_filled(struct job *job)
         stream->row_ns = (7 * stream->row_ns + fill->spent_ns / fill->rows) / 8 + 1;
     free(fill);
     stream->jobs--;
-    engine_schedule(engine_of(stream), &stream->chore);
+    pump_soon(stream);
 }
 
 static void fail_in_turn(struct stream *stream, const tfrd_error *error)
@@ -181,7 +180,7 @@ static void fail_in_turn(struct stream *stream, const tfrd_error *error)
         return;
     }
     *stream->failure = *error;
-    engine_schedule(engine_of(stream), &stream->chore);
+    pump_soon(stream);
 }
 
 /* The batch that has rows left to give to a job: the last one, or a new one if a slot and its windows are there. */
@@ -201,6 +200,7 @@ static struct batch *next_batch(struct stream *stream)
         fail_in_turn(stream, &error);
     if (code)
         return NULL;
+    account_note_batch(&stream->account);
     batch->cursor = stream->cursor;
     batch->step = step;
     batch->slot = stream->free_slots[--stream->free_count];
@@ -219,8 +219,8 @@ static uint64_t part_rows(const struct stream *stream, const struct batch *batch
 
 static bool start_job(struct stream *stream)
 {
-    struct engine *engine = engine_of(stream);
-    size_t most = CLAMP(stream->slab->slot_count / (2 * MIN(engine->settings.threads, 4)), 1, JOB_MAX_BATCHES);
+    struct engine *engine = stream->engine;
+    size_t most = CLAMP(stream->slab->slot_count / (2 * MIN(engine->workers.threads, 4)), 1, JOB_MAX_BATCHES);
     struct fill_job *fill = malloc(sizeof *fill);
     if (!fill) {
         fail(stream, NULL);
@@ -243,65 +243,72 @@ static bool start_job(struct stream *stream)
     }
     fill->job = (struct job){.run = fill_job_run, .done = on_filled};
     fill->owner = stream;
-    fill->setup = (struct fill_setup){stream->plan, stream->dataset, stream->images ? stream->images->cache : NULL};
+    fill->setup = (struct fill_setup){stream->plan, stream->dataset, stream->images ? stream->images->cache : NULL,
+                                      &engine->images.counters};
     fill->watched_shard = stream->jobs_ever++;
     stream->jobs++;
-    pool_submit(&engine->fillers, &fill->job);
+    workers_submit(&engine->workers, WORK_FILL, &fill->job);
     return true;
 }
 
 static void finish_closing(struct stream *stream)
 {
-    struct engine *engine = engine_of(stream);
-    image_set_release(engine, stream->images);
+    account_deinit(&stream->account);
+    image_set_unref(stream->images);
     plan_free(stream->plan);
-    dataset_release(stream->dataset);
+    dataset_unref(stream->dataset);
     free(stream->free_slots);
     free(stream->is_lent);
     stream->listener->on_gone(stream->listener);
 }
 
-static void pump(struct chore *chore)
+static void pump(struct deferred *deferred)
 {
-    struct stream *stream = container_of(chore, struct stream, chore);
+    struct stream *stream = container_of(deferred, struct stream, pump);
     if (stream->state == STREAM_CLOSED && !stream->jobs && !stream->reader.owner.live) {
         finish_closing(stream);
         return;
     }
     if (stream->state == STREAM_RUNNING)
         publish(stream);
-    while (stream->state == STREAM_RUNNING && stream->jobs < JOBS_A_WORKER * engine_of(stream)->settings.threads &&
+    while (stream->state == STREAM_RUNNING && stream->jobs < JOBS_A_WORKER * stream->engine->workers.threads &&
            start_job(stream))
         ;
     /* The trainer may stop at this epoch's end, so of the next one only the first window is read. */
     bool is_wanted = stream->cursor.epoch <= stream->entered_epoch || !stream->window_steps || !stream->cursor.position;
     if (stream->state == STREAM_RUNNING && is_wanted)
         reader_look_ahead(&stream->reader);
-    else if (stream->state == STREAM_STOPPED)
-        engine_stop_waiting(engine_of(stream), &stream->reader.holder);
+    account_settle(&stream->account);
 }
 
-int stream_open(struct stream *stream, struct stream_listener *listener, struct dataset *dataset, struct plan *plan,
-                const struct options *options, struct budget *budget, tfrd_error *error)
+static int admit(struct stream *stream, struct cursor cursor, tfrd_error *error)
 {
-    *stream = (struct stream){.chore.run = pump,
+    struct block_need need = reader_need(&stream->reader, cursor);
+    return account_admit(&stream->account, &need, error);
+}
+
+int stream_open(struct stream *stream, struct engine *engine, struct stream_listener *listener, struct dataset *dataset,
+                struct plan *plan, const struct options *options, struct budget *budget, tfrd_error *error)
+{
+    *stream = (struct stream){.engine = engine,
                               .listener = listener,
                               .dataset = dataset,
                               .plan = plan,
                               .prefetch = options->prefetch,
                               .row_ns = plan->row_cost_ns};
-    list_init(&stream->chore.link);
+    deferred_init(&stream->pump, pump);
     list_init(&stream->batches);
-    reader_init(&stream->reader, dataset, budget, options->cache, on_window_change);
+    account_init(&stream->account, &engine->accounts, budget, options->cache, on_turn);
+    reader_init(&stream->reader, dataset, &stream->account);
     if (plan->decodes && options->cache)
-        stream->images = image_set_acquire(dataset->engine, dataset->fingerprint);
+        stream->images = image_set_get(&engine->images, dataset->fingerprint);
     int code = reader_configure(&stream->reader, options, error);
     const struct order *order = &stream->reader.order;
     if (!code && order->shuffles && !order_fits_buffer(order))
         stream->window_steps = MAX(
             share_steps(&stream->reader.share) * stream->reader.lanes / divide_up(dataset->bytes, order->buffer), 1);
     if (code || (code = renew_slab(stream, plan->slot_bytes, error)) ||
-        (code = reader_check_memory(&stream->reader, error)))
+        (code = admit(stream, (struct cursor){0}, error)))
         stream_close(stream);
     return code;
 }
@@ -313,9 +320,9 @@ void stream_close(struct stream *stream)
     stream->state = STREAM_CLOSED;
     discard_batches(stream);
     reader_deinit(&stream->reader);
-    slab_release(stream->slab);
+    slab_unref(stream->slab);
     stream->slab = NULL;
-    engine_schedule(engine_of(stream), &stream->chore);
+    pump_soon(stream);
 }
 
 int stream_start(struct stream *stream, const struct options *options, struct cursor cursor, tfrd_error *error)
@@ -323,7 +330,7 @@ int stream_start(struct stream *stream, const struct options *options, struct cu
     struct reader *reader = &stream->reader;
     stream->state = STREAM_STOPPED;
     discard_batches(stream);
-    engine_schedule(engine_of(stream), &stream->chore);
+    pump_soon(stream);
     int code = stream->slab ? TFRD_OK : renew_slab(stream, stream->plan->slot_bytes, error);
     if (code || (code = reader_configure(reader, options, error)))
         return code;
@@ -331,6 +338,9 @@ int stream_start(struct stream *stream, const struct options *options, struct cu
     if (!share_step(&reader->share, cursor.position).taken || cursor.epoch > INT64_MAX || cursor.lanes > 1 << 16 ||
         order_lanes(&reader->order, cursor.lanes) != cursor.lanes)
         return error_set(error, TFRD_ERROR_USAGE, "the saved epoch, position or lanes do not fit this dataset");
+    code = admit(stream, cursor, error);
+    if (code)
+        return code;
     stream->cursor = cursor;
     stream->entered_epoch = cursor.epoch;
     stream->state = STREAM_RUNNING;
@@ -346,7 +356,7 @@ bool stream_release(struct stream *stream, uint64_t slab_number, uint64_t slot)
         return false;
     stream->is_lent[slot] = false;
     stream->free_slots[stream->free_count++] = (uint32_t)slot;
-    engine_schedule(engine_of(stream), &stream->chore);
+    pump_soon(stream);
     return true;
 }
 
@@ -354,7 +364,7 @@ void stream_note_position(struct stream *stream, uint64_t epoch, uint64_t positi
 {
     if (position && epoch > stream->entered_epoch) {
         stream->entered_epoch = epoch;
-        engine_schedule(engine_of(stream), &stream->chore);
+        pump_soon(stream);
     }
 }
 
@@ -363,5 +373,7 @@ bool stream_is_working(const struct stream *stream, uint64_t *progress)
     if (stream->state != STREAM_RUNNING)
         return false;
     *progress = stream->jobs_ever - stream->jobs + reader_progress(&stream->reader);
+    if (memory_is_waiting(&stream->account.waiter))
+        *progress += memory_now_ms(&stream->engine->memory);
     return stream->free_count || !list_is_empty(&stream->batches);
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "stream/batch.h"
-#include "stream/image_set.h"
+#include "stream/engine.h"
 
 /* None of these may call back into the stream. */
 struct stream_listener {
@@ -17,7 +17,9 @@ struct stream_listener {
 };
 
 struct stream {
-    struct chore chore;
+    struct engine *engine;
+    struct deferred pump;
+    struct account account;
     struct stream_listener *listener;
     struct dataset *dataset;
     struct plan *plan;
@@ -43,8 +45,8 @@ struct stream {
 };
 
 /* Takes the dataset's reference and the plan. On failure it is closed already, and `on_gone` follows. */
-int stream_open(struct stream *stream, struct stream_listener *listener, struct dataset *dataset, struct plan *plan,
-                const struct options *options, struct budget *budget, tfrd_error *error);
+int stream_open(struct stream *stream, struct engine *engine, struct stream_listener *listener, struct dataset *dataset,
+                struct plan *plan, const struct options *options, struct budget *budget, tfrd_error *error);
 void stream_close(struct stream *stream);
 
 /* Drops what is not yet published, and goes on from `cursor`, whose lanes may be 0 for the usual number. */

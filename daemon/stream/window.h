@@ -1,15 +1,11 @@
-/* The records that are mixed together: their blocks, pinned in the buffer, and the permutation that reads them.
- *
- * A window first has a job check that its shards are still the files they were. Its owner then pins it when memory
- * allows, and it loads. From then on it is immutable, and any job that holds a reference may read it. */
+/* The records that are mixed together: a set of blocks, and the permutation that reads them. While a batch uses it, it
+ * is immutable, and that batch's jobs may read it. */
 #pragma once
 
 #include "feature/fill.h"
+#include "memory/block_set.h"
+#include "order/order.h"
 #include "order/permutation.h"
-#include "stream/buffer.h"
-#include "stream/dataset.h"
-
-enum window_state { WINDOW_CHECKING, WINDOW_CHECKED, WINDOW_LOADING, WINDOW_READY, WINDOW_FAILED };
 
 /* A piece, as a job wants it. */
 struct window_span {
@@ -21,19 +17,15 @@ struct window_span {
 
 struct window_owner {
     struct dataset *dataset;
-    struct budget *budget;
-    bool caches;
+    struct account *account;
     uint64_t made;
-    size_t live;                                   /* windows that are not yet freed */
-    void (*on_change)(struct window_owner *owner); /* one has moved on, or been freed; it must only take note */
+    size_t live; /* windows that are not yet freed */
 };
 
 struct window {
     struct window_owner *owner;
-    struct list link, loading_link;
+    struct list link;
     size_t references;
-    enum window_state state;
-    tfrd_error *error; /* why it failed; NULL if for want of memory */
     uint64_t epoch, lanes;
     uint64_t serial;       /* among its owner's */
     uint64_t start, count; /* in the dealt sequence */
@@ -41,8 +33,7 @@ struct window {
 
     size_t piece_count;
     struct piece *pieces;
-    struct block **blocks;
-    size_t claimed, loaded, jobs; /* of the blocks, those before these places are being loaded, and are ready */
+    struct block_set *blocks; /* one for each piece */
     struct charge charge;
 
     struct window_span *spans;
@@ -54,16 +45,8 @@ struct window {
 
 /* Returns a reference, or NULL for want of memory. */
 struct window *window_new(struct window_owner *owner, const struct deal *deal, size_t number);
-void window_release(struct window *window);
-
-/* For its owner's own reference: also stops it from loading any more. */
-void window_abandon(struct window *window);
-
-/* What pinning it would add to the budget now. */
-uint64_t window_cost(const struct window *window);
-
-/* For a WINDOW_CHECKED one: pins every block and starts loading, or pins none and fails. */
-bool window_pin(struct window *window);
+struct window *window_ref(struct window *window);
+void window_unref(struct window *window);
 
 /* These two are for jobs. */
 

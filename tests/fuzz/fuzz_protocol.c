@@ -1,8 +1,8 @@
 /* Any bytes as a message, read as the daemon and as the client would; and as a saved state. */
 #include "client/batch.h"
+#include "dataset/pins.h"
 #include "fuzz.h"
 #include "server/access.h"
-#include "stream/pins.h"
 
 static void read_as_daemon(const struct message *message)
 {

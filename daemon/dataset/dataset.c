@@ -1,20 +1,20 @@
-#include "stream/dataset.h"
+#include "dataset/dataset.h"
 
 #include <stdlib.h>
 
 #include "base/random.h"
 #include "proto/quantity.h"
-#include "stream/buffer.h"
 
 #define MAX_IDLE 4
 
 static void dataset_free(struct dataset *dataset)
 {
+    struct catalogue_listener *listener = dataset->catalogue->listener;
     list_remove(&dataset->link);
     for (size_t i = 0; i < dataset->shard_count; i++) {
-        if (--dataset->shards[i]->datasets == 0)
-            buffer_forget(dataset->shards[i]);
-        shard_release(dataset->shards[i]);
+        if (--dataset->shards[i]->datasets == 0 && listener)
+            listener->on_shard_unused(listener, dataset->shards[i]);
+        shard_unref(dataset->shards[i]);
     }
     charge_refund(&dataset->charge);
     schema_deinit(&dataset->schema);
@@ -24,38 +24,40 @@ static void dataset_free(struct dataset *dataset)
     free(dataset->shard_of_block);
     free(dataset->blocks.records);
     free(dataset->blocks.bytes);
-    engine_tidy_later(dataset->engine);
+    memory_expire_later(dataset->catalogue->memory);
     free(dataset);
 }
 
-struct dataset *dataset_find(struct engine *engine, struct shard *const *shards, size_t count)
+struct dataset *dataset_find(struct catalogue *catalogue, struct shard *const *shards, size_t count)
 {
-    list_for_each (dataset, &engine->datasets, struct dataset, link) {
+    list_for_each (dataset, &catalogue->datasets, struct dataset, link) {
         if (dataset->shard_count == count && memcmp(dataset->shards, shards, count * sizeof *shards) == 0) {
-            dataset->references++;
-            return dataset;
+            return dataset_ref(dataset);
         }
     }
     return NULL;
 }
 
-int dataset_new(struct dataset **result, struct engine *engine, struct shard *const *shards, size_t count,
+int dataset_new(struct dataset **result, struct catalogue *catalogue, struct shard *const *shards, size_t count,
                 tfrd_error *error)
 {
     size_t blocks = 0;
-    for (size_t i = 0; i < count; i++)
+    uint64_t record_bytes = 0;
+    for (size_t i = 0; i < count; i++) {
         blocks += shards[i]->index->block_count;
+        record_bytes += shards[i]->index->totals.bytes;
+    }
     uint64_t bytes = (count + blocks) * (2 * sizeof(uint64_t) + sizeof(uint32_t));
-    if (blocks >= UINT32_MAX || !engine_force_room(engine, bytes, PRESSURE_IDLE, NULL))
+    if (blocks >= UINT32_MAX || !memory_make_room(catalogue->memory, bytes, RECLAIM_IDLE))
         return error_set(error, TFRD_ERROR_LIMIT,
                          "the list of the dataset's %zu blocks does not fit the daemon's %s\n"
                          "  raise memory in its configuration, or `tfrd serve --memory`",
-                         blocks, quantity_size(engine->budget.limit).text);
+                         blocks, quantity_size(catalogue->memory->budget.limit).text);
     struct dataset *dataset = malloc(sizeof *dataset);
     if (!dataset)
         return error_memory(error);
     *dataset = (struct dataset){
-        .engine = engine,
+        .catalogue = catalogue,
         .references = 1,
         .shards = calloc(count + 1, sizeof *shards),
         .first_block = calloc(count + 1, sizeof(uint32_t)),
@@ -69,10 +71,11 @@ int dataset_new(struct dataset **result, struct engine *engine, struct shard *co
         dataset_free(dataset);
         return error_memory(error);
     }
-    charge_force(&dataset->charge, &engine->budget, bytes);
+    charge_force(&dataset->charge, &catalogue->memory->budget, bytes);
     for (; dataset->shard_count < count; dataset->shard_count++) {
-        struct shard *shard = dataset->shards[dataset->shard_count] = shards[dataset->shard_count];
-        shard->references++;
+        struct shard *shard = shard_ref(shards[dataset->shard_count]);
+        dataset->shards[dataset->shard_count] = shard;
+        shard->dataset_bytes = record_bytes;
         shard->datasets++;
     }
     *result = dataset;
@@ -81,7 +84,7 @@ int dataset_new(struct dataset **result, struct engine *engine, struct shard *co
 
 int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_error *error)
 {
-    struct block_totals *blocks = &dataset->blocks;
+    struct dataset_blocks *blocks = &dataset->blocks;
     uint32_t block = 0;
     for (size_t i = 0; i < dataset->shard_count; i++) {
         const struct index *index = dataset->shards[i]->index;
@@ -99,6 +102,10 @@ int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_
         }
         dataset->first_block[i + 1] = block;
         dataset->skipped += index->totals.skipped;
+        if (shard_is_copied(dataset->shards[i])) {
+            dataset->copied_bytes += index->totals.bytes;
+            dataset->copied_blocks += index->block_count;
+        }
         dataset->has_unsaved_index |= !index->path;
         if (index->block_count)
             blocks->nominal_bytes =
@@ -112,40 +119,58 @@ int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_
 
 struct dataset *dataset_publish(struct dataset *dataset)
 {
-    struct engine *engine = dataset->engine;
-    struct dataset *earlier = dataset_find(engine, dataset->shards, dataset->shard_count);
+    struct catalogue *catalogue = dataset->catalogue;
+    struct dataset *earlier = dataset_find(catalogue, dataset->shards, dataset->shard_count);
     if (earlier) {
         dataset_free(dataset);
         return earlier;
     }
-    list_append(&engine->datasets, &dataset->link);
-    charge_force(&dataset->charge, &engine->budget, dataset->schema.key_count * sizeof(struct schema_key));
+    list_append(&catalogue->datasets, &dataset->link);
+    charge_force(&dataset->charge, &catalogue->memory->budget, dataset->schema.key_count * sizeof(struct schema_key));
     return dataset;
 }
 
-void dataset_release(struct dataset *dataset)
+static bool free_one_idle(struct catalogue *catalogue)
 {
-    if (!dataset || --dataset->references)
-        return;
-    struct engine *engine = dataset->engine;
-    if (!dataset->has_unsaved_index || list_is_empty(&dataset->link)) {
-        dataset_free(dataset);
-        return;
-    }
-    size_t idle = 0;
-    list_for_each (other, &engine->datasets, struct dataset, link)
-        idle += other->references == 0;
-    if (idle > MAX_IDLE)
-        datasets_free_idle(engine);
-}
-
-bool datasets_free_idle(struct engine *engine)
-{
-    list_for_each (dataset, &engine->datasets, struct dataset, link) {
+    list_for_each (dataset, &catalogue->datasets, struct dataset, link) {
         if (dataset->references == 0) {
             dataset_free(dataset);
             return true;
         }
     }
     return false;
+}
+
+struct dataset *dataset_ref(struct dataset *dataset)
+{
+    dataset->references++;
+    return dataset;
+}
+
+void dataset_unref(struct dataset *dataset)
+{
+    if (!dataset || --dataset->references)
+        return;
+    struct catalogue *catalogue = dataset->catalogue;
+    if (!dataset->has_unsaved_index || list_is_empty(&dataset->link)) {
+        dataset_free(dataset);
+        return;
+    }
+    size_t idle = 0;
+    list_for_each (other, &catalogue->datasets, struct dataset, link)
+        idle += other->references == 0;
+    if (idle > MAX_IDLE)
+        free_one_idle(catalogue);
+}
+
+static bool reclaim_idle(struct reclaimer *reclaimer, uint64_t bytes)
+{
+    (void)bytes;
+    return free_one_idle(container_of(reclaimer, struct catalogue, idle_datasets));
+}
+
+void datasets_offer_idle(struct catalogue *catalogue)
+{
+    catalogue->idle_datasets.reclaim = reclaim_idle;
+    memory_add_reclaimer(catalogue->memory, &catalogue->idle_datasets, RECLAIM_CACHED);
 }

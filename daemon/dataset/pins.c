@@ -1,4 +1,4 @@
-#include "stream/pins.h"
+#include "dataset/pins.h"
 
 #include <stdlib.h>
 

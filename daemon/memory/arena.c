@@ -1,4 +1,4 @@
-#include "stream/arena.h"
+#include "memory/arena.h"
 
 #include <stdlib.h>
 #include <string.h>

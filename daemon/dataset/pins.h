@@ -2,8 +2,8 @@
  * it back when it reconnects, so that a new daemon serves the same data or none. Safe on any thread. */
 #pragma once
 
+#include "dataset/dataset.h"
 #include "storage/source.h"
-#include "stream/dataset.h"
 
 bool pins_pack(const struct dataset *dataset, struct buffer *pins);
 

@@ -1,24 +1,25 @@
 /* One version of one file, with its index: held once for every dataset that has it. One scan serves all who wait. */
 #pragma once
 
+#include "dataset/catalogue.h"
 #include "shard/index.h"
-#include "stream/engine.h"
 
 struct shard {
     struct map_node node;
-    struct engine *engine;
+    struct catalogue *catalogue;
     struct shard_file file;
     size_t references;
-    size_t datasets;     /* when the last goes, so do the idle blocks */
-    bool is_listed;      /* later opens can find it */
-    int64_t modified_ns; /* as last seen */
+    size_t datasets;        /* that have it */
+    uint64_t dataset_bytes; /* of the latest of those */
+    bool is_listed;         /* later opens can find it */
+    int64_t modified_ns;    /* as last seen */
 
     struct index *index; /* NULL until it is obtained; immutable then */
     struct charge charge;
     struct shard_scan *scan;
     struct list waiters;
 
-    struct block **blocks;   /* those in the buffer, by number */
+    struct block **blocks;   /* those in the block cache, by number */
     struct mapping *mapping; /* for the next block that is mapped */
 };
 
@@ -29,8 +30,12 @@ struct shard_waiter {
 };
 
 /* Returns a reference, or NULL for want of memory. */
-struct shard *shard_acquire(struct engine *engine, const struct shard_file *file);
-void shard_release(struct shard *shard);
+struct shard *shard_get(struct catalogue *catalogue, const struct shard_file *file);
+struct shard *shard_ref(struct shard *shard);
+void shard_unref(struct shard *shard);
+
+/* Whether its blocks are copied into memory, rather than mapped. It has its index. */
+bool shard_is_copied(const struct shard *shard);
 
 /* For a shard that has proved not to match its index: the next open starts afresh. */
 void shard_unlist(struct shard *shard);

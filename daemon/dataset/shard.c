@@ -1,9 +1,11 @@
-#include "stream/shard.h"
+#include "dataset/shard.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
 
 #include "proto/quantity.h"
+
+#define TINY_SHARD (256 * KiB) /* is copied, to spare a mapping */
 
 struct shard_scan {
     struct job job;
@@ -16,27 +18,29 @@ struct shard_scan {
     tfrd_error error;
 };
 
-struct shard *shard_acquire(struct engine *engine, const struct shard_file *file)
+struct shard *shard_get(struct catalogue *catalogue, const struct shard_file *file)
 {
     uint64_t hash = XXH3_64bits(file->path, strlen(file->path));
-    for (struct map_node *node = map_first(&engine->shards, hash); node; node = map_next(node)) {
+    for (struct map_node *node = map_first(&catalogue->shards, hash); node; node = map_next(node)) {
         struct shard *shard = container_of(node, struct shard, node);
         if (memcmp(&shard->file.identity, &file->identity, sizeof file->identity) == 0 &&
             strcmp(shard->file.path, file->path) == 0) {
-            shard->references++;
-            return shard;
+            return shard_ref(shard);
         }
     }
     size_t size = sizeof(struct shard) + strlen(file->path) + 1;
     struct shard *shard = malloc(size);
     if (!shard)
         return NULL;
-    *shard = (struct shard){
-        .engine = engine, .file = *file, .references = 1, .is_listed = true, .modified_ns = file->identity.modified_ns};
+    *shard = (struct shard){.catalogue = catalogue,
+                            .file = *file,
+                            .references = 1,
+                            .is_listed = true,
+                            .modified_ns = file->identity.modified_ns};
     shard->file.path = memcpy(shard + 1, file->path, size - sizeof *shard);
     list_init(&shard->waiters);
-    if (engine_force_room(engine, size, PRESSURE_IDLE, NULL) && map_insert(&engine->shards, &shard->node, hash)) {
-        charge_force(&shard->charge, &engine->budget, size);
+    if (memory_make_room(catalogue->memory, size, RECLAIM_IDLE) && map_insert(&catalogue->shards, &shard->node, hash)) {
+        charge_force(&shard->charge, &catalogue->memory->budget, size);
         return shard;
     }
     free(shard);
@@ -46,11 +50,23 @@ struct shard *shard_acquire(struct engine *engine, const struct shard_file *file
 void shard_unlist(struct shard *shard)
 {
     if (shard->is_listed)
-        map_remove(&shard->engine->shards, &shard->node);
+        map_remove(&shard->catalogue->shards, &shard->node);
     shard->is_listed = false;
 }
 
-void shard_release(struct shard *shard)
+bool shard_is_copied(const struct shard *shard)
+{
+    return shard->index->totals.compression != COMPRESSION_NONE || shard->file.is_remote ||
+           shard->file.identity.size <= TINY_SHARD;
+}
+
+struct shard *shard_ref(struct shard *shard)
+{
+    shard->references++;
+    return shard;
+}
+
+void shard_unref(struct shard *shard)
 {
     if (--shard->references)
         return;
@@ -63,8 +79,7 @@ void shard_release(struct shard *shard)
 
 struct index_request shard_index_request(const struct shard *shard)
 {
-    const struct engine_settings *settings = &shard->engine->settings;
-    return (struct index_request){&shard->file, settings->cache_folder, .limits = settings->limits};
+    return (struct index_request){&shard->file, shard->catalogue->cache_folder, .limits = shard->catalogue->limits};
 }
 
 static void run_scan(struct job *job, void **local)
@@ -76,18 +91,18 @@ static void run_scan(struct job *job, void **local)
 
 static int adopt_index(struct shard *shard, struct index *index, tfrd_error *error)
 {
-    struct engine *engine = shard->engine;
+    struct catalogue *catalogue = shard->catalogue;
     uint64_t bytes = index_memory(index) + index->block_count * sizeof *shard->blocks;
-    engine->shards_scanned += index->was_scanned;
-    if (!engine_force_room(engine, bytes, PRESSURE_IDLE, NULL) ||
+    catalogue->shards_scanned += index->was_scanned;
+    if (!memory_make_room(catalogue->memory, bytes, RECLAIM_IDLE) ||
         !(shard->blocks = calloc(index->block_count + 1, sizeof *shard->blocks))) {
         index_free(index);
         return error_set(error, TFRD_ERROR_LIMIT,
                          "%s: its index does not fit what is left of the daemon's %s\n"
                          "  raise memory in its configuration, or `tfrd serve --memory`",
-                         shard->file.path, quantity_size(engine->budget.limit).text);
+                         shard->file.path, quantity_size(catalogue->memory->budget.limit).text);
     }
-    charge_force(&shard->charge, &engine->budget, bytes);
+    charge_force(&shard->charge, &catalogue->memory->budget, bytes);
     shard->index = index;
     return TFRD_OK;
 }
@@ -99,7 +114,7 @@ static void on_scanned(struct job *job)
     if (scan->code && scan->cancel && !list_is_empty(&shard->waiters)) {
         scan->cancel = false; /* somebody came after the last one left */
         scan->progress = 0;
-        pool_submit(&shard->engine->scanners, job);
+        workers_submit(shard->catalogue->workers, WORK_SCAN, job);
         return;
     }
     if (!scan->code)
@@ -113,7 +128,7 @@ static void on_scanned(struct job *job)
         waiter->done(waiter, scan->code ? &scan->error : NULL);
     }
     free(scan);
-    shard_release(shard);
+    shard_unref(shard);
 }
 
 bool shard_await(struct shard *shard, struct shard_waiter *waiter)
@@ -125,8 +140,8 @@ bool shard_await(struct shard *shard, struct shard_waiter *waiter)
         *scan = (struct shard_scan){{.run = run_scan, .done = on_scanned}, shard, shard_index_request(shard)};
         scan->request.cancel = &scan->cancel;
         scan->request.progress = &scan->progress;
-        shard->references++;
-        pool_submit(&shard->engine->scanners, &scan->job);
+        shard_ref(shard);
+        workers_submit(shard->catalogue->workers, WORK_SCAN, &scan->job);
     }
     waiter->shard = shard;
     list_append(&shard->waiters, &waiter->link);

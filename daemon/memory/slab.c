@@ -1,4 +1,4 @@
-#include "stream/slab.h"
+#include "memory/slab.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,40 +8,51 @@
 
 #include "proto/quantity.h"
 
-static void clear_slab(struct litter *litter)
+static void unmap_slab(struct cleanup *cleanup)
 {
-    struct slab *slab = container_of(litter, struct slab, litter);
+    struct slab *slab = container_of(cleanup, struct slab, cleanup);
     if (slab->data)
         munmap(slab->data, slab->slot_count * slab->slot_bytes);
     if (slab->fd >= 0)
         close(slab->fd);
 }
 
-static void forget_slab(struct litter *litter)
+static void free_slab(struct cleanup *cleanup)
 {
-    free(container_of(litter, struct slab, litter));
+    free(container_of(cleanup, struct slab, cleanup));
 }
 
-void slab_release(struct slab *slab)
+void slabs_init(struct slabs *slabs, struct memory *memory)
+{
+    *slabs = (struct slabs){memory};
+}
+
+struct slab *slab_ref(struct slab *slab)
+{
+    slab->references++;
+    return slab;
+}
+
+void slab_unref(struct slab *slab)
 {
     if (!slab || --slab->references)
         return;
-    slab->engine->slot_bytes -= slab->charge.bytes;
+    slab->slabs->bytes -= slab->charge.bytes;
     charge_refund(&slab->charge);
-    engine_note_freed(slab->engine);
-    engine_discard(slab->engine, &slab->litter);
+    memory_note_freed(slab->slabs->memory);
+    workers_clean_up(slab->slabs->memory->workers, &slab->cleanup);
 }
 
 static int charge_slab(struct slab *slab, struct budget *budget, uint64_t bytes, tfrd_error *error)
 {
-    struct engine *engine = slab->engine;
+    struct memory *memory = slab->slabs->memory;
     struct budget *lacking = budget_lacking(budget, bytes);
-    if (!lacking || (lacking == &engine->budget && engine_force_room(engine, bytes, PRESSURE_ALL, NULL))) {
+    if (!lacking || (lacking == &memory->budget && memory_make_room(memory, bytes, RECLAIM_BUSY))) {
         charge_force(&slab->charge, budget, bytes);
-        engine->slot_bytes += bytes;
+        slab->slabs->bytes += bytes;
         return TFRD_OK;
     }
-    const char *setting = lacking == &engine->budget ? "memory" : lacking == budget ? "client_memory" : "user_memory";
+    const char *setting = lacking == &memory->budget ? "memory" : lacking == budget ? "client_memory" : "user_memory";
     return error_set(error, TFRD_ERROR_LIMIT,
                      "%zu slots of %s for batches do not fit the daemon's %s, which is %s with %s in use\n"
                      "  lower batch_size or prefetch, or raise %s in the daemon's configuration",
@@ -63,20 +74,20 @@ static int map_slab(struct slab *slab, uint64_t bytes, tfrd_error *error)
     return TFRD_OK;
 }
 
-int slab_new(struct slab **result, struct engine *engine, struct budget *budget, size_t slot_count, uint64_t slot_bytes,
+int slab_new(struct slab **result, struct slabs *slabs, struct budget *budget, size_t slot_count, uint64_t slot_bytes,
              tfrd_error *error)
 {
     struct slab *slab = malloc(sizeof *slab);
     if (!slab)
         return error_memory(error);
-    *slab = (struct slab){
-        engine, 1, -1, NULL, slot_count, slot_bytes, .litter = {.clear = clear_slab, .forget = forget_slab}};
+    *slab =
+        (struct slab){slabs, 1, -1, NULL, slot_count, slot_bytes, .cleanup = {.run = unmap_slab, .done = free_slab}};
     uint64_t bytes;
     if (__builtin_mul_overflow(slot_count, slot_bytes, &bytes))
         bytes = UINT64_MAX;
     int code = charge_slab(slab, budget, bytes, error);
     if (code || (code = map_slab(slab, bytes, error)))
-        slab_release(slab);
+        slab_unref(slab);
     else
         *result = slab;
     return code;

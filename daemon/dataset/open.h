@@ -2,10 +2,10 @@
  * a time, and another job assembles the dataset and compiles the features. */
 #pragma once
 
+#include "dataset/dataset.h"
 #include "feature/plan.h"
-#include "stream/dataset.h"
 
-struct opening;
+struct open_task;
 
 /* Its strings are its own, so that it can outlive the message and the configuration that they came from. */
 struct open_request {
@@ -29,15 +29,15 @@ struct opened {
     struct buffer pins, warnings; /* a warning a line */
 };
 
-/* `opened` is NULL on failure. The opening is gone once this returns. */
-typedef void opening_callback(void *context, struct opened *opened, const tfrd_error *error);
+/* `opened` is NULL on failure. The task is gone once this returns. */
+typedef void open_callback(void *context, struct opened *opened, const tfrd_error *error);
 
 /* Takes the request, also on failure. Returns NULL for want of memory. */
-struct opening *opening_start(struct engine *engine, struct open_request *request, opening_callback *callback,
-                              void *context);
+struct open_task *open_start(struct catalogue *catalogue, struct open_request *request, open_callback *callback,
+                             void *context);
 
 /* The callback will not be called. */
-void opening_cancel(struct opening *opening);
+void open_cancel(struct open_task *task);
 
 /* In bytes of shards. `total` is 0 until they are found. */
-void opening_progress(const struct opening *opening, uint64_t *done, uint64_t *total);
+void open_progress(const struct open_task *task, uint64_t *done, uint64_t *total);

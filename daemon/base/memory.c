@@ -1,0 +1,160 @@
+#include "base/memory.h"
+
+#include <assert.h>
+#include <malloc.h>
+
+#include "base/cgroup.h"
+
+#define RETRY_MS 50
+#define PATIENCE_MS 3000 /* before a waiter takes from a loader that is at work */
+#define EXPIRY_MS 1000
+
+static void run_trim(struct cleanup *cleanup)
+{
+    (void)cleanup;
+    malloc_trim(0);
+}
+
+static void on_trimmed(struct cleanup *cleanup)
+{
+    container_of(cleanup, struct memory, trim)->is_trimming = false;
+}
+
+static void on_expiry(uv_timer_t *timer)
+{
+    struct memory *memory = container_of(timer, struct memory, expiry_timer);
+    bool has_more = false;
+    for (size_t rank = 0; rank < RECLAIM_RANKS; rank++) {
+        list_for_each (reclaimer, &memory->reclaimers[rank], struct reclaimer, link)
+            has_more |= reclaimer->expire && reclaimer->expire(reclaimer);
+    }
+    if (!memory->is_trimming) {
+        memory->is_trimming = true;
+        workers_clean_up(memory->workers, &memory->trim);
+    }
+    if (has_more)
+        memory_expire_later(memory);
+}
+
+void memory_expire_later(struct memory *memory)
+{
+    if (!memory->is_closing && !uv_is_active((uv_handle_t *)&memory->expiry_timer))
+        uv_timer_start(&memory->expiry_timer, on_expiry, EXPIRY_MS, 0);
+}
+
+void memory_add_reclaimer(struct memory *memory, struct reclaimer *reclaimer, enum reclaim_rank rank)
+{
+    list_append(&memory->reclaimers[rank], &reclaimer->link);
+}
+
+static bool reclaim_cheapest(struct memory *memory, uint64_t bytes, enum reclaim_rank most)
+{
+    for (size_t rank = 0; rank <= most; rank++) {
+        list_for_each (reclaimer, &memory->reclaimers[rank], struct reclaimer, link) {
+            if (reclaimer->reclaim(reclaimer, bytes))
+                return true;
+        }
+    }
+    return false;
+}
+
+bool memory_make_room(struct memory *memory, uint64_t bytes, enum reclaim_rank most)
+{
+    uint64_t limit = memory->budget.limit;
+    if (bytes > limit)
+        return false;
+    for (;;) {
+        uint64_t wanted = memory->budget.used + bytes;
+        if (wanted <= limit)
+            return true;
+        if (!reclaim_cheapest(memory, wanted - limit, most))
+            return false;
+    }
+}
+
+struct memory_waiter *memory_first_waiter(const struct memory *memory)
+{
+    return list_is_empty(&memory->waiters) ? NULL : list_first(&memory->waiters, struct memory_waiter, link);
+}
+
+static void on_retry(uv_timer_t *timer)
+{
+    struct memory *memory = container_of(timer, struct memory, retry_timer);
+    struct memory_waiter *first = memory_first_waiter(memory);
+    if (!first) {
+        uv_timer_stop(timer);
+        return;
+    }
+    bool is_impatient = memory_now_ms(memory) - first->since_ms > PATIENCE_MS;
+    memory_make_room(memory, first->bytes, is_impatient ? RECLAIM_BUSY : RECLAIM_IDLE);
+    first->retry(first);
+}
+
+void memory_note_freed(struct memory *memory)
+{
+    if (!list_is_empty(&memory->waiters))
+        uv_timer_start(&memory->retry_timer, on_retry, 1, RETRY_MS);
+}
+
+void memory_waiter_init(struct memory_waiter *waiter, void (*retry)(struct memory_waiter *waiter))
+{
+    *waiter = (struct memory_waiter){.retry = retry};
+    list_init(&waiter->link);
+}
+
+bool memory_is_waiting(const struct memory_waiter *waiter)
+{
+    return !list_is_empty(&waiter->link);
+}
+
+void memory_wait(struct memory *memory, struct memory_waiter *waiter, uint64_t bytes)
+{
+    waiter->bytes = bytes;
+    if (memory_is_waiting(waiter))
+        return;
+    waiter->since_ms = memory_now_ms(memory);
+    list_append(&memory->waiters, &waiter->link);
+    memory_note_freed(memory);
+}
+
+void memory_stop_waiting(struct memory *memory, struct memory_waiter *waiter)
+{
+    if (!memory_is_waiting(waiter))
+        return;
+    list_remove(&waiter->link);
+    memory_note_freed(memory);
+}
+
+void memory_set_limit(struct memory *memory, uint64_t limit)
+{
+    memory->budget.limit = limit;
+    memory_make_room(memory, 0, RECLAIM_DECODED);
+}
+
+void memory_init(struct memory *memory, struct workers *workers, uint64_t limit)
+{
+    *memory = (struct memory){.workers = workers, .machine_bytes = cgroup_memory()};
+    memory->trim = (struct cleanup){.run = run_trim, .done = on_trimmed};
+    budget_init(&memory->budget, NULL, limit);
+    for (size_t rank = 0; rank < RECLAIM_RANKS; rank++)
+        list_init(&memory->reclaimers[rank]);
+    list_init(&memory->waiters);
+    uv_timer_init(workers->loop, &memory->retry_timer);
+    uv_timer_init(workers->loop, &memory->expiry_timer);
+}
+
+void memory_wind_down(struct memory *memory)
+{
+    memory->is_closing = true;
+    uv_timer_stop(&memory->expiry_timer);
+    while (reclaim_cheapest(memory, UINT64_MAX, RECLAIM_DECODED))
+        continue;
+}
+
+void memory_deinit(struct memory *memory)
+{
+    assert(list_is_empty(&memory->waiters));
+    uv_close((uv_handle_t *)&memory->retry_timer, NULL);
+    uv_close((uv_handle_t *)&memory->expiry_timer, NULL);
+    budget_deinit(&memory->budget);
+}

@@ -1,0 +1,77 @@
+/* The daemon's memory: the budget that all others lie inside, whoever can give memory back, and the line of those who
+ * wait for some. It knows nothing of what the memory holds. It belongs to the loop, but for the budget. */
+#pragma once
+
+#include "base/budget.h"
+#include "base/workers.h"
+
+/* What giving memory back costs its holder. The cheapest goes first. */
+enum reclaim_rank {
+    RECLAIM_SPARE,    /* holds nothing */
+    RECLAIM_CACHED,   /* kept in case it is wanted again */
+    RECLAIM_DECODED,  /* the same, and dear to make again */
+    RECLAIM_BORROWED, /* a loader's, beyond its least need */
+    RECLAIM_IDLE,     /* needed by a loader that takes no batches, or that itself waits for memory */
+    RECLAIM_BUSY,     /* needed by a loader that has had its turn */
+    RECLAIM_RANKS,
+};
+
+struct reclaimer {
+    struct list link;
+
+    /* Frees something, if possible about `bytes`. Says whether it did. */
+    bool (*reclaim)(struct reclaimer *reclaimer, uint64_t bytes);
+
+    /* NULL, or frees what has long been unused and says whether more will be. */
+    bool (*expire)(struct reclaimer *reclaimer);
+};
+
+struct memory_waiter {
+    struct list link;
+    uint64_t bytes, since_ms;
+    void (*retry)(struct memory_waiter *waiter); /* called on the first in line, after room was sought for it */
+};
+
+struct memory {
+    struct workers *workers;
+    struct budget budget;
+    uint64_t machine_bytes;
+    struct list reclaimers[RECLAIM_RANKS];
+    struct list waiters;
+    uv_timer_t retry_timer, expiry_timer;
+    struct cleanup trim;
+    bool is_trimming, is_closing;
+};
+
+void memory_init(struct memory *memory, struct workers *workers, uint64_t limit);
+void memory_deinit(struct memory *memory);
+void memory_set_limit(struct memory *memory, uint64_t limit);
+
+/* Frees all that is kept for later, and starts no more timers. */
+void memory_wind_down(struct memory *memory);
+
+/* A reclaimer stays until the memory is deinitialised. */
+void memory_add_reclaimer(struct memory *memory, struct reclaimer *reclaimer, enum reclaim_rank rank);
+
+/* Reclaims, up to the rank `most`, until `bytes` more fit the budget. Says whether they do. */
+bool memory_make_room(struct memory *memory, uint64_t bytes, enum reclaim_rank most);
+
+/* Those who lack memory get it in the order in which they came. */
+void memory_waiter_init(struct memory_waiter *waiter, void (*retry)(struct memory_waiter *waiter));
+void memory_wait(struct memory *memory, struct memory_waiter *waiter, uint64_t bytes);
+void memory_stop_waiting(struct memory *memory, struct memory_waiter *waiter);
+bool memory_is_waiting(const struct memory_waiter *waiter);
+
+/* NULL if nobody waits. */
+struct memory_waiter *memory_first_waiter(const struct memory *memory);
+
+/* Has the first in line try again soon. */
+void memory_note_freed(struct memory *memory);
+
+/* Asks for a look, soon, at what has been lying unused. */
+void memory_expire_later(struct memory *memory);
+
+static inline uint64_t memory_now_ms(const struct memory *memory)
+{
+    return uv_now(memory->workers->loop);
+}

@@ -1,0 +1,57 @@
+/* Where the daemon's work runs: on the loop, or in one of three pools of threads. The pools are apart, so that a slow
+ * disk or a long scan holds up no batch. The loop never touches a disk or a mapped shard: jobs do, on inputs that the
+ * loop holds for them. Every function belongs to the loop. */
+#pragma once
+
+#include "base/pool.h"
+
+enum work_kind {
+    WORK_FILL, /* computes, on one thread for each core */
+    WORK_LOAD, /* short waits for a disk */
+    WORK_SCAN, /* may take long */
+    WORK_KINDS,
+};
+
+/* Work for the loop itself, done once before it next waits however often it was asked for. So nothing is called back
+ * from inside its own calls, and all that one turn of the loop brings goes out in one message. */
+struct deferred {
+    struct list link;
+    void (*run)(struct deferred *deferred);
+};
+
+/* Memory whose return to the kernel is slow. Many of these share one job. */
+struct cleanup {
+    struct list link;
+    void (*run)(struct cleanup *cleanup);  /* on a worker */
+    void (*done)(struct cleanup *cleanup); /* then on the loop */
+};
+
+struct workers {
+    uv_loop_t *loop;
+    unsigned threads; /* that compute */
+    struct pool pools[WORK_KINDS];
+
+    struct list deferred;
+    uv_prepare_t before_waiting;
+
+    struct list queued_cleanups, running_cleanups;
+    struct job cleanup_job;
+};
+
+/* Returns 0 or an errno value. `free_fill_local` frees what a thread of WORK_FILL keeps between jobs. */
+int workers_init(struct workers *workers, uv_loop_t *loop, unsigned threads, void (*free_fill_local)(void *));
+
+/* Needs that no job is pending. The loop must run once more before `workers` is freed. */
+void workers_deinit(struct workers *workers);
+
+/* The submitter bounds its own jobs. */
+void workers_submit(struct workers *workers, enum work_kind kind, struct job *job);
+void workers_clean_up(struct workers *workers, struct cleanup *cleanup);
+
+void deferred_init(struct deferred *deferred, void (*run)(struct deferred *deferred));
+void workers_defer(struct workers *workers, struct deferred *deferred);
+void workers_run_deferred(struct workers *workers);
+
+/* Jobs that were submitted and are not yet done. */
+size_t workers_pending(const struct workers *workers, enum work_kind kind);
+double workers_busy_seconds(const struct workers *workers, enum work_kind kind);
