@@ -3,6 +3,7 @@ proto_sources = files(
   'address.c',
   'dtype.c',
   'error.c',
+  'indices.c',
   'message.c',
   'options.c',
   'quantity.c',

@@ -9,6 +9,7 @@ if get_option('tests')
     'record',
     'restart',
     'route',
+    'rows',
   ]
   foreach name : unit_tests
     test(name, executable('test_' + name, 'unit/test_@0@.c'.format(name), dependencies: [daemon, check]), timeout: 120)

@@ -22,8 +22,7 @@ static void dataset_free(struct dataset *dataset)
     free(dataset->first_block);
     free(dataset->first_index);
     free(dataset->shard_of_block);
-    free(dataset->blocks.records);
-    free(dataset->blocks.bytes);
+    rows_unref(dataset->rows);
     memory_expire_later(dataset->catalogue->memory);
     free(dataset);
 }
@@ -47,8 +46,9 @@ int dataset_new(struct dataset **result, struct catalogue *catalogue, struct sha
         blocks += shards[i]->index->block_count;
         record_bytes += shards[i]->index->totals.bytes;
     }
-    uint64_t bytes = (count + blocks) * (2 * sizeof(uint64_t) + sizeof(uint32_t));
-    if (blocks >= UINT32_MAX || !memory_make_room(catalogue->memory, bytes, RECLAIM_IDLE))
+    uint64_t bytes = count * (2 * sizeof(uint64_t) + sizeof(uint32_t)) + blocks * sizeof(uint32_t);
+    if (blocks >= UINT32_MAX ||
+        !memory_make_room(catalogue->memory, bytes + rows_cost(blocks, PACKING_NONE), RECLAIM_IDLE))
         return error_set(error, TFRD_ERROR_LIMIT,
                          "the list of the dataset's %zu blocks does not fit the daemon's %s\n"
                          "  raise memory in its configuration, or `tfrd serve --memory`",
@@ -56,18 +56,17 @@ int dataset_new(struct dataset **result, struct catalogue *catalogue, struct sha
     struct dataset *dataset = malloc(sizeof *dataset);
     if (!dataset)
         return error_memory(error);
-    *dataset = (struct dataset){
-        .catalogue = catalogue,
-        .references = 1,
-        .shards = calloc(count + 1, sizeof *shards),
-        .first_block = calloc(count + 1, sizeof(uint32_t)),
-        .first_index = calloc(count + 1, sizeof(uint64_t)),
-        .shard_of_block = calloc(blocks + 1, sizeof(uint32_t)),
-        .blocks = {blocks, calloc(blocks + 1, sizeof(uint64_t)), calloc(blocks + 1, sizeof(uint64_t))}};
+    *dataset = (struct dataset){.catalogue = catalogue,
+                                .references = 1,
+                                .shards = calloc(count + 1, sizeof *shards),
+                                .first_block = calloc(count + 1, sizeof(uint32_t)),
+                                .first_index = calloc(count + 1, sizeof(uint64_t)),
+                                .shard_of_block = calloc(blocks + 1, sizeof(uint32_t)),
+                                .rows = rows_new(blocks, PACKING_NONE, &catalogue->memory->budget, NULL)};
     list_init(&dataset->link);
     schema_init(&dataset->schema);
     if (!dataset->shards || !dataset->first_block || !dataset->first_index || !dataset->shard_of_block ||
-        !dataset->blocks.records || !dataset->blocks.bytes) {
+        !dataset->rows) {
         dataset_free(dataset);
         return error_memory(error);
     }
@@ -84,7 +83,7 @@ int dataset_new(struct dataset **result, struct catalogue *catalogue, struct sha
 
 int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_error *error)
 {
-    struct dataset_blocks *blocks = &dataset->blocks;
+    struct rows *rows = dataset->rows;
     uint32_t block = 0;
     for (size_t i = 0; i < dataset->shard_count; i++) {
         const struct index *index = dataset->shards[i]->index;
@@ -97,9 +96,11 @@ int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_
         dataset->first_index[i] = dataset->records + dataset->skipped;
         for (size_t b = 0; b < index->block_count; b++, block++) {
             dataset->shard_of_block[block] = (uint32_t)i;
-            blocks->records[block + 1] = dataset->records += index->blocks[b].records;
-            blocks->bytes[block + 1] = dataset->bytes += index->blocks[b].bytes;
+            rows->blocks[rows->block_count++] = (struct chosen_block){block, index->blocks[b].records};
+            rows_end_unit(rows, index->blocks[b].records, index->blocks[b].bytes);
         }
+        dataset->records += index->totals.records;
+        dataset->bytes += index->totals.bytes;
         dataset->first_block[i + 1] = block;
         dataset->skipped += index->totals.skipped;
         if (shard_is_copied(dataset->shards[i])) {
@@ -108,11 +109,14 @@ int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_
         }
         dataset->has_unsaved_index |= !index->path;
         if (index->block_count)
-            blocks->nominal_bytes =
-                MAX(blocks->nominal_bytes, index->points ? BLOCK_BYTES_COMPRESSED : BLOCK_BYTES_PLAIN);
+            rows->nominal_bytes = MAX(rows->nominal_bytes, index->points ? BLOCK_BYTES_COMPRESSED : BLOCK_BYTES_PLAIN);
         if (index->block_count || index->totals.skipped) /* saved states hold this, so it must never change */
             dataset->fingerprint = random_derive(dataset->fingerprint, index->fingerprint);
     }
+    dataset->first_index[dataset->shard_count] = dataset->records + dataset->skipped;
+    rows->skipped = dataset->skipped;
+    rows->fingerprint = dataset->fingerprint;
+    dataset->blocks = (struct dataset_blocks){block, rows->unit_rows, rows->unit_bytes, rows->nominal_bytes};
     schema_finish(&dataset->schema);
     return TFRD_OK;
 }

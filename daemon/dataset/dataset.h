@@ -2,6 +2,7 @@
  * it. Once assembled, all but the counts and links is immutable, and jobs may read it. */
 #pragma once
 
+#include "dataset/rows.h"
 #include "dataset/shard.h"
 #include "record/schema.h"
 
@@ -21,9 +22,10 @@ struct dataset {
     struct shard **shards;
     size_t shard_count;
     uint32_t *first_block; /* of each shard, and then the end */
-    uint64_t *first_index; /* the @index of each shard's first record */
+    uint64_t *first_index; /* the @index of each shard's first record, and then the end */
     uint32_t *shard_of_block;
     struct dataset_blocks blocks;
+    struct rows *rows; /* every record, once */
     struct schema schema;
     uint64_t records, skipped, bytes, fingerprint;
     uint64_t copied_bytes, copied_blocks; /* of the shards that are not mapped */

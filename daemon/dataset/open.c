@@ -180,6 +180,7 @@ static void on_prepared(struct job *job)
     struct open_task *task = container_of(job, struct open_task, job);
     if (!task->code && !task->is_assembled)
         task->opened.dataset = dataset_publish(task->opened.dataset);
+    task->opened.rows = task->opened.dataset->rows;
     finish(task);
 }
 

@@ -26,6 +26,7 @@ void open_request_deinit(struct open_request *request);
 struct opened {
     struct dataset *dataset;
     struct plan *plan;
+    struct rows *rows;
     struct buffer pins, warnings; /* a warning a line */
 };
 
