@@ -1,7 +1,6 @@
 #include <math.h>
 #include <openssl/evp.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "base/json.h"
 #include "cli/command.h"
@@ -89,23 +88,22 @@ static json_t *json_record(struct bytes payload)
 static int print_records(const struct shard_file *file, const struct limits *limits, uint64_t *left, tfrd_error *error)
 {
     struct walk walk;
-    int fd, code = file_open(file, &fd, error);
+    int code = walk_open(&walk, &(struct walk_request){file, limits, INPUT_RECORDS}, error);
     if (code)
         return code;
-    code = walk_init(&walk, fd, file->identity.size, file->path, limits, INPUT_RECORDS, error);
-    for (struct walk_item item; !code && *left && !(code = walk_next(&walk, &item, error)) && item.kind != WALK_END;
-         --*left) {
-        if (item.kind == WALK_DAMAGE) {
+    for (; *left > 0; --*left) {
+        struct walk_item item;
+        code = walk_next(&walk, &item, error);
+        if (!code && item.kind == WALK_DAMAGE)
             code = damage_report(item.damage, file->path, error);
+        if (code || item.kind == WALK_END)
             break;
-        }
         json_t *record = json_record(item.payload);
         json_dumpf(record, stdout, JSON_REAL_PRECISION(15));
         putchar('\n');
         json_decref(record);
     }
     walk_deinit(&walk);
-    close(fd);
     return code;
 }
 

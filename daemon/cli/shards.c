@@ -10,6 +10,7 @@
 #include "base/cpu.h"
 #include "cli/progress.h"
 #include "config/config.h"
+#include "shard/obtain.h"
 
 #define MAX_THREADS 32
 

@@ -1,7 +1,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "cli/command.h"
 #include "cli/shards.h"
@@ -50,13 +49,10 @@ static int verify_shard(void *context, size_t shard, atomic_uint_least64_t *prog
     struct verification *verification = context;
     const struct shard_file *file = &verification->shards->source.files[shard];
     struct walk walk;
-    int fd, code = file_open(file, &fd, error);
+    int code = walk_open(&walk, &(struct walk_request){file, &verification->shards->limits, INPUT_RECORDS}, error);
     if (!code) {
-        code =
-            walk_init(&walk, fd, file->identity.size, file->path, &verification->shards->limits, INPUT_RECORDS, error);
-        code = code ? code : walk_shard(verification, shard, &walk, progress, error);
+        code = walk_shard(verification, shard, &walk, progress, error);
         walk_deinit(&walk);
-        close(fd);
     }
     if (code) {
         verification->unreadable++;

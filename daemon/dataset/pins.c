@@ -4,19 +4,17 @@
 
 #include "record/wire.h"
 
-#define REMEDY " after the loader opened\n  leave shards as they are while they are read, or open a new loader"
-
 /* Each is followed by the path and its NUL. */
 struct pin {
-    uint64_t inode, born_ns, size, fingerprint, path_size;
+    struct file_mark mark;
+    uint64_t size, fingerprint, path_size;
 };
 
 bool pins_pack(const struct dataset *dataset, struct buffer *pins)
 {
     for (size_t i = 0; i < dataset->shard_count; i++) {
         const struct shard *shard = dataset->shards[i];
-        const struct file_identity *identity = &shard->file.identity;
-        struct pin pin = {identity->inode, (uint64_t)identity->born_ns, identity->size, shard->index->fingerprint,
+        struct pin pin = {file_mark(&shard->file), shard->file.identity.size, shard->index->fingerprint,
                           strlen(shard->file.path) + 1};
         if (!buffer_append(pins, &pin, sizeof pin) || !buffer_append(pins, shard->file.path, pin.path_size))
             return false;
@@ -30,8 +28,9 @@ static const char *next_pin(struct wire *wire, struct pin *pin)
     if (!wire_take(wire, sizeof *pin, &fixed))
         return NULL;
     memcpy(pin, fixed.data, sizeof *pin);
-    return wire_take(wire, pin->path_size, &path) && path.size && !path.data[path.size - 1] ? (const char *)path.data
-                                                                                            : NULL;
+    if (!wire_take(wire, pin->path_size, &path) || path.size == 0 || path.data[path.size - 1] != '\0')
+        return NULL;
+    return (const char *)path.data;
 }
 
 static int compare_paths(const void *left, const void *right)
@@ -48,17 +47,15 @@ static int add_pinned(struct buffer *kept, const struct source *source, struct w
     const struct shard_file *found =
         source->count ? bsearch(&file, source->files, source->count, sizeof file, compare_paths) : NULL;
     if (!found)
-        return error_data(error, file.path, -1, -1, "the shard was removed" REMEDY);
-    if (!found->is_remote && (found->identity.inode != pin.inode || (uint64_t)found->identity.born_ns != pin.born_ns))
-        return error_data(error, file.path, -1, -1, "the shard was replaced" REMEDY);
-    if (found->identity.size < pin.size)
-        return error_data(error, file.path, -1, -1, "the shard was cut" REMEDY);
-    file = *found;
-    file.identity.size = pin.size;
-    if ((file.path = strdup(file.path)) && buffer_append(kept, &file, sizeof file))
-        return TFRD_OK;
-    free(file.path);
-    return error_memory(error);
+        return file_report_change(file.path, "was removed", error);
+    if (!file_copy(&file, found))
+        return error_memory(error);
+    int code = file_rewind(&file, pin.mark, pin.size, error);
+    if (!code && !buffer_append(kept, &file, sizeof file))
+        code = error_memory(error);
+    if (code)
+        file_deinit(&file);
+    return code;
 }
 
 int pins_apply(struct bytes pins, struct source *source, tfrd_error *error)
@@ -80,7 +77,7 @@ int pins_check(struct bytes pins, struct shard *const *shards, size_t count, tfr
     struct pin pin;
     for (size_t i = 0; i < count && next_pin(&wire, &pin); i++) {
         if (shards[i]->index->fingerprint != pin.fingerprint)
-            return error_data(error, shards[i]->file.path, -1, -1, "the shard was rewritten or damaged" REMEDY);
+            return file_report_change(shards[i]->file.path, "was rewritten or damaged", error);
     }
     return TFRD_OK;
 }

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "proto/quantity.h"
+#include "shard/obtain.h"
 
 #define TINY_SHARD (256 * KiB) /* is copied, to spare a mapping */
 
@@ -23,26 +24,22 @@ struct shard *shard_get(struct catalogue *catalogue, const struct shard_file *fi
     uint64_t hash = XXH3_64bits(file->path, strlen(file->path));
     for (struct map_node *node = map_first(&catalogue->shards, hash); node; node = map_next(node)) {
         struct shard *shard = container_of(node, struct shard, node);
-        if (memcmp(&shard->file.identity, &file->identity, sizeof file->identity) == 0 &&
-            strcmp(shard->file.path, file->path) == 0) {
+        if (file_equals(&shard->file, file))
             return shard_ref(shard);
-        }
     }
     size_t size = sizeof(struct shard) + strlen(file->path) + 1;
-    struct shard *shard = malloc(size);
+    struct shard *shard = malloc(sizeof *shard);
     if (!shard)
         return NULL;
-    *shard = (struct shard){.catalogue = catalogue,
-                            .file = *file,
-                            .references = 1,
-                            .is_listed = true,
-                            .modified_ns = file->identity.modified_ns};
-    shard->file.path = memcpy(shard + 1, file->path, size - sizeof *shard);
+    *shard = (struct shard){
+        .catalogue = catalogue, .references = 1, .is_listed = true, .modified_ns = file->identity.modified_ns};
     list_init(&shard->waiters);
-    if (memory_make_room(catalogue->memory, size, RECLAIM_IDLE) && map_insert(&catalogue->shards, &shard->node, hash)) {
+    if (file_copy(&shard->file, file) && memory_make_room(catalogue->memory, size, RECLAIM_IDLE) &&
+        map_insert(&catalogue->shards, &shard->node, hash)) {
         charge_force(&shard->charge, &catalogue->memory->budget, size);
         return shard;
     }
+    file_deinit(&shard->file);
     free(shard);
     return NULL;
 }
@@ -72,6 +69,7 @@ void shard_unref(struct shard *shard)
         return;
     shard_unlist(shard);
     index_free(shard->index);
+    file_deinit(&shard->file);
     charge_refund(&shard->charge);
     free(shard->blocks);
     free(shard);
@@ -104,6 +102,8 @@ static int adopt_index(struct shard *shard, struct index *index, tfrd_error *err
     }
     charge_force(&shard->charge, &catalogue->memory->budget, bytes);
     shard->index = index;
+    if (index->totals.skipped)
+        shard_unlist(shard); /* so that the next open looks at the damage for itself */
     return TFRD_OK;
 }
 

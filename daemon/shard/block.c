@@ -1,18 +1,28 @@
 #include "shard/block.h"
 
+#include <assert.h>
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/guard.h"
-#include "base/io.h"
 #include "record/frame.h"
+#include "shard/obtain.h"
 #include "shard/restart.h"
 
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
 #endif
+
+/* The kernel cuts one request for read-ahead down to the disk's own size for it. */
+#define READ_AHEAD_STEP (128 * KiB)
+
+enum outcome {
+    LOADED,
+    CHANGED,    /* the bytes are not those that were scanned */
+    UNREADABLE, /* the error is filled, but not yet located */
+    FAILED,     /* the error is whole */
+};
 
 struct table_walk {
     const struct index_block *block;
@@ -21,18 +31,23 @@ struct table_walk {
     bool matches;
 };
 
-static int advise(const uint8_t *data, size_t size, int advice)
+static const struct index_block *block_of(const struct block_request *request)
+{
+    assert(request->block < request->index->block_count);
+    return &request->index->blocks[request->block];
+}
+
+static void advise(const uint8_t *data, size_t size, int advice)
 {
     size_t before = (uintptr_t)data % (size_t)getpagesize();
-    return madvise((void *)(data - before), size + before, advice);
+    madvise((void *)(data - before), size + before, advice);
 }
 
 void block_read_ahead(const struct block_request *request)
 {
-    const struct index_block *block = &request->index->blocks[request->block];
-    /* The kernel cuts one request down to the disk's own read-ahead size. */
-    for (uint64_t at = 0; request->mapping && at < block->bytes; at += 128 * KiB)
-        advise(request->mapping + block->offset + at, MIN(block->bytes - at, 128 * KiB), MADV_WILLNEED);
+    const struct index_block *block = block_of(request);
+    for (uint64_t at = 0; request->mapping && at < block->bytes; at += READ_AHEAD_STEP)
+        advise(request->mapping + block->offset + at, MIN(block->bytes - at, READ_AHEAD_STEP), MADV_WILLNEED);
 }
 
 void block_unload(const uint8_t *data, size_t size)
@@ -61,57 +76,130 @@ static void fill_table(void *context)
     walk->matches = at == block->bytes && digest == block->digest;
 }
 
-/* Returns 0, an errno value, EBADMSG if the shard has changed, or -1 with `error` filled. */
-static int copy_block(const struct block_request *request, tfrd_error *error)
+static enum outcome make_table(const struct block_request *request, const uint8_t *data, tfrd_error *error)
 {
-    const struct index *index = request->index;
-    const struct index_block *block = &index->blocks[request->block];
-    int fd, number = -1;
-    if (file_open(request->shard.file, &fd, error))
-        return -1;
-    if (index->totals.compression == COMPRESSION_NONE) {
-        ssize_t got = io_read_at(fd, request->copy, block->bytes, block->offset);
-        number = got < 0 ? errno : got == (ssize_t)block->bytes ? 0 : EBADMSG;
-    } else {
-        struct input_point point;
-        if (!index_read_point(index, &request->shard, request->block, &point, error))
-            number = restart_inflate(&(struct restart_request){fd, request->shard.file->identity.size,
-                                                               (enum compression)index->totals.compression, &point,
-                                                               block->offset, request->copy, block->bytes});
+    struct table_walk walk = {block_of(request), data, request->records, false};
+    if (guard_call(fill_table, &walk)) {
+        error_system(error, EIO, "cannot read the shard");
+        return UNREADABLE;
     }
-    close(fd);
-    return number;
+    return walk.matches ? LOADED : CHANGED;
 }
 
-int block_load(const struct block_request *request, tfrd_error *error)
+static enum outcome load_mapped(const struct block_request *request, tfrd_error *error)
+{
+    const struct index_block *block = block_of(request);
+    const uint8_t *data = request->mapping + block->offset;
+    advise(data, block->bytes, MADV_POPULATE_READ); /* if it fails, the pages fault in one by one */
+    return make_table(request, data, error);
+}
+
+static enum outcome copy_plain(const struct block_request *request, struct file_reader *reader, tfrd_error *error)
+{
+    const struct index_block *block = block_of(request);
+    ssize_t got = file_reader_read(reader, request->copy, block->bytes, block->offset);
+    if (got < 0) {
+        *error = reader->error;
+        return UNREADABLE;
+    }
+    return got == (ssize_t)block->bytes ? LOADED : CHANGED;
+}
+
+static enum outcome copy_inflated(const struct block_request *request, struct file_reader *reader, tfrd_error *error)
+{
+    const struct index *index = request->index;
+    const struct index_block *block = block_of(request);
+    struct input_point point;
+    if (index_obtain_point(index, &request->shard, request->block, &point, error))
+        return FAILED;
+    struct restart_request restart = {.reader = reader,
+                                      .compression = (enum compression)index->totals.compression,
+                                      .point = &point,
+                                      .stored_end = index->points[request->block].stored_end,
+                                      .offset = block->offset,
+                                      .data = request->copy,
+                                      .size = block->bytes};
+    enum restart_result result = restart_inflate(&restart);
+    if (result == RESTART_UNREADABLE) {
+        *error = reader->error;
+        return UNREADABLE;
+    }
+    return result == RESTART_DONE ? LOADED : CHANGED;
+}
+
+static enum outcome load_copied(const struct block_request *request, struct file_reader *reader, tfrd_error *error)
+{
+    bool is_plain = request->index->totals.compression == COMPRESSION_NONE;
+    enum outcome outcome = is_plain ? copy_plain(request, reader, error) : copy_inflated(request, reader, error);
+    return outcome == LOADED ? make_table(request, request->copy, error) : outcome;
+}
+
+/* A shard that was removed, replaced or cut is the better explanation, so that is looked for first. */
+static void explain(const struct block_request *request, enum outcome outcome, tfrd_error *error)
 {
     const struct shard_file *file = request->shard.file;
-    const struct index_block *block = &request->index->blocks[request->block];
-    struct table_walk walk = {block, request->copy, request->records, false};
-    int number = 0;
-    if (request->mapping) {
-        walk.data = request->mapping + block->offset;
-        advise(walk.data, block->bytes, MADV_POPULATE_READ); /* if it fails, the pages fault in one by one */
-    } else if ((number = copy_block(request, error)) < 0) {
-        return error->code;
-    }
-    if (number == 0 && guard_call(fill_table, &walk))
-        number = EIO;
-    if (walk.matches)
-        return TFRD_OK;
-
     int64_t modified_ns;
-    if (file_check(file, &modified_ns, error))
-        return error->code;
-    if (number && number != EBADMSG) {
-        error_system(error, number, "cannot read the shard");
-    } else {
-        if (request->index->path)
-            unlink(request->index->path);
+    if (outcome == FAILED || file_check(file, &modified_ns, error))
+        return;
+    if (outcome == CHANGED) {
+        index_distrust(request->index, &request->shard);
         error_write(error, TFRD_ERROR_DATA,
                     "the records from here on have changed since the shard was scanned\n"
                     "  `tfrd verify` tells whether it is damaged; a new loader scans it afresh");
     }
+    const struct index_block *block = block_of(request);
     error_locate(error, file->path, (int64_t)block->first_number, (int64_t)block->offset);
-    return error->code;
+}
+
+/* How many of the requests, from the first on, are for blocks that follow each other and are loaded alike. */
+static size_t count_neighbours(const struct block_request *requests, size_t count)
+{
+    size_t found = 1;
+    while (found < count && requests[found].index == requests->index &&
+           requests[found].block == requests->block + found && !requests[found].mapping == !requests->mapping)
+        found++;
+    return found;
+}
+
+static size_t load_neighbours(const struct block_request *requests, size_t count, tfrd_error *error)
+{
+    struct file_reader reader;
+    bool copies = !requests->mapping;
+    if (copies && file_reader_open(&reader, requests->shard.file, requests->shard.cancel, error))
+        return 0;
+    if (copies && requests->index->totals.compression == COMPRESSION_NONE) {
+        const struct index_block *first = block_of(requests), *last = block_of(requests + count - 1);
+        file_reader_expect(&reader, first->offset, last->offset + last->bytes - first->offset);
+    }
+    size_t loaded = 0;
+    for (; loaded < count; loaded++) {
+        const struct block_request *request = &requests[loaded];
+        assert(!request->mapping != !request->copy);
+        enum outcome outcome = copies ? load_copied(request, &reader, error) : load_mapped(request, error);
+        if (outcome != LOADED) {
+            explain(request, outcome, error);
+            break;
+        }
+    }
+    if (copies)
+        file_reader_close(&reader);
+    return loaded;
+}
+
+size_t block_load_run(const struct block_request *requests, size_t count, tfrd_error *error)
+{
+    size_t done = 0;
+    while (done < count) {
+        size_t neighbours = count_neighbours(requests + done, count - done);
+        size_t loaded = load_neighbours(requests + done, neighbours, error);
+        done += loaded;
+        if (loaded < neighbours)
+            break;
+    }
+    return done;
+}
+
+int block_load(const struct block_request *request, tfrd_error *error)
+{
+    return block_load_run(request, 1, error) == 1 ? TFRD_OK : error->code;
 }

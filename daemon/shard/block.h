@@ -1,7 +1,10 @@
-/* Makes one block of a shard readable by record. Blocks on the disk; safe on any thread. */
+/* Makes blocks of a shard readable by record. Blocks for as long as the storage does; safe on any thread. */
 #pragma once
 
 #include "shard/index.h"
+
+/* What a thread works in while it loads blocks that are copied. */
+#define BLOCK_LOAD_MEMORY (512 * KiB)
 
 struct block_record {
     uint32_t offset; /* of the frame, from the block's first byte */
@@ -23,8 +26,14 @@ struct block_request {
 /* Asks the kernel to start reading a mapped block, and does not wait. */
 void block_read_ahead(const struct block_request *request);
 
-/* Fails with a DataError if the records are no longer the ones that were scanned, and then also drops the saved index.
+/* Loads the blocks in order, and returns how many were loaded before one failed. Blocks that follow each other in a
+ * shard are read together.
+ *
+ * One fails with a DataError if its records are no longer those that were scanned, and the saved index is then dropped.
  * Payloads are not checked here, but each time they are read. */
+size_t block_load_run(const struct block_request *requests, size_t count, tfrd_error *error);
+
+/* The same for one block. */
 int block_load(const struct block_request *request, tfrd_error *error);
 
 /* Drops the page tables of a mapped block. The page cache keeps what it likes. */

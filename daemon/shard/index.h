@@ -1,7 +1,10 @@
 /* What one checked pass over a shard found: its blocks, its schema and its damage.
  *
- * Getting one blocks on the disk. The result is immutable, and safe on any thread. */
+ * scan.c makes one, store.c keeps it in a file, and obtain.c chooses between the two. Once it is obtained, an index is
+ * immutable but for `spare`, and safe on any thread. */
 #pragma once
+
+#include <pthread.h>
 
 #include "shard/walk.h"
 #include "storage/file.h"
@@ -19,11 +22,13 @@ struct index_block {
     uint32_t records;
 };
 
-/* Where inflating starts for one block: an input_point, whose window is kept apart and deflated. */
+/* Where inflating starts for one block: an input_point, whose history is kept apart and deflated. */
 struct index_point {
     uint64_t stored_at, offset;
-    uint64_t window_at; /* among the index's windows */
-    uint32_t window_size, bits;
+    uint64_t stored_end;   /* the block needs no byte of the file from here on */
+    uint64_t history_at;   /* among the index's histories */
+    uint64_t history_hash; /* tells whether what lies there in a file is still this history */
+    uint32_t history_size, bits;
 };
 
 /* The part of an index that is saved as it lies in memory. */
@@ -36,17 +41,27 @@ struct index_totals {
     struct damage first_damage;               /* if any was skipped */
 };
 
+/* The index that is obtained anew when the file with another's histories is lost, so that this happens once. */
+struct index_spare {
+    pthread_mutex_t lock; /* held while the index is obtained or read */
+    struct index *index;
+};
+
 struct index {
     struct index_totals totals;
     uint64_t fingerprint; /* of the content alone: equal for byte-identical files, in every release */
     struct index_block *blocks;
     struct index_point *points; /* one a block, if compressed */
     size_t block_count;
-    struct buffer schema;  /* for schema_add_packed */
-    struct buffer windows; /* empty once saved: they are then read from `path`, at `windows_at` */
-    char *path;            /* where it is saved, or NULL if it could not be */
-    uint64_t windows_at;
-    bool was_scanned; /* false if it was loaded */
+    struct buffer schema; /* for schema_add_packed */
+    bool was_scanned;     /* false if it was loaded */
+
+    /* The histories are in `histories` until the index is saved, and then in the file at `path`. */
+    struct buffer histories;
+    char *path;              /* NULL if it could not be saved */
+    struct storage *storage; /* a reference to what holds `path` */
+    uint64_t histories_at;
+    struct index_spare *spare; /* if compressed */
 };
 
 struct index_request {
@@ -61,17 +76,19 @@ struct index_request {
 /* $XDG_CACHE_HOME/tfrd or its fallbacks, for the caller to free; NULL if there is none. */
 char *index_default_folder(void);
 
-/* Loads the shard's index from the cache or from beside it, or else scans the shard and saves the result.
- * Damage is no failure. A file that is not TFRecord at all, or that breaks a limit, is. */
-int index_obtain(struct index **index, const struct index_request *request, tfrd_error *error);
 void index_free(struct index *index);
 
 /* The bytes that an index holds. */
 uint64_t index_memory(const struct index *index);
 
-/* Fills `point` for one block of a compressed shard. If the saved index has gone, the shard is scanned again. */
-int index_read_point(const struct index *index, const struct index_request *request, size_t block,
-                     struct input_point *point, tfrd_error *error);
+/* The bytes that obtaining a shard's index works in, apart from the index. A record of over 256 KiB adds its size. */
+uint64_t index_scan_memory(const struct shard_file *file, const struct limits *limits);
+
+/* Works out the fingerprint and makes the spare's place, once the blocks are there. Fails only for want of memory. */
+bool index_complete(struct index *index);
+
+/* Fills `point` for one block of a compressed shard. Fails if the file with its history is lost or has changed. */
+bool index_read_point(const struct index *index, size_t block, const atomic_bool *cancel, struct input_point *point);
 
 /* Folds one record into a block's digest, which starts as 0. */
 static inline uint64_t index_digest(uint64_t digest, uint32_t length, uint32_t crc)

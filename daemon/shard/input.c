@@ -1,9 +1,8 @@
 #include "shard/input.h"
 
-#include <errno.h>
+#include <assert.h>
 #include <stdlib.h>
 
-#include "base/io.h"
 #include "base/macro.h"
 #include "record/content.h"
 #include "record/frame.h"
@@ -30,9 +29,9 @@ const char *compression_name(enum compression compression)
 
 static size_t read_stored(struct input *input, uint8_t *data, size_t size)
 {
-    ssize_t got = io_read(input->fd, data, MIN(size, input->size - input->consumed));
+    ssize_t got = file_reader_read(input->reader, data, size, input->consumed);
     if (got < 0) {
-        input->failure = errno;
+        input->has_failed = true;
         return 0;
     }
     input->consumed += (size_t)got;
@@ -61,12 +60,12 @@ static bool starts_gzip(const uint8_t *data, size_t size)
 static bool starts_zlib(uint8_t *data, size_t size)
 {
     uint8_t out[FRAME_HEADER];
-    z_stream trial = {.next_in = data, .avail_in = size, .next_out = out, .avail_out = sizeof out};
+    z_stream probe = {.next_in = data, .avail_in = size, .next_out = out, .avail_out = sizeof out};
     if (size < 3 || (data[0] & 0xf) != Z_DEFLATED || content_is_text((struct bytes){data, size}) ||
-        inflateInit(&trial) != Z_OK)
+        inflateInit(&probe) != Z_OK)
         return false;
-    int status = inflate(&trial, Z_NO_FLUSH);
-    inflateEnd(&trial);
+    int status = inflate(&probe, Z_NO_FLUSH);
+    inflateEnd(&probe);
     return status == Z_OK || status == Z_STREAM_END || (data[0] == 0x78 && (data[0] << 8 | data[1]) % 31 == 0);
 }
 
@@ -79,19 +78,29 @@ static enum compression detect(uint8_t *data, size_t size, unsigned flags)
     return flags & INPUT_RECORDS && starts_zlib(data, size) ? COMPRESSION_ZLIB : COMPRESSION_NONE;
 }
 
-int input_init(struct input *input, int fd, uint64_t size, unsigned flags, tfrd_error *error)
+static void forget_points(struct input_points *points)
 {
-    *input = (struct input){.fd = fd, .size = size, .stored_capacity = CLAMP(size, 16, STORED_CHUNK)};
-    input->stream.next_in = input->stored = calloc(1, input->stored_capacity);
+    if (points)
+        memset(points, 0, offsetof(struct input_points, current));
+}
+
+int input_init(struct input *input, struct file_reader *reader, uint64_t start, unsigned flags, tfrd_error *error)
+{
+    assert(start == 0 || flags & INPUT_AS_IS);
+    *input = (struct input){.consumed = start, .produced = start, .reader = reader};
+    input->stored_capacity = CLAMP(reader->file->identity.size, 16, STORED_CHUNK);
+    input->stored = calloc(1, input->stored_capacity);
     if (!input->stored)
         return error_memory(error);
+    input->stream.next_in = input->stored;
     refill(input, 1);
     input->compression = detect(input->stored, input->stream.avail_in, flags);
     if (input->compression == COMPRESSION_NONE)
         return TFRD_OK;
 
-    if (flags & INPUT_POINTS && (input->points = malloc(sizeof *input->points)))
-        memset(input->points, 0, offsetof(struct input_points, current));
+    if (flags & INPUT_POINTS)
+        input->points = malloc(sizeof *input->points);
+    forget_points(input->points);
     int bits = input->compression == COMPRESSION_GZIP ? 16 + MAX_WBITS : MAX_WBITS;
     if ((flags & INPUT_POINTS && !input->points) || inflateInit2(&input->stream, bits) != Z_OK) {
         input_deinit(input);
@@ -123,10 +132,11 @@ static void note_point(struct input *input)
             points->first++;
     }
     points->has_current = true;
-    points->latest_offset = point->offset = input->produced;
+    points->latest_offset = input->produced;
+    point->offset = input->produced;
     point->stored_at = input->consumed - input->stream.avail_in;
     point->bits = input->stream.data_type & UNUSED_BITS;
-    inflateGetDictionary(&input->stream, point->window, &point->window_size);
+    inflateGetDictionary(&input->stream, point->history, &point->history_size);
 }
 
 const struct input_point *input_point(struct input *input, uint64_t offset)
@@ -135,11 +145,25 @@ const struct input_point *input_point(struct input *input, uint64_t offset)
     if (!points)
         return NULL;
     const struct input_point *latest = NULL;
-    for (; points->count && points->ahead[points->first % POINTS_AHEAD].offset <= offset; points->count--)
-        latest = &points->ahead[points->first++ % POINTS_AHEAD];
+    while (points->count && points->ahead[points->first % POINTS_AHEAD].offset <= offset) {
+        latest = &points->ahead[points->first % POINTS_AHEAD];
+        points->first++;
+        points->count--;
+    }
     if (latest)
         points->current = *latest;
     return &points->current;
+}
+
+uint64_t input_stored_end(const struct input *input, uint64_t offset)
+{
+    const struct input_points *points = input->points;
+    for (size_t i = 0; points && i < points->count; i++) {
+        const struct input_point *point = &points->ahead[(points->first + i) % POINTS_AHEAD];
+        if (point->offset >= offset)
+            return point->stored_at;
+    }
+    return input->consumed - input->stream.avail_in;
 }
 
 static const char *damage_of(const struct input *input, int status)
@@ -156,7 +180,7 @@ static bool inflate_some(struct input *input)
 {
     z_stream *stream = &input->stream;
     bool has_more = refill(input, 1);
-    if (input->failure || (input->is_between_streams && !has_more))
+    if (input->has_failed || (input->is_between_streams && !has_more))
         return false;
     if (input->is_between_streams)
         inflateReset(stream);
@@ -166,21 +190,26 @@ static bool inflate_some(struct input *input)
     input->produced += room - stream->avail_out;
     input->is_between_streams = status == Z_STREAM_END;
     bool at_block_start = stream->data_type & AT_BLOCK_START;
-    if (status == Z_MEM_ERROR)
-        input->failure = ENOMEM;
-    else if (status == Z_BUF_ERROR && stream->total_out == 0 && stream->total_in < 2 && input->produced > 0)
+    bool has_one_stray_byte =
+        status == Z_BUF_ERROR && stream->total_out == 0 && stream->total_in < 2 && input->produced > 0;
+    bool only_paused = status == Z_BUF_ERROR && (has_more || at_block_start);
+    if (status == Z_MEM_ERROR) {
+        input->has_failed = true;
+        (void)error_memory(&input->reader->error);
+    } else if (has_one_stray_byte) {
         input->damage = damage_of(input, Z_DATA_ERROR);
-    else if (status != Z_OK && status != Z_STREAM_END && !(status == Z_BUF_ERROR && (has_more || at_block_start)))
+    } else if (status != Z_OK && status != Z_STREAM_END && !only_paused) {
         input->damage = damage_of(input, status);
-    else if (input->points && at_block_start && !(stream->data_type & IN_LAST_BLOCK))
+    } else if (input->points && at_block_start && !(stream->data_type & IN_LAST_BLOCK)) {
         note_point(input);
-    return !input->damage && !input->failure;
+    }
+    return !input->damage && !input->has_failed;
 }
 
 size_t input_read(struct input *input, uint8_t *data, size_t size)
 {
     z_stream *stream = &input->stream;
-    if (input->damage || input->failure)
+    if (input->damage || input->has_failed)
         return 0;
     if (input->compression == COMPRESSION_NONE) {
         size_t got = MIN(size, stream->avail_in);
@@ -209,8 +238,7 @@ bool input_resume(struct input *input)
             continue;
         input->damage = NULL;
         input->is_between_streams = true;
-        if (input->points)
-            memset(input->points, 0, offsetof(struct input_points, current));
+        forget_points(input->points);
         return true;
     }
     return false;

@@ -5,9 +5,9 @@
 #include <stdbool.h>
 #include <zlib.h>
 
-#include "proto/error.h"
+#include "storage/file.h"
 
-#define INPUT_WINDOW 32768
+#define INPUT_HISTORY 32768
 
 enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_ZLIB };
 
@@ -17,23 +17,22 @@ enum input_flags {
     INPUT_AS_IS = 4, /* never inflate */
 };
 
-/* The start of a deflate block. */
+/* The start of a deflate block, with the bytes before it that the block may refer to. */
 struct input_point {
     uint64_t stored_at; /* the first whole byte in the file */
     uint64_t offset;    /* among the inflated bytes */
     unsigned bits;      /* of the byte before `stored_at` that belong to the block */
-    unsigned window_size;
-    uint8_t window[INPUT_WINDOW];
+    unsigned history_size;
+    uint8_t history[INPUT_HISTORY];
 };
 
 struct input {
     enum compression compression;
     uint64_t consumed, produced; /* bytes read from the file, and given to the caller */
     const char *damage;          /* why a compressed stream stopped early, or NULL */
-    int failure;                 /* the errno value of a failed read, or 0 */
+    bool has_failed;             /* to read; the reader's error says why */
 
-    int fd;
-    uint64_t size;
+    struct file_reader *reader;
     uint8_t *stored;
     size_t stored_capacity;
     z_stream stream;
@@ -41,8 +40,8 @@ struct input {
     struct input_points *points;
 };
 
-/* Reads at most `size` bytes of `fd`, from where it stands, and does not close it. */
-int input_init(struct input *input, int fd, uint64_t size, unsigned flags, tfrd_error *error);
+/* Borrows the reader. A `start` above 0 needs INPUT_AS_IS; both counts then begin there. */
+int input_init(struct input *input, struct file_reader *reader, uint64_t start, unsigned flags, tfrd_error *error);
 void input_deinit(struct input *input);
 
 /* Gives fewer bytes than asked only at the end, at damage or at a failure. */
@@ -54,5 +53,8 @@ bool input_resume(struct input *input);
 /* The latest known point at or before `offset`, which never decreases from call to call. Only a few points after it
  * are kept, so call this before each read too. NULL without INPUT_POINTS or compression. */
 const struct input_point *input_point(struct input *input, uint64_t offset);
+
+/* A place in the file before which lies all that it takes to inflate up to `offset`, which has been read. */
+uint64_t input_stored_end(const struct input *input, uint64_t offset);
 
 const char *compression_name(enum compression compression);

@@ -2,6 +2,8 @@ daemon_sources += files(
   'block.c',
   'index.c',
   'input.c',
+  'layout.c',
+  'obtain.c',
   'restart.c',
   'scan.c',
   'sniff.c',

@@ -1,10 +1,9 @@
 #include "shard/restart.h"
 
-#include <errno.h>
+#include <assert.h>
 #include <isa-l/igzip_lib.h>
 #include <stdlib.h>
 
-#include "base/io.h"
 #include "base/macro.h"
 
 enum { GZIP_HEADER_CRC = 2, GZIP_EXTRA = 4, GZIP_NAME = 8, GZIP_COMMENT = 16 };
@@ -14,7 +13,7 @@ struct inflater {
     struct inflate_state state;
     uint64_t stored_at; /* of the byte after those in `stored` */
     size_t stored_size;
-    int failure;
+    bool has_failed;
     uint8_t stored[128 * KiB];
     uint8_t discard[64 * KiB];
 };
@@ -24,10 +23,13 @@ static bool refill(struct inflater *inflater)
     const struct restart_request *request = inflater->request;
     if (inflater->state.avail_in)
         return true;
-    uint64_t left = request->file_size - MIN(inflater->stored_at, request->file_size);
-    ssize_t got = io_read_at(request->fd, inflater->stored, MIN(left, sizeof inflater->stored), inflater->stored_at);
-    if (got < 0)
-        inflater->failure = errno;
+    size_t size = sizeof inflater->stored;
+    if (inflater->stored_at < request->stored_end)
+        size = MIN(size, request->stored_end - inflater->stored_at);
+    ssize_t got = -1;
+    if (!inflater->has_failed)
+        got = file_reader_read(request->reader, inflater->stored, size, inflater->stored_at);
+    inflater->has_failed = got < 0;
     inflater->stored_size = got > 0 ? (size_t)got : 0;
     inflater->stored_at += inflater->stored_size;
     inflater->state.next_in = inflater->stored;
@@ -50,6 +52,12 @@ static void skip_bytes(struct inflater *inflater, unsigned count)
         take_byte(inflater);
 }
 
+static void skip_text(struct inflater *inflater)
+{
+    while (take_byte(inflater) != 0)
+        continue;
+}
+
 static void skip_gzip_header(struct inflater *inflater)
 {
     skip_bytes(inflater, 3);
@@ -59,8 +67,10 @@ static void skip_gzip_header(struct inflater *inflater)
         unsigned low = take_byte(inflater);
         skip_bytes(inflater, take_byte(inflater) << 8 | low);
     }
-    for (int texts = !!(flags & GZIP_NAME) + !!(flags & GZIP_COMMENT); texts;)
-        texts -= take_byte(inflater) == 0;
+    if (flags & GZIP_NAME)
+        skip_text(inflater);
+    if (flags & GZIP_COMMENT)
+        skip_text(inflater);
     skip_bytes(inflater, flags & GZIP_HEADER_CRC ? 2 : 0);
 }
 
@@ -85,10 +95,12 @@ static void start_next_stream(struct inflater *inflater)
 static bool inflate_into(struct inflater *inflater, uint8_t *data, uint32_t size)
 {
     struct inflate_state *state = &inflater->state;
+    bool is_starved = false;
     while (size) {
         if (state->block_state == ISAL_BLOCK_FINISH)
             start_next_stream(inflater);
-        bool has_input = refill(inflater);
+        /* What it has decoded ahead may be all that is wanted, and then no more of the file is read. */
+        bool has_input = is_starved ? refill(inflater) : true;
         state->next_out = data;
         state->avail_out = size;
         int status = isal_inflate(state);
@@ -96,6 +108,7 @@ static bool inflate_into(struct inflater *inflater, uint8_t *data, uint32_t size
         /* It decodes ahead, so it may meet damage that lies after what we want. */
         if (made < size && (status < 0 || (!made && !has_input)))
             return false;
+        is_starved = state->avail_in == 0;
         data += made;
         size -= made;
     }
@@ -113,7 +126,7 @@ static bool inflate_carefully(struct inflater *inflater)
         return false;
     if (point->bits)
         inflatePrime(&stream, (int)point->bits, (int)(take_byte(inflater) >> (8 - point->bits)));
-    inflateSetDictionary(&stream, point->window, point->window_size);
+    inflateSetDictionary(&stream, point->history, point->history_size);
 
     uint64_t at = point->offset, end = request->offset + request->size;
     for (int status = Z_OK; at < end && (status == Z_OK || status == Z_STREAM_END);) {
@@ -142,47 +155,51 @@ static bool inflate_quickly(struct inflater *inflater)
     const struct restart_request *request = inflater->request;
     const struct input_point *point = request->point;
     struct inflate_state *state = &inflater->state;
-    if (point->window_size)
-        isal_inflate_set_dict(state, (uint8_t *)point->window, point->window_size);
+    if (point->history_size)
+        isal_inflate_set_dict(state, (uint8_t *)point->history, point->history_size);
     if (point->bits) {
         state->read_in = take_byte(inflater) >> (8 - point->bits);
         state->read_in_length = (int32_t)point->bits;
     }
-    for (uint64_t left = request->offset - point->offset, part; left; left -= part) {
-        part = MIN(left, sizeof inflater->discard);
-        if (!inflate_into(inflater, inflater->discard, (uint32_t)part))
+    for (uint64_t left = request->offset - point->offset; left > 0;) {
+        uint32_t part = MIN(left, sizeof inflater->discard);
+        if (!inflate_into(inflater, inflater->discard, part))
             return false;
+        left -= part;
     }
     return inflate_into(inflater, request->data, request->size);
 }
 
-static void rewind_to_point(struct inflater *inflater, const struct restart_request *request)
+static enum restart_result attempt(const struct restart_request *request, bool (*inflate_all)(struct inflater *))
 {
+    assert(request->point->offset <= request->offset);
+    struct inflater *inflater = malloc(sizeof *inflater);
+    if (!inflater) {
+        (void)error_memory(&request->reader->error);
+        return RESTART_UNREADABLE;
+    }
     inflater->request = request;
     inflater->stored_at = request->point->stored_at - (request->point->bits != 0);
     inflater->stored_size = 0;
-    inflater->failure = 0;
+    inflater->has_failed = false;
     isal_inflate_init(&inflater->state);
-}
+    if (request->stored_end > inflater->stored_at)
+        file_reader_expect(request->reader, inflater->stored_at, request->stored_end - inflater->stored_at);
 
-/* Returns what restart_inflate does. */
-static int attempt(const struct restart_request *request, bool (*inflate_all)(struct inflater *))
-{
-    struct inflater *inflater = malloc(sizeof *inflater);
-    if (!inflater)
-        return ENOMEM;
-    rewind_to_point(inflater, request);
-    int failure = inflate_all(inflater) ? 0 : inflater->failure ? inflater->failure : EBADMSG;
+    enum restart_result result = RESTART_DONE;
+    if (!inflate_all(inflater))
+        result = inflater->has_failed ? RESTART_UNREADABLE : RESTART_CHANGED;
     free(inflater);
-    return failure;
+    return result;
 }
 
-bool restart_inflate_quickly(const struct restart_request *request)
+enum restart_result restart_inflate_quickly(const struct restart_request *request)
 {
-    return attempt(request, inflate_quickly) == 0;
+    return attempt(request, inflate_quickly);
 }
 
-int restart_inflate(const struct restart_request *request)
+enum restart_result restart_inflate(const struct restart_request *request)
 {
-    return restart_inflate_quickly(request) ? 0 : attempt(request, inflate_carefully);
+    enum restart_result result = restart_inflate_quickly(request);
+    return result == RESTART_CHANGED ? attempt(request, inflate_carefully) : result;
 }

@@ -1,4 +1,4 @@
-/* An index as a file. It is a cache: whatever is wrong with one, it is simply not loaded.
+/* An index as a local file. It is a cache: whatever is wrong with one, it is simply not loaded.
  * Blocks on the disk; safe on any thread. */
 #pragma once
 
@@ -6,13 +6,15 @@
 
 struct store_place {
     const char *path;
-    const struct shard_file *file;
-    int shard_fd;
+    struct file_reader *shard;
     bool is_beside; /* then it may have been copied along with the shard */
 };
 
 /* Fills an index that is all zeros. The caller frees it, also on failure. */
 bool store_load(struct index *index, const struct store_place *place, const struct limits *limits);
 
-/* Writes atomically, and then lets go of the index's windows. A failure leaves errno set. */
+/* Writes atomically, and then lets go of the index's histories. A failure leaves errno set. */
 bool store_save(struct index *index, const struct store_place *place);
+
+/* Says which version of its shard the file at `path` claims to be the index of. */
+bool store_peek(const char *path, struct file_identity *shard);

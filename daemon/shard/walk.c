@@ -7,6 +7,7 @@
 #include "proto/quantity.h"
 #include "record/frame.h"
 #include "shard/sniff.h"
+#include "storage/local.h"
 
 #define READ_CHUNK (256 * KiB)
 
@@ -15,16 +16,33 @@
 
 #define CUT_HINT "\n  the writer may not have been closed, or a copy was cut short"
 
+int walk_open(struct walk *walk, const struct walk_request *request, tfrd_error *error)
+{
+    const struct shard_file *file = request->file;
+    *walk = (struct walk){.path = file->path, .record_limit = request->limits->record_bytes, .offset = request->start};
+    int code = file_reader_open(&walk->reader, file, request->cancel, error);
+    if (code)
+        return code;
+    uint64_t end = request->expected_end ? request->expected_end : file->identity.size;
+    file_reader_expect(&walk->reader, request->start, end - request->start);
+    code = input_init(&walk->input, &walk->reader, request->start, request->flags, error);
+    if (code)
+        file_reader_close(&walk->reader);
+    return code;
+}
+
 int walk_init(struct walk *walk, int fd, uint64_t size, const char *path, const struct limits *limits, unsigned flags,
               tfrd_error *error)
 {
     *walk = (struct walk){.path = path, .record_limit = limits->record_bytes};
-    return input_init(&walk->input, fd, size, flags, error);
+    local_read_stream(&walk->reader, &walk->stream, fd, size, path);
+    return input_init(&walk->input, &walk->reader, 0, flags, error);
 }
 
 void walk_deinit(struct walk *walk)
 {
     input_deinit(&walk->input);
+    file_reader_close(&walk->reader);
     buffer_deinit(&walk->buffer);
 }
 
@@ -53,7 +71,7 @@ static void advance(struct walk *walk, size_t size)
 
 static bool is_cancelled(const struct walk *walk)
 {
-    return walk->cancel && atomic_load_explicit(walk->cancel, memory_order_relaxed);
+    return walk->reader.cancel && atomic_load_explicit(walk->reader.cancel, memory_order_relaxed);
 }
 
 /* The buffer grows only as bytes arrive, never by what a header claims. */
@@ -67,8 +85,8 @@ static bool read_more(struct walk *walk, size_t wanted)
     }
     while (ready(walk) < wanted && !walk->is_drained) {
         size_t chunk = READ_CHUNK;
-        if (walk->input.compression == COMPRESSION_NONE)
-            chunk = MIN(chunk - 1, walk->input.size - walk->input.produced) + 1;
+        if (walk->input.compression == COMPRESSION_NONE) /* a byte more than is left, to meet the end */
+            chunk = MIN(chunk - 1, walk->reader.file->identity.size - walk->input.produced) + 1;
         walk->is_out_of_memory = !buffer_reserve(buffer, chunk + FRAME_SLACK);
         if (walk->is_out_of_memory || is_cancelled(walk))
             return false;
@@ -86,14 +104,21 @@ static bool need(struct walk *walk, size_t wanted)
     return likely(ready(walk) >= wanted) || read_more(walk, wanted);
 }
 
+static int report_failed_read(const struct walk *walk, int64_t number, int64_t offset, tfrd_error *error)
+{
+    *error = walk->reader.error;
+    error_locate(error, walk->path, number, offset);
+    return error->code;
+}
+
 int walk_peek(struct walk *walk, size_t wanted, struct bytes *bytes, tfrd_error *error)
 {
     bool is_short = !need(walk, MAX(wanted, 1));
     *bytes = (struct bytes){cursor(walk), ready(walk)};
     if (walk->is_out_of_memory)
         return error_memory(error);
-    if (is_short && walk->input.failure)
-        return error_system(error, walk->input.failure, "cannot read %s", walk->path);
+    if (is_short && walk->input.has_failed)
+        return report_failed_read(walk, -1, -1, error);
     if (is_short && walk->input.damage)
         return error_data(error, walk->path, -1, -1, "%s\n  fetch or write the file again", walk->input.damage);
     return TFRD_OK;
@@ -212,8 +237,11 @@ static int at_bad_payload(struct walk *walk, struct walk_item *item, size_t size
 static int step(struct walk *walk, struct walk_item *item, tfrd_error *error)
 {
     *item = (struct walk_item){.kind = WALK_END, .number = walk->number, .offset = walk->offset};
-    if (!need(walk, FRAME_HEADER))
-        return item->offset == 0 && refuse_lookalike(walk, error) ? error->code : at_end(walk, item, 0);
+    if (!need(walk, FRAME_HEADER)) {
+        if (item->offset == 0 && refuse_lookalike(walk, error))
+            return error->code;
+        return at_end(walk, item, 0);
+    }
     if (!frame_header_is_valid(cursor(walk)))
         return at_bad_header(walk, item, error);
 
@@ -252,10 +280,8 @@ int walk_next(struct walk *walk, struct walk_item *item, tfrd_error *error)
             return error_memory(error);
         if (is_cancelled(walk))
             return error_set(error, TFRD_ERROR_UNAVAILABLE, "%s: the scan was cancelled", walk->path);
-        if (walk->input.failure) {
-            code = error_system(error, walk->input.failure, "cannot read the shard");
-            error_locate(error, walk->path, (int64_t)item->number, (int64_t)item->offset);
-        }
+        if (walk->input.has_failed)
+            return report_failed_read(walk, (int64_t)item->number, (int64_t)item->offset, error);
         if (code)
             return code;
     }

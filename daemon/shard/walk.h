@@ -1,5 +1,5 @@
 /* Walks a shard's records in order, checking both CRCs. After damage it finds the next good header, so that only
- * what is damaged is lost. It reads with read(), so a changing file cannot fault it. Blocks; one thread. */
+ * what is damaged is lost. It copies what it reads, so a changing file cannot fault it. Blocks; one thread. */
 #pragma once
 
 #include <stdatomic.h>
@@ -27,9 +27,10 @@ struct walk_item {
 
 struct walk {
     struct input input;
-    const atomic_bool *cancel; /* may be set by the caller; a cancelled walk fails */
-
     const char *path;
+
+    struct file_reader reader;
+    struct shard_file stream; /* what the reader reads, after walk_init */
     uint64_t record_limit;
     struct buffer buffer;
     size_t at;       /* in `buffer` */
@@ -40,7 +41,21 @@ struct walk {
     struct damage damage;
 };
 
-/* Borrows `fd` and `path`. `flags` are the input's. */
+struct walk_request {
+    const struct shard_file *file;
+    const struct limits *limits;
+    unsigned flags;            /* the input's */
+    const atomic_bool *cancel; /* or NULL; a cancelled walk fails */
+
+    /* With INPUT_AS_IS, the walk may start in the middle, and numbers records from there. */
+    uint64_t start;
+    uint64_t expected_end; /* how far it will probably go; 0 for the end of the file */
+};
+
+/* Borrows the file. A walk must not be moved. On failure nothing is left to free. */
+int walk_open(struct walk *walk, const struct walk_request *request, tfrd_error *error);
+
+/* The same for at most `size` bytes of an open file or a pipe, from where it stands. Borrows `fd` and `path`. */
 int walk_init(struct walk *walk, int fd, uint64_t size, const char *path, const struct limits *limits, unsigned flags,
               tfrd_error *error);
 void walk_deinit(struct walk *walk);

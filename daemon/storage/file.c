@@ -1,137 +1,221 @@
 #include "storage/file.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
+#include <assert.h>
+#include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/statfs.h>
-#include <sys/sysmacros.h>
-#include <unistd.h>
+#include <xxhash.h>
 
 #include "base/macro.h"
 #include "record/frame.h"
+#include "storage/name.h"
 
-#define REMEDY "\n  leave shards as they are while they are read, or open a new loader for the new data"
+#define SAMPLE_BYTES 4096
 
-static int64_t nanoseconds(struct statx_timestamp time)
+static const struct storage_driver *driver_of(const struct shard_file *file)
 {
-    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
+    assert(file->storage);
+    return file->storage->driver;
 }
 
-static int identify(int fd, const char *path, struct file_identity *identity, unsigned *mode)
+struct storage *storage_ref(struct storage *storage)
 {
-    struct statx status;
-    if (statx(fd, path, AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) != 0) {
-        int number = errno;
-        return number ? number : EIO;
+    if (storage && storage->driver->ref)
+        storage->driver->ref(storage);
+    return storage;
+}
+
+void storage_unref(struct storage *storage)
+{
+    if (storage && storage->driver->unref)
+        storage->driver->unref(storage);
+}
+
+bool storage_is_inside(const struct storage *storage, const char *path, const char *const *roots)
+{
+    return !roots || storage->driver->is_inside(path, roots);
+}
+
+int storage_stat(struct storage *storage, const struct stat_request *request, struct shard_file *file,
+                 enum file_type *type, tfrd_error *error)
+{
+    *file = (struct shard_file){0};
+    *type = FILE_ABSENT;
+    int code = storage->driver->stat(storage, request, file, type, error);
+    if (!code && *type == FILE_REGULAR) {
+        file->storage = storage_ref(storage);
+        file->path = strdup(request->path);
+        if (file->path)
+            return TFRD_OK;
+        code = error_memory(error);
     }
-    *identity = (struct file_identity){.device = makedev(status.stx_dev_major, status.stx_dev_minor),
-                                       .inode = status.stx_ino,
-                                       .size = status.stx_size,
-                                       .modified_ns = nanoseconds(status.stx_mtime),
-                                       .changed_ns = nanoseconds(status.stx_ctime),
-                                       .born_ns = status.stx_mask & STATX_BTIME ? nanoseconds(status.stx_btime) : 0};
-    *mode = status.stx_mode;
-    return 0;
+    file_deinit(file);
+    return code;
 }
 
-int file_identify(int fd, struct file_identity *identity, unsigned *mode)
+static int compare_entries(const void *left, const void *right)
 {
-    return identify(fd, "", identity, mode);
+    return name_compare(((const struct listing_entry *)left)->name, ((const struct listing_entry *)right)->name);
 }
 
-bool file_is_remote(int fd)
+int storage_list(struct storage *storage, const struct list_request *request, struct listing *listing,
+                 tfrd_error *error)
 {
-    static const uint32_t remote[] = {
-        0x6969,     /* NFS */
-        0x65735546, /* FUSE */
-        0x0bd00bd0, /* Lustre */
-        0x47504653, /* GPFS */
-        0x00c36400, /* Ceph */
-        0x19830326, /* BeeGFS */
-        0xff534d42, /* CIFS */
-        0xfe534d42, /* SMB2 */
-        0x01021997, /* 9P */
-    };
-    struct statfs status;
-    if (fstatfs(fd, &status) != 0)
-        return false;
-    for (size_t i = 0; i < ARRAY_SIZE(remote); i++) {
-        if ((uint32_t)status.f_type == remote[i])
-            return true;
+    *listing = (struct listing){0};
+    int code = storage->driver->list(storage, request, listing, error);
+    if (code)
+        listing_deinit(listing);
+    else if (listing->count)
+        qsort(listing->entries, listing->count, sizeof *listing->entries, compare_entries);
+    return code;
+}
+
+void listing_deinit(struct listing *listing)
+{
+    for (size_t i = 0; i < listing->count; i++) {
+        free(listing->entries[i].name);
+        free(listing->entries[i].version);
     }
+    free(listing->entries);
+    *listing = (struct listing){0};
+}
+
+bool file_copy(struct shard_file *copy, const struct shard_file *file)
+{
+    *copy = *file;
+    copy->path = strdup(file->path);
+    copy->version = file->version ? strdup(file->version) : NULL;
+    copy->storage = storage_ref(file->storage);
+    if (copy->path && (copy->version || !file->version))
+        return true;
+    file_deinit(copy);
     return false;
 }
 
-static int fail_to_reach(const struct shard_file *file, int number, tfrd_error *error)
+void file_deinit(struct shard_file *file)
 {
-    if (number == ENOENT || number == ENOTDIR || number == ESTALE)
-        return error_data(error, file->path, -1, -1, "the shard was removed after the loader opened" REMEDY);
-    int code = error_system(error, number, "cannot read the shard");
-    error_locate(error, file->path, -1, -1);
-    return code;
+    free(file->path);
+    free(file->version);
+    storage_unref(file->storage);
+    *file = (struct shard_file){0};
 }
 
-static int compare(const struct shard_file *file, int fd, const char *path, int64_t *modified_ns, tfrd_error *error)
+bool file_equals(const struct shard_file *left, const struct shard_file *right)
 {
-    struct file_identity now;
-    unsigned mode;
-    int number = identify(fd, path, &now, &mode);
-    if (number)
-        return fail_to_reach(file, number, error);
-    const struct file_identity *then = &file->identity;
-    /* A FUSE file system may number its files anew at any time. The blocks' digests still tell. */
-    bool is_same = (now.device == then->device && now.inode == then->inode && now.born_ns == then->born_ns) ||
-                   (file->is_remote && now.device == then->device && now.modified_ns == then->modified_ns);
-    if (!is_same)
-        return error_data(error, file->path, -1, -1, "the shard was replaced after the loader opened" REMEDY);
-    if (now.size < then->size)
-        return error_data(error, file->path, -1, -1,
-                          "the shard was cut from %" PRIu64 " to %" PRIu64 " bytes after the loader opened" REMEDY,
-                          then->size, now.size);
-    *modified_ns = now.modified_ns;
+    return left->storage == right->storage && memcmp(&left->identity, &right->identity, sizeof left->identity) == 0 &&
+           strcmp(left->path, right->path) == 0;
+}
+
+uint64_t file_queue(const struct shard_file *file)
+{
+    return file->identity.queue;
+}
+
+unsigned file_queue_depth(const struct shard_file *file)
+{
+    return driver_of(file)->queue_depth;
+}
+
+char *file_real_name(const struct shard_file *file)
+{
+    return driver_of(file)->real_name(file);
+}
+
+static bool is_known(struct file_mark mark)
+{
+    return mark.words[0] || mark.words[1];
+}
+
+bool file_has_stable_mark(const struct shard_file *file)
+{
+    return is_known(file->identity.mark) && (!file->is_remote || driver_of(file)->has_stable_marks);
+}
+
+struct file_mark file_mark(const struct shard_file *file)
+{
+    return file->identity.mark;
+}
+
+int file_report_change(const char *path, const char *happened, tfrd_error *error)
+{
+    return error_data(error, path, -1, -1,
+                      "the shard %s after the loader opened\n"
+                      "  leave shards as they are while they are read, or open a new loader for the new data",
+                      happened);
+}
+
+int file_rewind(struct shard_file *file, struct file_mark mark, uint64_t size, tfrd_error *error)
+{
+    if (file_has_stable_mark(file) && is_known(mark) && memcmp(&mark, &file->identity.mark, sizeof mark) != 0)
+        return file_report_change(file->path, "was replaced", error);
+    if (file->identity.size < size)
+        return file_report_change(file->path, "was cut", error);
+    file->identity.size = size;
     return TFRD_OK;
-}
-
-int file_open(const struct shard_file *file, int *fd, tfrd_error *error)
-{
-    *fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY); /* a FIFO may have taken its place */
-    if (*fd < 0)
-        return fail_to_reach(file, errno, error);
-    int64_t modified_ns;
-    int code = compare(file, *fd, "", &modified_ns, error);
-    if (code)
-        close(*fd);
-    return code;
 }
 
 int file_check(const struct shard_file *file, int64_t *modified_ns, tfrd_error *error)
 {
-    return compare(file, AT_FDCWD, file->path, modified_ns, error);
+    return driver_of(file)->check(file, modified_ns, error);
 }
 
 int file_map(const struct shard_file *file, const uint8_t **mapping, tfrd_error *error)
 {
-    int fd, code = file_open(file, &fd, error);
-    if (code)
-        return code;
-    /* The slack may lie past the file's last page, so the file is laid over zeros. */
-    size_t size = file->identity.size;
-    void *area = mmap(NULL, size + FRAME_SLACK, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (area == MAP_FAILED || mmap(area, size, PROT_READ, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
-        code = error_system(error, errno, "%s: cannot map the shard", file->path);
-        if (area != MAP_FAILED)
-            file_unmap(file, area);
-    } else {
-        madvise(area, size, MADV_RANDOM); /* blocks ask for their own read-ahead */
-        *mapping = area;
-    }
-    close(fd);
-    return code;
+    assert(driver_of(file)->map);
+    return driver_of(file)->map(file, mapping, error);
 }
 
 void file_unmap(const struct shard_file *file, const uint8_t *mapping)
 {
     munmap((void *)mapping, file->identity.size + FRAME_SLACK);
+}
+
+int file_reader_open(struct file_reader *reader, const struct shard_file *file, const atomic_bool *cancel,
+                     tfrd_error *error)
+{
+    /* Field by field, since the error is large and seldom used. */
+    reader->file = file;
+    reader->cancel = cancel;
+    reader->fd = -1;
+    reader->state = NULL;
+    reader->error.code = TFRD_OK;
+    int code = driver_of(file)->open(reader, error);
+    if (code)
+        reader->file = NULL;
+    return code;
+}
+
+void file_reader_close(struct file_reader *reader)
+{
+    if (reader->file)
+        driver_of(reader->file)->close(reader);
+    reader->file = NULL;
+}
+
+void file_reader_expect(struct file_reader *reader, uint64_t offset, uint64_t size)
+{
+    uint64_t end = reader->file->identity.size;
+    if (offset < end && size)
+        driver_of(reader->file)->expect(reader, offset, MIN(size, end - offset));
+}
+
+ssize_t file_reader_read(struct file_reader *reader, void *data, size_t size, uint64_t offset)
+{
+    uint64_t end = reader->file->identity.size;
+    if (offset >= end || size == 0)
+        return 0;
+    return driver_of(reader->file)->read(reader, data, MIN(size, end - offset), offset);
+}
+
+uint64_t file_reader_sample(struct file_reader *reader, unsigned pieces)
+{
+    assert(pieces >= 2);
+    uint64_t size = reader->file->identity.size;
+    uint64_t last = size - MIN(size, SAMPLE_BYTES);
+    uint64_t hash = size;
+    for (uint64_t i = 0; i < (last ? pieces : 1); i++) {
+        uint8_t piece[SAMPLE_BYTES];
+        ssize_t got = file_reader_read(reader, piece, sizeof piece, last * i / (pieces - 1));
+        hash = XXH3_64bits_withSeed(piece, (size_t)MAX(got, 0), hash);
+    }
+    return hash;
 }

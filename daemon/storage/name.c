@@ -16,21 +16,35 @@ static bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
+static bool ends_with(const char *name, const char *ending)
+{
+    size_t size = strlen(name), ending_size = strlen(ending);
+    return size >= ending_size && strcmp(name + size - ending_size, ending) == 0;
+}
+
 bool name_parse_set(const char *name, struct set_name *set)
 {
     bool found = false;
-    for (const char *of = name; (of = strstr(of, "-of-")); of++) {
+    for (const char *of = strstr(name, "-of-"); of; of = strstr(of + 1, "-of-")) {
         const char *digits = of;
         while (digits > name && is_digit(digits[-1]))
             digits--;
         if (digits == of || !is_digit(of[4]))
             continue;
-        size_t prefix = (size_t)(digits - name);
-        *set = (struct set_name){prefix - (prefix > 0 && strchr("-_.", digits[-1])), strtoull(digits, NULL, 10),
-                                 strtoull(of + 4, NULL, 10)};
+        bool has_separator = digits > name && strchr("-_.", digits[-1]);
+        set->prefix = (size_t)(digits - name) - has_separator;
+        set->number = strtoull(digits, NULL, 10);
+        set->total = strtoull(of + 4, NULL, 10);
         found = true;
     }
     return found;
+}
+
+bool name_is_in_set(const char *name, const char *prefix, uint64_t total, const char *suffix)
+{
+    struct set_name set;
+    return name_parse_set(name, &set) && set.total == total && set.prefix == strlen(prefix) &&
+           memcmp(name, prefix, set.prefix) == 0 && ends_with(name, suffix) && !name_is_sidecar(name);
 }
 
 bool name_is_sidecar(const char *name)
@@ -58,7 +72,9 @@ int name_compare(const char *left, const char *right)
             a += strspn(a, "0");
             b += strspn(b, "0");
             size_t a_size = strspn(a, DIGITS), b_size = strspn(b, DIGITS);
-            int order = a_size != b_size ? (a_size < b_size ? -1 : 1) : memcmp(a, b, a_size);
+            if (a_size != b_size)
+                return a_size < b_size ? -1 : 1;
+            int order = memcmp(a, b, a_size);
             if (order)
                 return order;
             a += a_size;
@@ -96,11 +112,13 @@ int name_list_folder(const char *folder, size_t limit, char ***names, size_t *co
         }
         if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
             continue;
-        char **name = buffer_extend(&found, sizeof *name);
-        if (!name || !(*name = strdup(entry->d_name)))
+        char *name = strdup(entry->d_name);
+        if (!name || !buffer_append(&found, &name, sizeof name)) {
+            free(name);
             number = ENOMEM;
-        else if (++*count > limit)
+        } else if (++*count > limit) {
             number = E2BIG;
+        }
     }
     closedir(listing);
     *names = (char **)found.data;

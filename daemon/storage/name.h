@@ -13,6 +13,9 @@ struct set_name {
 
 bool name_parse_set(const char *name, struct set_name *set);
 
+/* Whether it is a shard of the set PREFIX@TOTAL, and ends with `suffix`. */
+bool name_is_in_set(const char *name, const char *prefix, uint64_t total, const char *suffix);
+
 /* Hidden files, Hadoop's markers, checksums, metadata and indexes. */
 bool name_is_sidecar(const char *name);
 

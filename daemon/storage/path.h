@@ -1,16 +1,15 @@
-/* Absolute paths, and whether they stay inside a set of roots. Safe on any thread. */
+/* Paths and URLs as text. Nothing here looks at a disk. Safe on any thread. */
 #pragma once
 
 #include <stdbool.h>
 
-/* `folder`/`name`, or `name` if that is absolute, with no "." and no doubled or final slash; for the caller to free.
- * With `fold`, ".." is taken out as text too, so that it cannot be used to probe for folders. */
+/* Whether it starts with a scheme and "://". */
+bool path_is_url(const char *path);
+
+/* `folder`/`name`, or `name` if that is absolute or a URL; for the caller to free. A path then has no "." and no
+ * doubled or final slash. With `fold`, ".." is taken out as text too, so that it cannot be used to probe for folders.
+ * A URL only loses a final slash, since any text may be part of an object's name. */
 char *path_join(const char *folder, const char *name, bool fold);
 
-/* `roots` is a NULL-terminated list of real paths. Both block on the disk. */
-
-/* Whether the open file lies inside a root. */
-bool path_fd_is_inside(int fd, const char *const *roots);
-
-/* Whether the path resolves inside a root, or would if its missing end existed. A dangling link does not. */
-bool path_is_inside(const char *path, const char *const *roots);
+/* Whether the path is one of the NULL-terminated `roots`, or starts with one and a slash. */
+bool path_is_under(const char *path, const char *const *roots);

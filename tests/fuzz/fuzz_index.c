@@ -1,11 +1,11 @@
 /* Any bytes as the index of $FUZZ_SHARD: one that loads must be safe to load blocks by, and to compile against.
  * Fuzzing builds do not check an index's checksum or freshness, which would stop nearly every input. */
-#include <fcntl.h>
 #include <stdio.h>
 
 #include "fuzz.h"
 #include "shard/block.h"
 #include "shard/store.h"
+#include "storage/local.h"
 
 static void load_blocks(struct index *index, const struct shard_file *file)
 {
@@ -47,20 +47,24 @@ static void compile_against(const struct index *index)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct shard_file file = {getenv("FUZZ_SHARD")};
-    assert(file.path);
-    int shard_fd = open(file.path, O_RDONLY), fd = fuzz_file(data, size);
-    unsigned mode;
+    struct shard_file file;
+    struct file_reader shard;
+    enum file_type type;
+    tfrd_error error;
+    bool is_open = !storage_stat(local_storage(), &(struct stat_request){getenv("FUZZ_SHARD")}, &file, &type, &error) &&
+                   type == FILE_REGULAR && !file_reader_open(&shard, &file, NULL, &error);
+    assert(is_open);
+    int fd = fuzz_file(data, size);
     char path[32];
-    file_identify(shard_fd, &file.identity, &mode);
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
     struct index *index = calloc(1, sizeof *index);
-    if (store_load(index, &(struct store_place){path, &file, shard_fd}, &FUZZ_LIMITS)) {
+    if (store_load(index, &(struct store_place){path, &shard}, &FUZZ_LIMITS)) {
         compile_against(index);
         load_blocks(index, &file);
     }
     index_free(index);
     close(fd);
-    close(shard_fd);
+    file_reader_close(&shard);
+    file_deinit(&file);
     return 0;
 }

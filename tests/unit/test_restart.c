@@ -1,10 +1,12 @@
 /* ISA-L is started from zlib's restart points in a way that it does not document, so the two are held together here. */
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/io.h"
 #include "base/random.h"
 #include "shard/restart.h"
+#include "storage/local.h"
 #include "unit.h"
 
 #define SIZE (3 * MiB)
@@ -42,19 +44,28 @@ START_TEST(any_stretch_inflates_from_its_point)
         int fd = memfd_create("test", 0);
         struct input input;
         tfrd_error error;
-        ck_assert(io_write(fd, packed, size) && lseek(fd, 0, SEEK_SET) == 0);
-        assert_ok(input_init(&input, fd, size, INPUT_RECORDS | INPUT_POINTS, &error), &error);
+        ck_assert(io_write(fd, packed, size));
+        char path[32];
+        snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+        struct shard_file file;
+        struct file_reader reader;
+        enum file_type type;
+        assert_ok(storage_stat(local_storage(), &(struct stat_request){path}, &file, &type, &error), &error);
+        assert_ok(file_reader_open(&reader, &file, NULL, &error), &error);
+        assert_ok(input_init(&input, &reader, 0, INPUT_RECORDS | INPUT_POINTS, &error), &error);
         ck_assert_int_eq(input.compression, compression);
         for (size_t at = 0, got; (got = input_read(&input, unpacked, 40000)); at += got) {
             ck_assert(memcmp(unpacked, original + at, got) == 0);
-            struct restart_request request = {fd, size,     input.compression,      input_point(&input, at),
-                                              at, unpacked, MIN(STRETCH, SIZE - at)};
+            struct restart_request request = {&reader,      input.compression, input_point(&input, at),
+                                              .offset = at, .data = unpacked,  .size = MIN(STRETCH, SIZE - at)};
             with_bits += request.point->bits != 0;
-            ck_assert(restart_inflate_quickly(&request));
+            ck_assert_int_eq(restart_inflate_quickly(&request), RESTART_DONE);
             ck_assert(memcmp(unpacked, original + at, request.size) == 0);
         }
         ck_assert(!input.damage && input.produced == SIZE && with_bits > 0);
         input_deinit(&input);
+        file_reader_close(&reader);
+        file_deinit(&file);
         close(fd);
     }
 }
