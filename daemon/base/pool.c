@@ -5,57 +5,151 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#define LONG_JOB_MS 50
+#define RESTED_LEAD_NS 10000000 /* by which a queue that comes back from a rest may overtake the busy ones */
+
+static size_t ready_jobs(const struct queue *queue)
+{
+    return queue->running < queue->width ? MIN(queue->queued, queue->width - queue->running) : 0;
+}
+
+/* After a change to a queue that had `ready_before` ready jobs. The lock is held. */
+static void recount(struct queue *queue, size_t ready_before)
+{
+    struct pool *pool = queue->pool;
+    size_t ready = ready_jobs(queue);
+    pool->ready_jobs = pool->ready_jobs - ready_before + ready;
+    if (ready && !ready_before)
+        list_append(&pool->ready_queues, &queue->link);
+    else if (!ready)
+        list_remove(&queue->link);
+}
+
+static struct job *take_job(struct pool *pool)
+{
+    struct queue *least = list_first(&pool->ready_queues, struct queue, link);
+    list_for_each (queue, &pool->ready_queues, struct queue, link) {
+        if (queue->spent_ns < least->spent_ns)
+            least = queue;
+    }
+    size_t ready_before = ready_jobs(least);
+    pool->least_spent_ns = MAX(pool->least_spent_ns, least->spent_ns);
+    pool->running++;
+    least->running++;
+    least->queued--;
+    recount(least, ready_before);
+    return container_of(list_shift(&least->jobs), struct job, link);
+}
+
 /* Called and left with the lock held. Returns NULL when the pool closes. */
 static struct job *await_job(struct pool *pool)
 {
-    while (list_is_empty(&pool->queued)) {
+    while (pool->ready_jobs == 0 || pool->running >= pool->most_running) {
         if (pool->is_closing)
             return NULL;
         pool->sleeping++;
         pthread_cond_wait(&pool->has_work, &pool->lock);
         pool->sleeping--;
     }
-    pool->queued_count--;
-    return container_of(list_shift(&pool->queued), struct job, link);
+    return take_job(pool);
+}
+
+static void hand_back(struct pool *pool, struct job *job)
+{
+    struct job *before = pool->finished;
+    do
+        job->finished_before = before;
+    while (!atomic_compare_exchange_weak(&pool->finished, &before, job));
+    if (!before)
+        uv_async_send(&pool->wakeup);
+}
+
+/* Called and left with the lock held. */
+static void run_job(struct worker *worker, struct job *job, void **local)
+{
+    struct pool *pool = worker->pool;
+    struct queue *queue = job->queue;
+    uint64_t start_ns = uv_hrtime(), guess_ns = queue->last_job_ns;
+    worker->job_start_ns = start_ns;
+    queue->spent_ns += guess_ns;
+    pthread_mutex_unlock(&pool->lock);
+
+    job->run(job, local);
+    uint64_t spent_ns = uv_hrtime() - start_ns;
+    pool->busy_ns += spent_ns;
+
+    pthread_mutex_lock(&pool->lock);
+    size_t ready_before = ready_jobs(queue);
+    queue->spent_ns = queue->spent_ns - guess_ns + spent_ns;
+    queue->last_job_ns = spent_ns;
+    queue->running--;
+    pool->running--;
+    worker->job_start_ns = 0;
+    recount(queue, ready_before);
+    pthread_mutex_unlock(&pool->lock);
+
+    hand_back(pool, job); /* the queue may be freed from here on */
+    pthread_mutex_lock(&pool->lock);
 }
 
 static void *work(void *argument)
 {
-    struct pool *pool = argument;
+    struct worker *worker = argument;
+    struct pool *pool = worker->pool;
     void *local = NULL;
     pthread_setname_np(pthread_self(), pool->name);
 
     pthread_mutex_lock(&pool->lock);
-    for (struct job *job; (job = await_job(pool));) {
-        pthread_mutex_unlock(&pool->lock);
-        uint64_t start = uv_hrtime();
-        job->run(job, &local);
-        pool->busy_ns += uv_hrtime() - start;
-
-        pthread_mutex_lock(&pool->lock);
-        list_append(&pool->finished, &job->link);
-        pthread_mutex_unlock(&pool->lock);
-        uv_async_send(&pool->wakeup);
-        pthread_mutex_lock(&pool->lock);
-    }
+    for (struct job *job = await_job(pool); job; job = await_job(pool))
+        run_job(worker, job, &local);
     pthread_mutex_unlock(&pool->lock);
     if (local && pool->free_local)
         pool->free_local(local);
     return NULL;
 }
 
-/* A worker takes no signals but those of its own faults, which the SIGBUS guard needs. */
+/* A worker takes no signals but those of its own faults, which the SIGBUS guard needs. The lock is held. */
 static int start_thread(struct pool *pool)
 {
+    struct worker *worker = &pool->workers[pool->started];
     sigset_t blocked, before;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGBUS);
     sigdelset(&blocked, SIGSEGV);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int failure = pthread_create(&pool->threads[pool->started], NULL, work, pool);
+    worker->pool = pool;
+    int failure = pthread_create(&worker->thread, NULL, work, worker);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pool->started += failure == 0;
     return failure;
+}
+
+/* Finds workers for `count` jobs that have become ready, and gives up the lock. */
+static void wake_and_unlock(struct pool *pool, size_t count)
+{
+    size_t can_run = MIN(pool->ready_jobs, pool->most_running - MIN(pool->running, pool->most_running));
+    while (pool->started - pool->running < can_run && pool->started < pool->most_threads) {
+        if (start_thread(pool))
+            break; /* the threads that there are do the work */
+    }
+    size_t signals = MIN(MIN(count, can_run), pool->sleeping);
+    pthread_mutex_unlock(&pool->lock);
+    for (size_t i = 0; i < signals; i++)
+        pthread_cond_signal(&pool->has_work);
+}
+
+static void discount_long_jobs(uv_timer_t *timer)
+{
+    struct pool *pool = container_of(timer, struct pool, long_job_timer);
+    pthread_mutex_lock(&pool->lock);
+    uint64_t now_ns = uv_hrtime();
+    unsigned long_jobs = 0;
+    for (const struct worker *worker = pool->workers; worker < pool->workers + pool->started; worker++)
+        long_jobs += worker->job_start_ns && now_ns - worker->job_start_ns > LONG_JOB_MS * UINT64_C(1000000);
+    pool->most_running = pool->threads + long_jobs;
+    wake_and_unlock(pool, long_jobs);
+    if (pool->pending == 0)
+        uv_timer_stop(timer);
 }
 
 static void on_finished(uv_async_t *wakeup)
@@ -63,32 +157,41 @@ static void on_finished(uv_async_t *wakeup)
     struct pool *pool = container_of(wakeup, struct pool, wakeup);
     struct list finished;
     list_init(&finished);
-    pthread_mutex_lock(&pool->lock);
-    list_splice(&finished, &pool->finished);
-    pthread_mutex_unlock(&pool->lock);
+    for (struct job *job = atomic_exchange(&pool->finished, NULL); job; job = job->finished_before)
+        list_append(finished.next, &job->link); /* in front, which restores their order */
 
     while (!list_is_empty(&finished)) {
         struct job *job = container_of(list_shift(&finished), struct job, link);
         pool->pending--;
+        job->queue->pending--;
+        job->queue->finished++;
         job->done(job);
     }
 }
 
-int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned threads, void (*free_local)(void *))
+int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned threads, unsigned most_threads,
+              void (*free_local)(void *))
 {
+    assert(threads > 0 && threads <= most_threads);
     *pool = (struct pool){.name = name,
                           .free_local = free_local,
-                          .limit = threads,
-                          .threads = calloc(threads, sizeof(pthread_t)),
+                          .threads = threads,
+                          .most_threads = most_threads,
+                          .most_running = threads,
+                          .workers = calloc(most_threads, sizeof *pool->workers),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .has_work = PTHREAD_COND_INITIALIZER};
-    list_init(&pool->queued);
-    list_init(&pool->finished);
-    int failure = pool->threads ? -uv_async_init(loop, &pool->wakeup, on_finished) : ENOMEM;
-    if (!failure)
+    list_init(&pool->ready_queues);
+    queue_init(&pool->common, pool, threads);
+    uv_timer_init(loop, &pool->long_job_timer);
+    int failure = pool->workers ? -uv_async_init(loop, &pool->wakeup, on_finished) : ENOMEM;
+    if (!failure) {
+        pthread_mutex_lock(&pool->lock);
         failure = start_thread(pool);
+        pthread_mutex_unlock(&pool->lock);
+    }
     if (failure)
-        free(pool->threads);
+        free(pool->workers);
     return failure;
 }
 
@@ -100,21 +203,43 @@ void pool_deinit(struct pool *pool)
     pthread_cond_broadcast(&pool->has_work);
     pthread_mutex_unlock(&pool->lock);
     for (unsigned i = 0; i < pool->started; i++)
-        pthread_join(pool->threads[i], NULL);
-    free(pool->threads);
+        pthread_join(pool->workers[i].thread, NULL);
+    free(pool->workers);
     uv_close((uv_handle_t *)&pool->wakeup, NULL);
+    uv_close((uv_handle_t *)&pool->long_job_timer, NULL);
 }
 
-void pool_submit(struct pool *pool, struct job *job)
+void queue_init(struct queue *queue, struct pool *pool, unsigned width)
 {
-    pool->pending++;
-    pthread_mutex_lock(&pool->lock);
-    list_append(&pool->queued, &job->link);
-    bool has_sleeper = ++pool->queued_count <= pool->sleeping;
-    pthread_mutex_unlock(&pool->lock);
+    *queue = (struct queue){.pool = pool, .width = width};
+    list_init(&queue->link);
+    list_init(&queue->jobs);
+}
 
-    if (has_sleeper)
-        pthread_cond_signal(&pool->has_work);
-    else if (pool->started < pool->limit && pool->pending > pool->started)
-        start_thread(pool); /* if it cannot, the threads that there are do the work */
+void queue_set_width(struct queue *queue, unsigned width)
+{
+    pthread_mutex_lock(&queue->pool->lock);
+    size_t ready_before = ready_jobs(queue);
+    queue->width = width;
+    recount(queue, ready_before);
+    wake_and_unlock(queue->pool, ready_jobs(queue));
+}
+
+void queue_submit(struct queue *queue, struct job *job)
+{
+    struct pool *pool = queue->pool;
+    job->queue = queue;
+    queue->pending++;
+    pool->pending++;
+    if (pool->threads < pool->most_threads && !uv_is_active((uv_handle_t *)&pool->long_job_timer))
+        uv_timer_start(&pool->long_job_timer, discount_long_jobs, LONG_JOB_MS, LONG_JOB_MS);
+
+    pthread_mutex_lock(&pool->lock);
+    size_t ready_before = ready_jobs(queue);
+    if (queue->spent_ns + RESTED_LEAD_NS < pool->least_spent_ns) /* time that it did not use is not saved up */
+        queue->spent_ns = pool->least_spent_ns - RESTED_LEAD_NS;
+    list_append(&queue->jobs, &job->link);
+    queue->queued++;
+    recount(queue, ready_before);
+    wake_and_unlock(pool, 1);
 }

@@ -1,5 +1,15 @@
 #include "base/workers.h"
 
+#include <stdlib.h>
+
+#define MOST_WAITING_THREADS 1024 /* in a pool whose jobs mostly wait */
+
+struct device_queue {
+    struct list link;
+    uint64_t device;
+    struct queue queue;
+};
+
 static void run_cleanups(struct job *job, void **local)
 {
     (void)local;
@@ -64,18 +74,20 @@ int workers_init(struct workers *workers, uv_loop_t *loop, unsigned threads, voi
 {
     *workers = (struct workers){.loop = loop, .threads = threads};
     workers->cleanup_job = (struct job){.run = run_cleanups, .done = on_cleaned_up};
+    list_init(&workers->device_queues);
     list_init(&workers->deferred);
     list_init(&workers->queued_cleanups);
     list_init(&workers->running_cleanups);
     uv_prepare_init(loop, &workers->before_waiting);
     uv_prepare_start(&workers->before_waiting, on_before_waiting);
 
-    /* Loads and scans wait for disks, so they have more threads than there are cores. */
-    int failure = pool_init(&workers->pools[WORK_FILL], loop, "tfrd-fill", threads, free_fill_local);
+    static const char *const names[WORK_KINDS] = {"tfrd-fill", "tfrd-load", "tfrd-open", "tfrd-scan"};
+    int failure =
+        pool_init(&workers->pools[WORK_FILL], loop, names[WORK_FILL], threads, 4 * threads + 16, free_fill_local);
+    for (enum work_kind kind = WORK_LOAD; !failure && kind < WORK_KINDS; kind++)
+        failure = pool_init(&workers->pools[kind], loop, names[kind], MOST_WAITING_THREADS, MOST_WAITING_THREADS, NULL);
     if (!failure)
-        failure = pool_init(&workers->pools[WORK_LOAD], loop, "tfrd-load", 2 * threads + 4, NULL);
-    if (!failure)
-        failure = pool_init(&workers->pools[WORK_SCAN], loop, "tfrd-scan", 2 * threads + 12, NULL);
+        queue_set_width(&workers->pools[WORK_SCAN].common, 2 * threads + 12);
     return failure;
 }
 
@@ -83,12 +95,54 @@ void workers_deinit(struct workers *workers)
 {
     for (size_t kind = 0; kind < WORK_KINDS; kind++)
         pool_deinit(&workers->pools[kind]);
+    list_for_each (queue, &workers->device_queues, struct device_queue, link)
+        free(queue);
     uv_close((uv_handle_t *)&workers->before_waiting, NULL);
 }
 
 void workers_submit(struct workers *workers, enum work_kind kind, struct job *job)
 {
-    pool_submit(&workers->pools[kind], job);
+    queue_submit(&workers->pools[kind].common, job);
+}
+
+static struct device_queue *find_queue(const struct workers *workers, enum work_kind kind, uint64_t device)
+{
+    list_for_each (queue, &workers->device_queues, struct device_queue, link) {
+        if (queue->device == device && queue->queue.pool == &workers->pools[kind])
+            return queue;
+    }
+    return NULL;
+}
+
+static struct device_queue *add_queue(struct workers *workers, enum work_kind kind, uint64_t device, unsigned depth)
+{
+    list_for_each (other, &workers->device_queues, struct device_queue, link) {
+        if (other->queue.pending == 0) {
+            list_remove(&other->link);
+            free(other);
+        }
+    }
+    struct device_queue *queue = malloc(sizeof *queue);
+    if (queue) {
+        queue->device = device;
+        queue_init(&queue->queue, &workers->pools[kind], depth ? depth : 2 * workers->threads + 4);
+        list_append(&workers->device_queues, &queue->link);
+    }
+    return queue;
+}
+
+void workers_submit_read(struct workers *workers, enum work_kind kind, uint64_t device, unsigned depth, struct job *job)
+{
+    struct device_queue *queue = find_queue(workers, kind, device);
+    if (!queue)
+        queue = add_queue(workers, kind, device, depth);
+    queue_submit(queue ? &queue->queue : &workers->pools[kind].common, job);
+}
+
+uint64_t workers_reads_finished(const struct workers *workers, enum work_kind kind, uint64_t device)
+{
+    const struct device_queue *queue = find_queue(workers, kind, device);
+    return queue ? queue->queue.finished : 0;
 }
 
 size_t workers_pending(const struct workers *workers, enum work_kind kind)

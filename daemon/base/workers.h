@@ -1,4 +1,4 @@
-/* Where the daemon's work runs: on the loop, or in one of three pools of threads. The pools are apart, so that a slow
+/* Where the daemon's work runs: on the loop, or in one of four pools of threads. The pools are apart, so that a slow
  * disk or a long scan holds up no batch. The loop never touches a disk or a mapped shard: jobs do, on inputs that the
  * loop holds for them. Every function belongs to the loop. */
 #pragma once
@@ -8,6 +8,7 @@
 enum work_kind {
     WORK_FILL, /* computes, on one thread for each core */
     WORK_LOAD, /* short waits for a disk */
+    WORK_OPEN, /* what even a warm open needs: listing, reading an index, compiling */
     WORK_SCAN, /* may take long */
     WORK_KINDS,
 };
@@ -31,6 +32,8 @@ struct workers {
     unsigned threads; /* that compute */
     struct pool pools[WORK_KINDS];
 
+    struct list device_queues;
+
     struct list deferred;
     uv_prepare_t before_waiting;
 
@@ -46,6 +49,15 @@ void workers_deinit(struct workers *workers);
 
 /* The submitter bounds its own jobs. */
 void workers_submit(struct workers *workers, enum work_kind kind, struct job *job);
+
+/* For a job that reads from a device or a host. It waits in a queue of that one's own, so that a device that stalls
+ * takes no worker from another. `depth` is the number of reads that it takes at a time, or 0 for that of a disk. */
+void workers_submit_read(struct workers *workers, enum work_kind kind, uint64_t device, unsigned depth,
+                         struct job *job);
+
+/* Grows whenever a device with jobs pending finishes one. */
+uint64_t workers_reads_finished(const struct workers *workers, enum work_kind kind, uint64_t device);
+
 void workers_clean_up(struct workers *workers, struct cleanup *cleanup);
 
 void deferred_init(struct deferred *deferred, void (*run)(struct deferred *deferred));

@@ -65,10 +65,10 @@ START_TEST(the_pool_runs_and_returns_every_job)
     uv_loop_t loop;
     struct pool pool;
     uv_loop_init(&loop);
-    ck_assert_int_eq(pool_init(&pool, &loop, "test", 4, NULL), 0);
+    ck_assert_int_eq(pool_init(&pool, &loop, "test", 4, 4, NULL), 0);
     for (size_t i = 0; i < ARRAY_SIZE(jobs); i++) {
         jobs[i] = (struct job){.run = count_run, .done = count_done};
-        pool_submit(&pool, &jobs[i]);
+        queue_submit(&pool.common, &jobs[i]);
     }
     while (pool.pending)
         uv_run(&loop, UV_RUN_ONCE);
