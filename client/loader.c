@@ -8,13 +8,18 @@
 #include "client/rank.h"
 #include "client/receiver.h"
 
-struct tfrd_loader {
-    struct receiver receiver;
+/* Where the program is. A pass is the run of `epochs` epochs that ends with TFRD_END. */
+struct place {
     struct cursor cursor; /* of the next batch */
     bool has_handed;      /* a batch of the cursor's epoch, since it was set */
-    bool is_in_pass;
-    uint64_t end_epoch; /* of the pass */
     uint64_t skipped;
+};
+
+struct tfrd_loader {
+    struct receiver receiver;
+    struct place place, previous; /* the second is from before the last batch, or equal to the first */
+    bool is_in_pass;
+    uint64_t end_epoch; /* of this pass, or else of the one that comes next */
 
     bool finds_rank;
     struct placement given, known;
@@ -67,6 +72,31 @@ int tfrd_fd(tfrd_loader *loader)
     return poll_fd;
 }
 
+static uint64_t end_of_pass_from(const tfrd_loader *loader, uint64_t epoch)
+{
+    uint64_t epochs = loader->receiver.options.epochs;
+    return epochs ? epoch + epochs : UINT64_MAX;
+}
+
+/* Where the pass that holds `epoch` ends, if passes have followed each other from epoch 0. */
+static uint64_t usual_end_of_pass(const tfrd_loader *loader, uint64_t epoch)
+{
+    uint64_t epochs = loader->receiver.options.epochs;
+    return end_of_pass_from(loader, epochs ? epoch - epoch % epochs : 0);
+}
+
+/* With rank="auto" it opens as a job of one, since a framework may not know its ranks yet. */
+static int take_rank_options(tfrd_loader *loader, const tfrd_options *options, tfrd_error *error)
+{
+    struct options *values = &loader->receiver.options;
+    loader->finds_rank = values->rank == OPTION_AUTO;
+    if (!loader->finds_rank)
+        return rank_assign(values, (struct placement){values->rank, values->world_size, values->nodes}, error);
+    loader->given.world_size = options->has_world_size ? values->world_size : 0;
+    loader->given.nodes = options->has_nodes ? values->nodes : 0;
+    return rank_assign(values, (struct placement){0, values->replicas, 1}, error);
+}
+
 int tfrd_open_begin(tfrd_loader **result, const tfrd_options *options, tfrd_error *error)
 {
     if (!options)
@@ -76,17 +106,15 @@ int tfrd_open_begin(tfrd_loader **result, const tfrd_options *options, tfrd_erro
         return error_memory(error);
     loader->poll_fd = loader->timer_fd = -1;
     int code = receiver_init(&loader->receiver, options, error);
-    struct options *values = &loader->receiver.options;
-    if ((loader->finds_rank = values->rank == OPTION_AUTO)) {
-        loader->given = (struct placement){0, values->world_size, values->nodes};
-        values->rank = 0;
-        values->world_size = values->nodes = 1;
-    }
-    if (code || (code = options_check(values, error)))
+    if (!code)
+        code = take_rank_options(loader, options, error);
+    if (code) {
         tfrd_close(loader);
-    else
-        *result = loader;
-    return code;
+        return code;
+    }
+    loader->end_epoch = end_of_pass_from(loader, 0);
+    *result = loader;
+    return TFRD_OK;
 }
 
 int tfrd_open_wait(tfrd_loader *loader, int timeout_ms, tfrd_error *error)
@@ -124,7 +152,7 @@ void tfrd_close(tfrd_loader *loader)
 
 static struct cursor upcoming(const tfrd_loader *loader)
 {
-    return loader->has_handed ? (struct cursor){loader->cursor.epoch + 1} : loader->cursor;
+    return loader->place.has_handed ? (struct cursor){loader->place.cursor.epoch + 1} : loader->place.cursor;
 }
 
 void tfrd_get_info_sized(const tfrd_loader *loader, tfrd_loader_info *info, size_t size)
@@ -135,7 +163,7 @@ void tfrd_get_info_sized(const tfrd_loader *loader, tfrd_loader_info *info, size
     tfrd_loader_info whole = {
         .records = receiver->source.records,
         .steps = share_steps(&share),
-        .skipped = receiver->source.skipped + loader->skipped,
+        .skipped = receiver->source.skipped + loader->place.skipped,
         .next_epoch = upcoming(loader).epoch,
         .outputs = receiver->source.catalog ? receiver->source.catalog->count : 0,
         .batch_size = options->batch_size,
@@ -172,18 +200,18 @@ const char *tfrd_take_warning(tfrd_loader *loader)
 
 static int place_rank(tfrd_loader *loader, tfrd_error *error)
 {
+    if (!loader->finds_rank)
+        return TFRD_OK;
     struct placement found;
-    int code = loader->finds_rank ? rank_find(&found, loader->known, loader->given, error) : TFRD_OK;
-    struct options *now = &loader->receiver.options;
-    if (code || !loader->finds_rank ||
-        (found.rank == now->rank && found.world_size == now->world_size && found.nodes == now->nodes))
+    struct options *now = &loader->receiver.options, next = *now;
+    int code = rank_find(&found, loader->known, loader->given, error);
+    if (!code)
+        code = rank_assign(&next, found, error);
+    if (code || (next.rank == now->rank && next.world_size == now->world_size && next.nodes == now->nodes))
         return code;
-    struct options next = *now;
-    next.rank = found.rank;
-    next.world_size = found.world_size;
-    next.nodes = found.nodes;
     struct share share = share_of(&next, loader->receiver.source.records);
-    if ((code = options_check(&next, error)) || (code = share_check(&share, error)))
+    code = share_check(&share, error);
+    if (code)
         return code;
     receiver_stop(&loader->receiver);
     *now = next;
@@ -210,12 +238,10 @@ static struct cursor with_a_step(const tfrd_loader *loader, struct cursor cursor
 
 static int begin_pass(tfrd_loader *loader, tfrd_error *error)
 {
-    uint64_t epochs = loader->receiver.options.epochs;
     int code = place_rank(loader, error);
     if (code)
         return code;
-    loader->end_epoch = epochs ? loader->cursor.epoch + epochs : UINT64_MAX;
-    loader->cursor = with_a_step(loader, loader->cursor);
+    loader->place.cursor = with_a_step(loader, loader->place.cursor);
     loader->is_in_pass = true;
     return TFRD_OK;
 }
@@ -234,17 +260,20 @@ int tfrd_next(tfrd_loader *loader, tfrd_batch **batch, int timeout_ms, tfrd_erro
     int code = check_usable(loader, true, error);
     if (code || (!loader->is_in_pass && (code = begin_pass(loader, error))))
         return code;
-    if (loader->cursor.epoch >= loader->end_epoch) {
+    if (loader->place.cursor.epoch >= loader->end_epoch) {
         loader->is_in_pass = false;
+        loader->end_epoch = end_of_pass_from(loader, loader->place.cursor.epoch);
+        loader->previous = loader->place;
         return TFRD_END;
     }
-    if ((code = wait_at(loader, loader->cursor, timeout_ms, error)))
+    if ((code = wait_at(loader, loader->place.cursor, timeout_ms, error)))
         return code;
     if (!(*batch = receiver_take(&loader->receiver)))
         return error_memory(error);
-    loader->cursor = loader->receiver.report.cursor;
-    loader->has_handed = loader->cursor.position > 0;
-    loader->skipped += (*batch)->skipped;
+    loader->previous = loader->place;
+    loader->place.cursor = loader->receiver.report.cursor;
+    loader->place.has_handed = loader->place.cursor.position > 0;
+    loader->place.skipped += (*batch)->skipped;
     return TFRD_OK;
 }
 
@@ -257,20 +286,27 @@ int tfrd_next_with_info_sized(tfrd_loader *loader, tfrd_batch **batch, tfrd_batc
     return code;
 }
 
+void tfrd_put_back(tfrd_loader *loader)
+{
+    loader->place = loader->previous;
+}
+
 int tfrd_peek(tfrd_loader *loader, int new_pass, tfrd_batch **batch, int timeout_ms, tfrd_error *error)
 {
     *batch = NULL;
     int code = check_usable(loader, true, error);
     if (code || ((new_pass || !loader->is_in_pass) && (code = place_rank(loader, error))) ||
-        (code = wait_at(loader, with_a_step(loader, new_pass ? upcoming(loader) : loader->cursor), timeout_ms, error)))
+        (code = wait_at(loader, with_a_step(loader, new_pass ? upcoming(loader) : loader->place.cursor), timeout_ms,
+                        error)))
         return code;
     return (*batch = batch_copy(loader->receiver.run.first)) ? TFRD_OK : error_memory(error);
 }
 
 static void move_to(tfrd_loader *loader, struct cursor cursor)
 {
-    loader->cursor = cursor;
-    loader->has_handed = false;
+    loader->place.cursor = cursor;
+    loader->place.has_handed = false;
+    loader->previous = loader->place;
     loader->is_in_pass = false;
     receiver_end_wait(&loader->receiver);
     update_poll(loader);
@@ -278,6 +314,8 @@ static void move_to(tfrd_loader *loader, struct cursor cursor)
 
 void tfrd_new_pass(tfrd_loader *loader)
 {
+    if (loader->is_in_pass)
+        loader->end_epoch = end_of_pass_from(loader, upcoming(loader).epoch);
     move_to(loader, upcoming(loader));
 }
 
@@ -286,19 +324,41 @@ int tfrd_set_epoch(tfrd_loader *loader, uint64_t epoch, tfrd_error *error)
     int code = check_usable(loader, true, error);
     if (!code && epoch > INT64_MAX / 2)
         code = error_set(error, TFRD_ERROR_USAGE, "the epoch %" PRIu64 " is too large", epoch);
-    if (!code)
-        move_to(loader, epoch == upcoming(loader).epoch ? upcoming(loader) : (struct cursor){epoch});
-    return code;
+    if (code)
+        return code;
+    if (epoch == upcoming(loader).epoch) {
+        tfrd_new_pass(loader);
+    } else {
+        loader->end_epoch = end_of_pass_from(loader, epoch);
+        move_to(loader, (struct cursor){epoch});
+    }
+    return TFRD_OK;
+}
+
+/* What a state must say of the pass's end: 0 if it is the usual one. */
+static uint64_t end_to_save(const tfrd_loader *loader)
+{
+    uint64_t epoch = loader->place.cursor.epoch;
+    uint64_t end = epoch < loader->end_epoch ? loader->end_epoch : end_of_pass_from(loader, epoch);
+    return end == usual_end_of_pass(loader, epoch) ? 0 : end;
+}
+
+static uint64_t end_to_resume(const tfrd_loader *loader, const struct state *state)
+{
+    uint64_t epoch = state->cursor.epoch;
+    bool is_endless = loader->receiver.options.epochs == 0;
+    bool fits = !is_endless && state->end_epoch > epoch && state->end_epoch <= end_of_pass_from(loader, epoch);
+    return fits ? state->end_epoch : usual_end_of_pass(loader, epoch);
 }
 
 int tfrd_save_state(const tfrd_loader *loader, char *text, size_t size, tfrd_error *error)
 {
-    int code = check_usable(loader, true, error);
-    if (code)
-        return code;
+    if (!loader || !loader->receiver.source.catalog)
+        return error_set(error, TFRD_ERROR_USAGE, "the loader is not open");
     const struct receiver *receiver = &loader->receiver;
-    struct state state = {receiver->source.fingerprint, receiver->source.records, loader->cursor,
+    struct state state = {receiver->source.fingerprint, receiver->source.records, loader->place.cursor,
                           receiver->options.shuffle,    receiver->options.seed,   receiver->options.shuffle_buffer};
+    state.end_epoch = end_to_save(loader);
     return state_format(&state, text, size, error);
 }
 
@@ -319,6 +379,7 @@ int tfrd_load_state(tfrd_loader *loader, const char *text, tfrd_error *error)
     receiver->options.shuffle = state.shuffle;
     receiver->options.seed = state.seed;
     receiver->options.shuffle_buffer = state.shuffle_buffer;
+    loader->end_epoch = end_to_resume(loader, &state);
     move_to(loader, state.cursor);
     return TFRD_OK;
 }

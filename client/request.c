@@ -55,8 +55,12 @@ int tfrd_options_set(tfrd_options *options, const char *name, const char *value,
 {
     if (!options || !name || !value)
         return error_set(error, TFRD_ERROR_USAGE, "tfrd_options_set takes no NULL");
-    return strcmp(name, "source") == 0 ? strings_add(&options->sources, value, error)
-                                       : options_set(&options->values, name, value, error);
+    if (strcmp(name, "source") == 0)
+        return strings_add(&options->sources, value, error);
+    int code = options_set(&options->values, name, value, error);
+    options->has_world_size |= !code && strcmp(name, "world_size") == 0;
+    options->has_nodes |= !code && strcmp(name, "nodes") == 0;
+    return code;
 }
 
 int tfrd_options_add_feature(tfrd_options *options, const char *name, const char *expression, tfrd_error *error)

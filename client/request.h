@@ -11,6 +11,7 @@ struct strings {
 struct tfrd_options {
     struct options values;
     struct strings sources, names, expressions;
+    bool has_world_size, has_nodes; /* rank="auto" heeds those that were set, even to their defaults */
 };
 
 /* What a daemon must be able to do to serve it. */

@@ -14,13 +14,16 @@ int state_format(const struct state *state, char *text, size_t size, tfrd_error 
 {
     char buffer[48];
     shuffle_buffer_format(state->shuffle_buffer, buffer);
+    char end[48] = "";
+    if (state->end_epoch)
+        snprintf(end, sizeof end, ", \"end_epoch\": %" PRIu64, state->end_epoch);
     int length =
         snprintf(text, size,
                  "{\"version\": %d, \"epoch\": %" PRIu64 ", \"position\": %" PRIu64 ", \"lanes\": %" PRIu64
                  ", \"shuffle\": %s, \"seed\": \"%" PRIu64 "\", \"shuffle_buffer\": \"%s\", \"records\": %" PRIu64
-                 ", \"fingerprint\": \"%016" PRIx64 "\"}",
+                 ", \"fingerprint\": \"%016" PRIx64 "\"%s}",
                  ORDER_VERSION, state->cursor.epoch, state->cursor.position, state->cursor.lanes,
-                 state->shuffle ? "true" : "false", state->seed, buffer, state->records, state->fingerprint);
+                 state->shuffle ? "true" : "false", state->seed, buffer, state->records, state->fingerprint, end);
     return (size_t)length < size ? TFRD_OK
                                  : error_set(error, TFRD_ERROR_USAGE, "a state needs room for TFRD_STATE_SIZE bytes");
 }
@@ -79,6 +82,9 @@ int state_parse(struct state *state, const char *text, tfrd_error *error)
     state->shuffle_buffer = options.shuffle_buffer;
     if (!find_field(text, "fingerprint", value) || (state->fingerprint = strtoull(value, &end, 16), *end))
         return refuse("fingerprint", error);
+    state->end_epoch = 0;
+    if (find_field(text, "end_epoch", value) && !quantity_parse_count(value, &state->end_epoch))
+        return refuse("end_epoch", error);
     if (state->cursor.position >= state->records)
         return refuse("position", error);
     return (state->cursor.lanes == 0) != (state->cursor.position == 0) || state->cursor.lanes > 1 << 16

@@ -14,6 +14,7 @@ struct state {
     struct cursor cursor;
     uint64_t shuffle, seed;
     struct shuffle_buffer shuffle_buffer;
+    uint64_t end_epoch; /* of the pass; 0, and left out of the text, if that is the next multiple of `epochs` */
 };
 
 int state_format(const struct state *state, char *text, size_t size, tfrd_error *error);

@@ -23,7 +23,7 @@
  *
  * A loader belongs to one thread at a time. A batch may be read and released on any thread, also after its loader is
  * closed. The library starts no threads, handles no signals and prints nothing. After a failure the caller owns nothing
- * new. In a forked child an inherited loader can only be closed. */
+ * new. In a forked child an inherited loader can only give its information and its state, and be closed. */
 #ifndef TFRD_H
 #define TFRD_H
 
@@ -113,8 +113,9 @@ typedef struct tfrd_loader_info {
     uint64_t skipped;    /* lost to damage: found by the scan, or since turned into fillers for this rank */
     uint64_t next_epoch; /* that a new pass would start with */
     uint64_t outputs;
-    uint64_t batch_size, rank, world_size, nodes;
-    uint64_t scanned, to_scan; /* bytes, while it opens */
+    uint64_t batch_size;
+    uint64_t rank, world_size, nodes; /* with replicas, each group of them counts as one rank */
+    uint64_t scanned, to_scan;        /* bytes, while it opens */
 } tfrd_loader_info;
 
 TFRD_API const char *tfrd_version(void);
@@ -125,9 +126,9 @@ TFRD_API const char *tfrd_version(void);
 TFRD_API tfrd_options *tfrd_options_new(void);
 TFRD_API void tfrd_options_free(tfrd_options *options);
 
-/* Sets batch_size, shuffle, seed, shuffle_buffer, epochs, last_batch, rank, world_size, nodes, on_error, cache,
- * prefetch, address, key_file or timeout, from text: "256", "true", "1GiB", "none". Each "source" adds a file, folder,
- * glob, name@N or dataset name. Strings are copied. */
+/* Sets batch_size, shuffle, seed, shuffle_buffer, epochs, last_batch, rank, world_size, nodes, replicas, on_error,
+ * cache, prefetch, trace, address, key_file or timeout, from text: "256", "true", "1GiB", "none". Each "source" adds a
+ * file, folder, glob, name@N or dataset name. Strings are copied. */
 TFRD_API int tfrd_options_set(tfrd_options *options, const char *name, const char *value, tfrd_error *error);
 
 /* With none added, a loader gives the configured dataset's features, or else every key as stored. */
@@ -166,6 +167,10 @@ TFRD_API int tfrd_next(tfrd_loader *loader, tfrd_batch **batch, int timeout_ms, 
 TFRD_API int tfrd_next_with_info(tfrd_loader *loader, tfrd_batch **batch, tfrd_batch_info *info, int timeout_ms,
                                  tfrd_error *error);
 
+/* Undoes the last tfrd_next, for a program that could not use its batch: a saved state does not count that batch, and
+ * it comes again. The caller must still release it. A second call in a row does nothing. */
+TFRD_API void tfrd_put_back(tfrd_loader *loader);
+
 /* Hands over a copy of the next batch, and moves nothing. With `new_pass`, the one that would follow tfrd_new_pass. */
 TFRD_API int tfrd_peek(tfrd_loader *loader, int new_pass, tfrd_batch **batch, int timeout_ms, tfrd_error *error);
 
@@ -197,7 +202,8 @@ TFRD_API int tfrd_find_rank(tfrd_loader *loader, uint64_t rank, uint64_t world_s
 
 TFRD_API int tfrd_save_state(const tfrd_loader *loader, char *state, size_t size, tfrd_error *error);
 
-/* Starts a new pass from a saved state, with its shuffle, seed and buffer, at any batch_size and world_size. */
+/* Goes on from a saved state, with its shuffle, seed and buffer, at any batch_size and world_size. The pass ends where
+ * the saved one would have. */
 TFRD_API int tfrd_load_state(tfrd_loader *loader, const char *state, tfrd_error *error);
 
 /* ---- Structs that grow ---- */

@@ -4,6 +4,7 @@
 
 static const char *const names[ABILITY_COUNT] = {
     [ABILITY_NEXT] = "next",
+    [ABILITY_TRACE] = "trace",
 };
 
 const char *ability_name(enum ability ability)

@@ -8,7 +8,8 @@
 #include <stdint.h>
 
 enum ability {
-    ABILITY_NEXT, /* each "batches" message says where the batch after it lies */
+    ABILITY_NEXT,  /* each "batches" message says where the batch after it lies */
+    ABILITY_TRACE, /* the option trace */
     ABILITY_COUNT,
 };
 

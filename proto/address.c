@@ -19,6 +19,26 @@ static uint64_t hash_more(uint64_t hash, const char *data, ssize_t size)
     return hash;
 }
 
+/* Slurm gives each task of a step a group of its own, ".../step_N/.../task_N", and sets its limits on the step. */
+static size_t length_without_slurm_task(const char *line)
+{
+    const char *step = strstr(line, "/step_");
+    const char *task = step ? strstr(step, "/task_") : NULL;
+    return task ? (size_t)(task - line) : strlen(line);
+}
+
+static uint64_t hash_cgroups(uint64_t hash)
+{
+    char line[PATH_MAX];
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    if (!file)
+        return hash;
+    while (fgets(line, sizeof line, file))
+        hash = hash_more(hash, line, (ssize_t)length_without_slurm_task(line));
+    fclose(file);
+    return hash;
+}
+
 /* Processes that differ in any of these see other files or live under other limits, and must not share a daemon. */
 static uint64_t hash_surroundings(void)
 {
@@ -27,12 +47,7 @@ static uint64_t hash_surroundings(void)
     uint64_t hash = hash_more(UINT64_C(0xcbf29ce484222325), text, (ssize_t)strlen(text) + 1);
     hash = hash_more(hash, text, readlink("/proc/self/ns/mnt", text, sizeof text));
     hash = hash_more(hash, text, readlink("/proc/self/ns/net", text, sizeof text));
-    int fd = open("/proc/self/cgroup", O_RDONLY | O_CLOEXEC);
-    if (fd >= 0) {
-        hash = hash_more(hash, text, read(fd, text, sizeof text));
-        close(fd);
-    }
-    return hash;
+    return hash_cgroups(hash);
 }
 
 static bool make_private_folder(const char *folder)

@@ -38,6 +38,8 @@ static const struct option table[] = {
     {"on_error", WORD, AT(skip), "raise", .words = {"raise", "skip"}},
     {"cache", FLAG, AT(cache), "true"},
     {"prefetch", COUNT, AT(prefetch), "none", 1, 4096, {"none"}, 0},
+    {"trace", FLAG, AT(trace), "false", .needs = ABILITY_BIT(ABILITY_TRACE)},
+    {"replicas", COUNT, AT(replicas), "1", 1, 1 << 24},
     {"epochs", COUNT, AT(epochs), "1", 1, UINT32_MAX, {"none"}, 0},
     {"timeout", SECONDS, AT(timeout_ms), "60"},
     {"address", TEXT, AT(address), ""},

@@ -24,6 +24,8 @@ struct options {
     uint64_t epochs;     /* 0 is endless */
     uint64_t last_batch; /* an enum last_batch */
     uint64_t rank, world_size, nodes;
+    uint64_t replicas; /* the client's alone: it turns the three above into those of the distinct shares */
+    uint64_t trace;    /* 0 or 1: adds the outputs @@index and @@valid, whatever the features are */
     uint64_t prefetch; /* 0 to choose by size */
     uint64_t timeout_ms;
     char address[OPTION_TEXT_SIZE], key_file[OPTION_TEXT_SIZE];

@@ -16,7 +16,7 @@ struct open_request {
     size_t feature_count;
     struct buffer pins;  /* empty on a first open */
     uint64_t batch_size; /* 0 to scan and make no plan */
-    bool skip;
+    bool skip, trace;
     uint64_t working_memory;
 };
 

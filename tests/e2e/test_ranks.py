@@ -94,9 +94,9 @@ def test_each_of_four_nodes_reads_about_a_quarter(large, serve):
     ("variables", "place"),
     [
         ({}, (0, 1, 1)),
-        ({"RANK": 3, "WORLD_SIZE": 4, "LOCAL_WORLD_SIZE": 2, "SLURM_PROCID": 0, "SLURM_NTASKS": 2}, (3, 4, 2)),
+        ({"RANK": 3, "WORLD_SIZE": 4, "GROUP_WORLD_SIZE": 2, "SLURM_PROCID": 0, "SLURM_NTASKS": 2}, (3, 4, 2)),
         ({"SLURM_PROCID": 4, "SLURM_NTASKS": 6, "SLURM_NNODES": 3}, (4, 6, 3)),
-        ({"OMPI_COMM_WORLD_RANK": 1, "OMPI_COMM_WORLD_SIZE": 4, "OMPI_COMM_WORLD_LOCAL_SIZE": 1}, (1, 4, 4)),
+        ({"OMPI_COMM_WORLD_RANK": 1, "OMPI_COMM_WORLD_SIZE": 4, "OMPI_MCA_orte_num_nodes": 4}, (1, 4, 4)),
         ({"RANK": 1}, None),
         ({"WORLD_SIZE": 2}, None),
         ({"RANK": 2, "WORLD_SIZE": 2}, None),

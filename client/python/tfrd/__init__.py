@@ -5,6 +5,7 @@ for batch in loader:
     step(batch["label"])
 """
 
+from . import _jax
 from ._batch import Batch, Output
 from ._errors import (
     AccessError,
@@ -22,6 +23,7 @@ from ._ragged import Ragged
 from ._writer import Writer
 
 __version__ = _version()
+_jax.register_trees()
 
 __all__ = [
     "AccessError",

@@ -2,77 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import json
 import operator
 import os
+import reprlib
 import struct
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from . import _native
+from . import _job, _native
+from ._arguments import Features, Source, fill_options, settled
 from ._batch import Batch, Output, Unpacker
 from ._errors import DataWarning, UsageError
 from ._progress import Progress
 
-Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-Features = Mapping[str, str] | Iterable[str] | None
 _Self = TypeVar("_Self", bound="Loader")
 
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 120
+_BRIEF.maxlist = 3
+_OUTPUTS_SHOWN = 8
 _SLICE_MS = 100  # of waiting in C, between which Python runs its signal handlers
 _HANDED = struct.Struct("PQQQQPQ")  # a tfrd_batch pointer, and its tfrd_batch_info
 
 
-def _encode(text: Any, what: str) -> bytes:
-    if not isinstance(text, str | bytes | os.PathLike):
-        raise UsageError(f"{what} must be a string, not {text!r}")
-    encoded = text.encode(errors="surrogateescape") if isinstance(text, str) and what != "source" else os.fsencode(text)
-    if b"\0" in encoded:
-        raise UsageError(f"{what} holds a NUL character: {text!r}")
-    return encoded
+def overtaken() -> UsageError:
+    return UsageError("a newer `for` over this loader has started\n  open two loaders to read in two places")
 
 
-def _key_expression(key: Any) -> Any:
-    if not isinstance(key, str) or key in ("@index", "@valid", "@record"):
-        return key
-    name = key.removesuffix("[]")
-    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"' + key[len(name) :]
-
-
-def _option_text(name: str, value: Any) -> bytes:
-    if name in ("address", "key_file"):
-        return _encode("" if value is None else value, name)
-    if name == "timeout" and isinstance(value, float) and value > 0:
-        return b"%.3f" % max(value, 0.001)
-    return _encode(str(value), name)
-
-
-def _fill_options(handle: int, source: Source, features: Features, options: Mapping[str, Any]) -> None:
-    entries: Any = source if isinstance(source, Iterable) and not isinstance(source, str | bytes) else [source]
-    for entry in entries:
-        _native.call("options_set", handle, b"source", os.path.expanduser(_encode(entry, "source")))
-    if features is not None:
-        if isinstance(features, str | bytes) or not isinstance(features, Iterable):
-            raise UsageError(f"features must be a dict of expressions or a list of keys, not {features!r}")
-        pairs = features if isinstance(features, Mapping) else {key: _key_expression(key) for key in features}
-        if not pairs:
-            raise UsageError("features is empty\n  name some, or leave it out to get every key")
-        for name, expression in pairs.items():
-            encoded = _encode(name, "a feature's name"), _encode(expression, f'the expression of feature "{name}"')
-            _native.call("options_add_feature", handle, *encoded)
-    for name, value in options.items():
-        _native.call("options_set", handle, _encode(name, "an option"), _option_text(name, value))
-
-
-def _distributed_place() -> tuple[int, int]:
-    """The rank and world size of torch.distributed if it is up, else zeros."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return 0, 0
+def _describe(output: Output) -> str:
+    sizes = ", ".join("?" if size is None else str(size) for size in output.shape)
+    return f"{'bytes' if output.dtype.kind == 'S' else output.dtype}[{sizes}]"
 
 
 class Loader:
@@ -81,11 +46,12 @@ class Loader:
     source: a file, folder, glob, "name@N" shard set, a list of those, or the name of a configured dataset.
     features: {output name: expression}, or a list of keys. Left out, every key as stored.
     options, with their defaults: batch_size=32, shuffle=True, seed=0, shuffle_buffer="1GiB", epochs=1,
-        last_batch="keep", rank=0, world_size=1, nodes=1, on_error="raise", cache=True, prefetch=None, address=None,
-        key_file=None, timeout=60.
+        last_batch="keep", rank=0, world_size=1, nodes=1, replicas=1, on_error="raise", cache=True, prefetch=None,
+        address=None, key_file=None, timeout=60.
     """
 
     _handle = ctypes.c_void_p()
+    _was_copied_mid_epoch = False
 
     def __init__(self, source: Source, features: Features = None, **options: Any) -> None:
         self._handle = ctypes.c_void_p()  # NULL once closed, which the library refuses
@@ -93,12 +59,11 @@ class Loader:
         self._pid = os.getpid()
         self._pass: object = None  # stands for the `for` that is running
         self._finds_rank = options.get("rank") == "auto"
-        source = list(source) if isinstance(source, Iterator) else source
-        features = list(features) if isinstance(features, Iterator) else features
+        source, features = settled(source), settled(features)
         self._arguments = (source, features, options)
         handle = _native.library.tfrd_options_new()
         try:
-            _fill_options(handle, source, features, options)
+            fill_options(handle, source, features, options)
             _native.call("open_begin", ctypes.byref(self._handle), handle)
             self._await_open()
         except BaseException:
@@ -132,12 +97,15 @@ class Loader:
             return _native.call(name, self._handle, *arguments)
 
     def _info(self) -> _native.LoaderInfo:
-        if os.getpid() == self._pid:
-            with self._lock:
-                if self._handle:
-                    self._last_info = _native.LoaderInfo()
-                    _native.library.tfrd_get_info(self._handle, ctypes.byref(self._last_info))
+        with self._own_lock():
+            if self._handle:
+                self._last_info = _native.LoaderInfo()
+                _native.library.tfrd_get_info(self._handle, ctypes.byref(self._last_info))
         return self._last_info
+
+    def _own_lock(self) -> Any:
+        """In a forked child, a thread that the fork left behind may hold the lock."""
+        return self._lock if os.getpid() == self._pid else contextlib.nullcontext()
 
     def _warn(self, stacklevel: int) -> None:
         with self._lock:
@@ -146,38 +114,66 @@ class Loader:
 
     def _find_rank(self) -> None:
         if self._finds_rank and self._handle:
-            self._call("find_rank", *_distributed_place())
+            self._call("find_rank", *_job.place(has_replicas="replicas" in self._arguments[2]))
+
+    def _check_callers(self) -> None:
+        self._guard()
+        if _job.is_under_accelerate():
+            self._find_rank()
+            _job.refuse_second_sharding(self._info().world_size)
+        info = self._info()
+        _job.warn_of_repeats_in_workers(self._finds_rank, info.rank, info.world_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        self._guard()
+        self._check_callers()
         return self._batches()
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self, convert: Callable[[Batch], Any] | None = None) -> Iterator[Any]:
+        with self._new_pass() as token:
+            yield from self._take(token, convert)
+
+    @contextlib.contextmanager
+    def _new_pass(self) -> Iterator[object]:
         self._find_rank()
         with self._guard():
             _native.library.tfrd_new_pass(self._handle)
+        self._was_copied_mid_epoch = False
         token = self._pass = object()
+        try:
+            yield token
+        finally:
+            if self._pass is token:
+                self._pass = None
+
+    def _take(self, token: object, convert: Callable[[Batch], Any] | None = None) -> Iterator[Any]:
         handed, failure = ctypes.create_string_buffer(_HANDED.size), _native.Failure()
+        pointer = ctypes.c_void_p.from_buffer(handed)  # not NULL while a batch is taken and not yet yielded
         arguments = self._handle, handed, ctypes.byref(handed, 8), ctypes.c_int(_SLICE_MS), ctypes.byref(failure)
         take, read, unpack, lock = _native.next_with_info, _HANDED.unpack, self._unpacker.unpack, self._lock
-        try:
-            while self._pass is token:
+        while self._pass is token:
+            try:
                 with lock:
                     code = take(*arguments)
                 if code == _native.OK:
                     fields = read(handed)
+                    batch = convert(unpack(*fields)) if convert else unpack(*fields)
                     if fields[4]:
-                        self._warn(stacklevel=3)
-                    yield unpack(*fields)
-                elif code == _native.END:
-                    return
-                elif code != _native.AGAIN:
-                    self._guard()
-                    raise failure.exception()
-            raise UsageError("a newer `for` over this loader has started\n  open two loaders to read in two places")
-        finally:
-            if self._pass is token:
-                self._pass = None
+                        self._warn(stacklevel=4)
+            except BaseException:  # Ctrl-C, or a warning raised as an error: a state must not count this batch
+                with lock:
+                    if pointer and self._handle:
+                        _native.library.tfrd_put_back(self._handle)
+                raise
+            if code == _native.OK:
+                pointer.value = None
+                yield batch
+                del batch
+            elif code == _native.END:
+                return
+            elif code != _native.AGAIN:
+                Loader._guard(self)
+                raise failure.exception()
+        raise overtaken()
 
     def peek(self) -> Batch:
         """A copy of the next batch. Nothing moves."""
@@ -194,6 +190,15 @@ class Loader:
         if self._pass is None:
             self._find_rank()
         return int(self._info().steps)
+
+    @property
+    def steps_left(self) -> int:
+        """The steps that remain of the state's epoch: all of them, unless it has begun or was resumed part way."""
+        steps, info, position = len(self), self._info(), self.state_dict()["position"]
+        if position == 0:
+            return steps
+        whole, rest = divmod(info.records - position, info.batch_size * info.world_size)
+        return int(whole + (rest > 0 and str(self._arguments[2].get("last_batch")).lower() != "drop"))
 
     @property
     def records(self) -> int:
@@ -218,12 +223,18 @@ class Loader:
         """Chooses the next epoch. The epoch of a state that was just loaded keeps its position."""
         if not hasattr(epoch, "__index__") or not 0 <= operator.index(epoch) < 1 << 62:
             raise UsageError(f"an epoch is a whole number from 0, not {epoch!r}")
+        if self._was_copied_mid_epoch:  # the original would begin that epoch again, which a loaded state does not
+            self._call("set_epoch", self._info().next_epoch + 1)
+            self._was_copied_mid_epoch = False
         self._call("set_epoch", operator.index(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader is, by the batches handed over. Small, JSON-serialisable and the same on every rank."""
         text = ctypes.create_string_buffer(_native.STATE_SIZE)
-        self._call("save_state", text, len(text))
+        with self._own_lock():
+            if not self._handle:
+                raise UsageError("the loader is closed")
+            _native.call("save_state", self._handle, text, len(text))
         return dict(json.loads(text.value))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -233,13 +244,12 @@ class Loader:
         except (TypeError, ValueError):
             raise UsageError(f"this is not a saved loader state: {state!r:.200}") from None
         self._call("load_state", text.encode())
+        self._was_copied_mid_epoch = False
 
     def close(self) -> None:
         """Lets go of the daemon. Batches that are still held stay correct."""
-        if self._handle and os.getpid() != self._pid:
-            self._lock = threading.RLock()  # a thread that the fork left behind may hold the old one
         if self._handle:
-            with self._lock:
+            with self._own_lock():
                 self._info()  # so that records and skipped can still be read
                 handle, self._handle.value = self._handle.value, None
                 _native.library.tfrd_close(handle)
@@ -254,11 +264,32 @@ class Loader:
         if not is_finalizing():
             self.close()
 
+    def __repr__(self) -> str:
+        kind = "tfrd.Loader" if type(self) is Loader else f"{type(self).__module__}.{type(self).__qualname__}"
+        if not hasattr(self, "_unpacker"):
+            return f"<{kind}, not open>"
+        outputs = [f"{name}: {_describe(output)}" for name, output in self.schema.items()]
+        if len(outputs) > _OUTPUTS_SHOWN:
+            outputs[_OUTPUTS_SHOWN:] = [f"and {len(outputs) - _OUTPUTS_SHOWN} more"]
+        place = "closed"
+        if self._handle:
+            if self._pass is None and os.getpid() == self._pid:
+                with contextlib.suppress(UsageError):
+                    self._find_rank()
+            place = "at epoch {epoch}, position {position:,}".format_map(self.state_dict())
+        info = self._info()
+        return (
+            f"<{kind} of {_BRIEF.repr(self._arguments[0])}: {info.records:,} records in {info.steps:,} steps of "
+            f"{info.batch_size}, rank {info.rank} of {info.world_size}, {place}; {', '.join(outputs)}>"
+        )
+
     def __getstate__(self) -> tuple[Any, ...]:
         """A copy, in this process or another, is a new loader at the same place."""
-        return *self._arguments, self.state_dict()
+        state = self.state_dict()
+        return *self._arguments, state, self._was_copied_mid_epoch or self.epoch != state["epoch"]
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
-        source, features, options, state = pickled
+        source, features, options, state, *was_mid_epoch = pickled  # version 0.1 pickled four
         Loader.__init__(self, source, features, **options)
         self.load_state_dict(state)
+        self._was_copied_mid_epoch = any(was_mid_epoch)

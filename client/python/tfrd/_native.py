@@ -87,6 +87,7 @@ for _name, _result, _arguments in (
     ("get_info", None, (_P, _P)),
     ("get_output", c_int, (_P, c_size_t, _P, _P)),
     ("take_warning", c_char_p, (_P,)),
+    ("put_back", None, (_P,)),
     ("peek", c_int, (_P, c_int, _P, c_int, _P)),
     ("batch_get_info", None, (_P, _P)),
     ("batch_tensor_at", c_int, (_P, c_size_t, _P, _P)),

@@ -54,11 +54,26 @@ class Ragged:
     def nbytes(self) -> int:
         return int(self.offsets.nbytes + self.values.nbytes)
 
+    @property
+    def device(self) -> Any:
+        return self.values.device
+
     def to(self, *arguments: Any, **options: Any) -> Ragged:
         """For a Ragged of PyTorch tensors: moves the values as `Tensor.to` does, and the offsets to their device."""
         values = self.values.to(*arguments, **options)
-        return Ragged(self.offsets.to(values.offsets.device if isinstance(values, Ragged) else values.device), values)
+        offsets = self.offsets.to(values.device, non_blocking=options.get("non_blocking", False))
+        return Ragged(offsets, values, self.is_bytes)
+
+    def pin_memory(self) -> Ragged:
+        """For a Ragged of PyTorch tensors: a copy in page-locked memory."""
+        return Ragged(self.offsets.pin_memory(), self.values.pin_memory(), self.is_bytes)
+
+    def is_pinned(self) -> bool:
+        return bool(self.offsets.is_pinned() and self.values.is_pinned())
 
     def __repr__(self) -> str:
-        shown = repr(self[:4].tolist())
+        try:
+            shown = repr(self[:4].tolist())
+        except Exception:  # as a JAX tree it may hold tracers, or anything at all
+            return f"tfrd.Ragged({self.offsets!r}, {self.values!r})"
         return f"<tfrd.Ragged of {len(self)} rows: {shown if len(shown) < 200 else shown[:200] + '...'}>"

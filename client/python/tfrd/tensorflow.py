@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ._arguments import Features, Source
 from ._batch import Output
 from ._errors import UsageError
-from ._loader import Features, Loader, Source
+from ._loader import Loader
 from ._ragged import Ragged
 
 

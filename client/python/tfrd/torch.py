@@ -7,6 +7,7 @@ import torch
 import torch.utils.data
 
 from . import _loader
+from ._arguments import Features, Source
 from ._errors import UsageError
 from ._ragged import Ragged
 
@@ -41,7 +42,7 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
     Variable-length data is a Ragged of tensors, and byte strings are lists.
     """
 
-    def __init__(self, source: _loader.Source, features: _loader.Features = None, **options: Any) -> None:
+    def __init__(self, source: Source, features: Features = None, **options: Any) -> None:
         super().__init__(source, features, **{"rank": "auto", **options})
 
     @property

@@ -1,0 +1,71 @@
+"""A loader's arguments, as the C library takes them."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from . import _native
+from ._errors import UsageError
+
+Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Features = Mapping[str, str] | Iterable[str] | None
+
+
+def _natural_order(item: Any) -> tuple[list[Any], str]:
+    text = os.fsdecode(item) if isinstance(item, bytes | os.PathLike) else str(item)
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", text))], text
+
+
+def settled(items: Any) -> Any:
+    """What can be read again, in an order that every rank agrees on. A set's own order differs between processes."""
+    if isinstance(items, set | frozenset):
+        return sorted(items, key=_natural_order)
+    return list(items) if isinstance(items, Iterator) else items
+
+
+def is_mix(source: Any) -> bool:
+    if isinstance(source, list | tuple):
+        return any(hasattr(entry, "weight") for entry in source)
+    return isinstance(source, Mapping) or hasattr(source, "weight")
+
+
+def _encode(text: Any, what: str) -> bytes:
+    if not isinstance(text, str | bytes | os.PathLike):
+        raise UsageError(f"{what} must be a string, not {text!r}")
+    encoded = text.encode(errors="surrogateescape") if isinstance(text, str) and what != "source" else os.fsencode(text)
+    if b"\0" in encoded:
+        raise UsageError(f"{what} holds a NUL character: {text!r}")
+    return encoded
+
+
+def _key_expression(key: Any) -> Any:
+    if not isinstance(key, str) or key in ("@index", "@valid", "@record"):
+        return key
+    name = key.removesuffix("[]")
+    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"' + key[len(name) :]
+
+
+def _option_text(name: str, value: Any) -> bytes:
+    if name in ("address", "key_file"):
+        return _encode("" if value is None else value, name)
+    if name == "timeout" and isinstance(value, float) and value > 0:
+        return b"%.3f" % max(value, 0.001)
+    return _encode(str(value), name)
+
+
+def fill_options(handle: int, source: Source, features: Features, options: Mapping[str, Any]) -> None:
+    entries: Any = source if isinstance(source, Iterable) and not isinstance(source, str | bytes) else [source]
+    for entry in entries:
+        _native.call("options_set", handle, b"source", os.path.expanduser(_encode(entry, "source")))
+    if features is not None:
+        if isinstance(features, str | bytes) or not isinstance(features, Iterable):
+            raise UsageError(f"features must be a dict of expressions or a list of keys, not {features!r}")
+        pairs = features if isinstance(features, Mapping) else {key: _key_expression(key) for key in features}
+        if not pairs:
+            raise UsageError("features is empty\n  name some, or leave it out to get every key")
+        for name, expression in pairs.items():
+            encoded = _encode(name, "a feature's name"), _encode(expression, f'the expression of feature "{name}"')
+            _native.call("options_add_feature", handle, *encoded)
+    for name, value in options.items():
+        _native.call("options_set", handle, _encode(name, "an option"), _option_text(name, value))

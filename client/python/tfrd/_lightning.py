@@ -1,0 +1,55 @@
+"""Keeps Lightning's count of an epoch's steps in line with the loaders that it resumes.
+
+Lightning restores the number of steps that it had taken, and ends the epoch when that reaches `len(loader)`. At another
+batch size or world size this is too early or too late. So when the resumed epoch begins, the count is set to what
+leaves exactly the loader's remaining steps. Validation, schedulers and the progress bar all follow that count.
+"""
+
+from typing import Any
+
+from . import _job
+from ._loader import Loader
+
+
+def begin_epoch(loader: Loader, epoch: int) -> None:
+    """What `loader.sampler.set_epoch` does."""
+    trainer = _job.lightning_trainer()
+    if trainer and trainer.overfit_batches:
+        loader.set_epoch(0)
+    elif trainer and trainer.training and trainer.fit_loop.restarting:
+        _resume(trainer.fit_loop, loader, epoch)
+    else:
+        loader.set_epoch(epoch)
+
+
+def _resume(fit: Any, loader: Loader, epoch: int) -> None:
+    # Lightning passes over the saved states if `estimated_stepping_batches` made it set up its loaders early.
+    fit._load_combined_loader_states()
+    if fit.epoch_loop.batch_progress.is_last_batch:
+        loader.set_epoch(epoch)
+        if loader is [other for other in fit._combined_loader.flattened if isinstance(other, Loader)][-1]:
+            _resume_after_an_epoch(fit)  # last, since the other loaders go by what it changes
+        return
+    # A loader that cycles beside a longer one is past Lightning's epoch, and must stay there.
+    if loader.epoch < epoch and loader.state_dict()["position"] == 0:
+        loader.set_epoch(epoch)
+    if len(loader) == fit.max_batches:
+        _set_steps_taken(fit, len(loader) - loader.steps_left)
+
+
+def _resume_after_an_epoch(fit: Any) -> None:
+    steps = fit.epoch_loop
+    if steps.restarted_on_train_batch_end:  # Lightning sees by the count that it is to begin the next epoch
+        _set_steps_taken(fit, fit.max_batches)
+    elif fit.restarted_mid_epoch:  # only the epoch's closing hooks are left, and perhaps its validation
+        _set_steps_taken(fit, fit.max_batches)
+        steps.val_loop._has_run = not steps.val_loop.restarted_mid_evaluation
+    else:  # the next epoch begins, and would otherwise end after one step
+        steps.batch_progress.reset_on_run()
+
+
+def _set_steps_taken(fit: Any, count: int) -> None:
+    """In a checkpoint from the end of a step, Lightning has yet to count that step as completed."""
+    current = fit.epoch_loop.batch_progress.current
+    current.ready = current.started = current.processed = count
+    current.completed = count - fit.epoch_loop.restarted_on_train_batch_end
