@@ -87,6 +87,14 @@ static int count_death(struct route *route, struct route_failure failure, tfrd_e
     return TFRD_ERROR_UNAVAILABLE;
 }
 
+/* A loader that has opened once also waits for room, should others have come first to a daemon that started anew. */
+static bool may_pass(struct route_failure failure, int code)
+{
+    if (code == TFRD_ERROR_LIMIT)
+        return failure.has_opened && failure.ending == ENDING_STRANGER;
+    return code == TFRD_ERROR_UNAVAILABLE && failure.ending != ENDING_STRANGER;
+}
+
 /* The first retry is at once. */
 static void pause_before_retry(struct route *route, uint64_t now_us)
 {
@@ -101,7 +109,7 @@ int route_recover(struct route *route, struct route_failure failure, tfrd_error 
         return leave_system(route, failure.ending, error);
     if (error->code == TFRD_ERROR_NOT_FOUND && route->system_answer[0])
         error_append(error, "\n  the system service was asked first, and %s", route->system_answer);
-    if (error->code != TFRD_ERROR_UNAVAILABLE || failure.ending == ENDING_STRANGER)
+    if (!may_pass(failure, error->code))
         return error->code;
     if (failure.ending == ENDING_DIED || failure.ending == ENDING_CUT) {
         int code = count_death(route, failure, error);

@@ -296,6 +296,13 @@ int message_options(const struct message *message, struct options *options, tfrd
     return options_check(options, error);
 }
 
+int message_refuse(const struct message *message, tfrd_error *error)
+{
+    char type[32];
+    message_text(message, "type", type, sizeof type);
+    return error_set(error, TFRD_ERROR_USAGE, "a message of type \"%s\" is unknown or out of turn", type);
+}
+
 int message_error(const struct message *message, tfrd_error *error)
 {
     uint64_t code = message_number(message, "code", 0);

@@ -81,6 +81,9 @@ int message_check_needs(const struct message *message, abilities offered, tfrd_e
  * there if it mattered. Else it is refused. */
 int message_options(const struct message *message, struct options *options, tfrd_error *error);
 
+/* Fills the error for a message that is unknown or out of turn, and returns its code. */
+int message_refuse(const struct message *message, tfrd_error *error);
+
 /* Fills `error` from an "error" message, and returns its code. */
 int message_error(const struct message *message, tfrd_error *error);
 

@@ -1,235 +1,233 @@
 #include "net/connection.h"
 
-#include <stdlib.h>
+#include <assert.h>
 #include <unistd.h>
 
 #define SMALL_INPUT (16 * KiB)
-#define TURN_BYTES MiB         /* that one connection moves before the others have a turn */
+#define TURN_BYTES MiB         /* that one connection moves each way before the others have a turn */
 #define UNREAD_LIMIT (4 * MiB) /* of messages, beside the largest */
 #define MAX_ATTACHMENTS (2 * MAX_SLOTS)
 
-struct attachment {
-    struct list link;
-    size_t at; /* in the output */
-    int fd;    /* or -1 for a payload */
-    struct slab *slab;
-    const uint8_t *data;
-    size_t size;
-};
+int network_init(struct network *network, struct memory *memory, unsigned threads)
+{
+    network->memory = memory;
+    return pool_init(&network->tls_workers, memory->workers->loop, "tfrd-tls", threads, threads, NULL);
+}
+
+void network_deinit(struct network *network)
+{
+    pool_deinit(&network->tls_workers);
+}
 
 static void lose(struct connection *connection, int code, const char *reason)
 {
-    if (!connection->is_closed)
+    if (connection_is_open(connection))
         connection->handlers->on_lost(connection, code, reason);
 }
 
-static void lose_transport(struct connection *connection, ssize_t result)
+static void on_poll(uv_poll_t *poll, int status, int events)
 {
-    lose(connection, result == TRANSPORT_REFUSED ? TFRD_ERROR_ACCESS : TFRD_ERROR_UNAVAILABLE,
-         connection->transport.reason);
+    struct connection *connection = container_of(poll, struct connection, poll);
+    if (status < 0)
+        connection->events = 0; /* libuv has stopped polling; the read will say what broke */
+    if (status < 0 || events & UV_READABLE)
+        connection->may_have_input = true;
+    connection_send(connection);
 }
 
-static struct attachment *first_attachment(struct connection *connection)
+static void poll_for(struct connection *connection, int events)
 {
-    return list_is_empty(&connection->attachments) ? NULL
-                                                   : list_first(&connection->attachments, struct attachment, link);
-}
-
-static void drop_first_attachment(struct connection *connection)
-{
-    struct attachment *attachment = container_of(list_shift(&connection->attachments), struct attachment, link);
-    connection->attachment_count--;
-    if (attachment->fd >= 0)
-        close(attachment->fd);
-    slab_unref(attachment->slab);
-    free(attachment);
-}
-
-/* Returns a count, 0 if nothing is left, or what the transport said. */
-static ssize_t write_some(struct connection *connection)
-{
-    struct attachment *first = first_attachment(connection);
-    const msgpack_sbuffer *bytes = &connection->output.bytes;
-    bool is_due = first && first->at == connection->output_at;
-    if (is_due && first->fd < 0) {
-        ssize_t put = transport_write(&connection->transport, first->data, first->size, -1);
-        first->data += MAX(put, 0);
-        if (put > 0 && (first->size -= (size_t)put) == 0)
-            drop_first_attachment(connection);
-        return put;
-    }
-    /* A descriptor goes with one byte, so that it is never sent twice. */
-    size_t end = is_due ? connection->output_at + 1 : first ? first->at : bytes->size;
-    if (connection->output_at == bytes->size)
-        return 0;
-    ssize_t put = transport_write(&connection->transport, bytes->data + connection->output_at,
-                                  end - connection->output_at, is_due ? first->fd : -1);
-    connection->output_at += (size_t)MAX(put, 0);
-    if (put > 0 && is_due)
-        drop_first_attachment(connection);
-    return put;
-}
-
-static void forget_sent(struct connection *connection)
-{
-    msgpack_sbuffer *bytes = &connection->output.bytes;
-    size_t sent = connection->output_at;
-    if (sent == 0 || sent < bytes->size - sent)
+    if (events == connection->events)
         return;
-    memmove(bytes->data, bytes->data + sent, bytes->size -= sent);
-    connection->output_at = 0;
-    list_for_each (attachment, &connection->attachments, struct attachment, link)
-        attachment->at -= sent;
-    if (bytes->size == 0 && bytes->alloc > 4 * SMALL_INPUT)
-        writer_deinit(&connection->output);
+    connection->events = events;
+    if (events)
+        uv_poll_start(&connection->poll, events, on_poll);
+    else
+        uv_poll_stop(&connection->poll);
 }
 
-static ssize_t write_turn(struct connection *connection)
+static void on_poll_closed(uv_handle_t *handle)
 {
-    ssize_t put = 0;
-    for (size_t moved = 0; moved < TURN_BYTES && (put = write_some(connection)) > 0;)
-        moved += (size_t)put;
-    connection->transport.wants_write |= put > 0;
-    return put < 0 ? put : transport_flush(&connection->transport);
+    struct connection *connection = container_of(handle, struct connection, poll);
+    transport_deinit(&connection->transport);
+    inbox_deinit(&connection->inbox);
+    outbox_deinit(&connection->outbox);
+    attachments_clear(&connection->attachments);
+    buffer_deinit(&connection->attachments);
+    writer_deinit(&connection->output);
+    charge_refund(&connection->charge);
+    connection->handlers->on_closed(connection);
 }
 
-static void on_poll(uv_poll_t *poll, int status, int events);
-static void read_turn(struct connection *connection);
-
-static void flush(struct deferred *deferred)
-{
-    struct connection *connection = container_of(deferred, struct connection, flush);
-    struct transport *transport = &connection->transport;
-    if (connection->output.failed) {
-        lose(connection, TFRD_ERROR_LIMIT, "out of memory");
-        return;
-    }
-    transport->wants_write = false;
-    bool was_established = transport->is_established;
-    ssize_t result = transport_establish(transport);
-    if (result == 0 && !was_established && transport_has_buffered(transport))
-        read_turn(connection); /* what came with the handshake's end is no longer on the socket */
-    if (result == 0 && !connection->is_closed)
-        result = write_turn(connection);
-    if (result < TRANSPORT_WAIT)
-        lose_transport(connection, result);
-    else if (connection->attachment_count > MAX_ATTACHMENTS ||
-             connection->output.bytes.size - connection->output_at > UNREAD_LIMIT + connection->output.largest)
-        lose(connection, TFRD_ERROR_LIMIT, "it does not read what it asks for");
-    if (connection->is_closed)
-        return;
-    forget_sent(connection);
-    int events = UV_READABLE | (transport->wants_write ? UV_WRITABLE : 0);
-    if (events != connection->events)
-        uv_poll_start(&connection->poll, connection->events = events, on_poll);
-}
-
-/* Hands over a payload's bytes or one message from the input. Says whether there may be more. */
-static bool deliver(struct connection *connection)
-{
-    const uint8_t *data = connection->input.data + connection->input_at;
-    size_t ready = connection->input.size - connection->input_at;
-    if (connection->payload_left) {
-        size_t size = MIN(ready, connection->payload_left);
-        memcpy(connection->payload, data, size);
-        connection->input_at += size;
-        connection->payload += size;
-        if ((connection->payload_left -= size) == 0)
-            connection->handlers->on_payload(connection);
-        return size < ready;
-    }
-    size_t size = ready < MESSAGE_HEADER ? MESSAGE_HEADER : message_frame_size(data);
-    struct message message;
-    if (size > connection->message_limit) {
-        lose(connection, TFRD_ERROR_LIMIT, "a message is larger than max_message_size, or is no tfrd message");
-    } else if (size <= ready && !message_parse(&message, data, size)) {
-        lose(connection, TFRD_ERROR_USAGE, "a message is malformed: expected a msgpack map with a type");
-    } else if (size <= ready) {
-        connection->input_at += size;
-        connection->handlers->on_message(connection, &message);
-        message_deinit(&message);
-    }
-    return size < ready;
-}
-
-/* The input grows as bytes come, never by what a header claims. */
+/* The inbox grows as bytes come, never by what a header claims. */
 static bool make_input_room(struct connection *connection)
 {
-    struct buffer *input = &connection->input;
-    if (connection->input_at)
-        memmove(input->data, input->data + connection->input_at, input->size -= connection->input_at);
-    connection->input_at = 0;
+    struct buffer *input = &connection->inbox.bytes;
+    inbox_compact(&connection->inbox);
     if (input->size == 0 && input->capacity > 4 * SMALL_INPUT) {
         buffer_deinit(input);
         charge_refund(&connection->charge);
     }
     if (input->size > 2 * SMALL_INPUT && 2 * input->size > connection->charge.bytes) {
-        memory_make_room(&connection->engine->memory, input->size, RECLAIM_DECODED);
+        memory_make_room(connection->network->memory, input->size, RECLAIM_DECODED);
         if (!charge_take(&connection->charge, connection->budget, input->size))
             return false;
     }
     return buffer_reserve(input, SMALL_INPUT);
 }
 
-static ssize_t read_some(struct connection *connection)
+/* On the loop, or on a worker. */
+static void run_turn(struct job *job, void **local)
 {
-    struct buffer *input = &connection->input;
-    if (connection->payload_left) {
-        ssize_t got = transport_read(&connection->transport, connection->payload, connection->payload_left);
-        connection->payload += MAX(got, 0);
-        if (got > 0 && (connection->payload_left -= (size_t)got) == 0)
-            connection->handlers->on_payload(connection);
-        return got;
-    }
-    if (!make_input_room(connection)) {
-        lose(connection, TFRD_ERROR_LIMIT, "a message does not fit the daemon's memory");
-        return TRANSPORT_WAIT;
-    }
-    size_t room = input->capacity - input->size;
-    ssize_t got = transport_read(&connection->transport, input->data + input->size, room);
-    input->size += (size_t)MAX(got, 0);
-    while (got > 0 && !connection->is_closed && deliver(connection))
-        ;
-    return got > 0 && (size_t)got < room && !connection->transport.tls ? TRANSPORT_WAIT : got;
-}
-
-static void read_turn(struct connection *connection)
-{
+    (void)local;
+    struct connection *connection = container_of(job, struct connection, turn.job);
+    struct connection_turn *turn = &connection->turn;
     struct transport *transport = &connection->transport;
-    ssize_t result = transport_establish(transport);
-    for (size_t moved = 0;
-         result >= 0 && !connection->is_closed && (moved < TURN_BYTES || transport_has_buffered(transport));) {
-        result = read_some(connection);
-        moved += (size_t)MAX(result, 0);
-        connection->received += (size_t)MAX(result, 0);
-    }
-    if (result < TRANSPORT_WAIT)
-        lose_transport(connection, result);
+    transport->wants_write = false;
+    turn->write_result = transport_establish(transport);
+    if (turn->write_result < 0)
+        return;
+    turn->write_result = outbox_send(&connection->outbox, transport, TURN_BYTES);
+    if (turn->reads)
+        turn->read_result = inbox_receive(&connection->inbox, transport, TURN_BYTES, &turn->received);
 }
 
-static void on_poll(uv_poll_t *poll, int status, int events)
+static void deliver_messages(struct connection *connection)
 {
-    struct connection *connection = container_of(poll, struct connection, poll);
-    if (events & UV_WRITABLE || !connection->transport.is_established)
-        connection_send(connection);
-    read_turn(connection);
-    if (status < 0)
-        lose(connection, TFRD_ERROR_UNAVAILABLE, "the connection broke");
+    while (connection_is_open(connection)) {
+        size_t size = inbox_next_size(&connection->inbox);
+        if (size > connection->message_limit) {
+            lose(connection, TFRD_ERROR_LIMIT, "a message is larger than max_message_size, or is no tfrd message");
+            return;
+        }
+        const uint8_t *frame = inbox_take(&connection->inbox);
+        struct message message;
+        if (!frame)
+            return;
+        if (!message_parse(&message, frame, size)) {
+            lose(connection, TFRD_ERROR_USAGE, "a message is malformed: expected a msgpack map with a type");
+            return;
+        }
+        connection->handlers->on_message(connection, &message);
+        message_deinit(&message);
+    }
 }
 
-bool connection_init(struct connection *connection, struct engine *engine, int fd, SSL *tls,
+/* What came before a failure is delivered first, since a peer that hangs up may have said why. */
+static void take_outcome(struct connection *connection)
+{
+    const struct connection_turn *turn = &connection->turn;
+    deliver_messages(connection);
+    if (connection_is_open(connection) && connection->inbox.held && turn->received)
+        connection->handlers->on_partial(connection);
+
+    bool has_more_input = turn->read_result == 0;
+    if (connection->inbox.has_refused)
+        lose(connection, TFRD_ERROR_DATA, "its batches do not fit its slots");
+    else if (turn->write_result == TRANSPORT_REFUSED)
+        lose(connection, TFRD_ERROR_ACCESS, connection->transport.reason);
+    else if (turn->read_result < TRANSPORT_WAIT || (turn->write_result < TRANSPORT_WAIT && !has_more_input))
+        lose(connection, TFRD_ERROR_UNAVAILABLE, connection->transport.reason);
+}
+
+static bool has_output(const struct connection *connection)
+{
+    return connection->output.bytes.size > 0 || connection->attachments.size > 0;
+}
+
+/* A turn that stopped early goes on once the socket is writable, so that the loop serves others in between. TLS may
+ * hold bytes that polling would not show, and its turns are on workers, so there it goes on at once. */
+static void await_next_turn(struct connection *connection)
+{
+    const struct connection_turn *turn = &connection->turn;
+    bool is_blocked = connection->transport.wants_write;
+    bool has_stopped_early = turn->write_result > 0 || turn->read_result == 0;
+    bool has_more_output = turn->write_result == 0 && has_output(connection);
+    if (has_more_output || (has_stopped_early && connection->transport.tls))
+        connection_send(connection);
+    else
+        poll_for(connection, UV_READABLE | (is_blocked || turn->write_result > 0 ? UV_WRITABLE : 0));
+}
+
+static void start_last_turn(struct connection *connection);
+
+static void finish_turn(struct job *job)
+{
+    struct connection *connection = container_of(job, struct connection, turn.job);
+    if (connection_is_open(connection))
+        take_outcome(connection);
+    connection->turn.is_running = false;
+    if (connection->state == CONNECTION_OPEN)
+        await_next_turn(connection);
+    else if (connection->state == CONNECTION_CLOSING)
+        start_last_turn(connection);
+    else
+        uv_close((uv_handle_t *)&connection->poll, on_poll_closed);
+}
+
+static void start_turn(struct connection *connection, bool reads)
+{
+    assert(!connection->turn.is_running);
+    if (outbox_is_drained(&connection->outbox) && !connection->output.failed)
+        outbox_refill(&connection->outbox, &connection->output, &connection->attachments);
+    connection->turn = (struct connection_turn){.job = {.run = run_turn, .done = finish_turn},
+                                                .is_running = true,
+                                                .reads = reads,
+                                                .read_result = TRANSPORT_WAIT};
+    if (connection->transport.tls) {
+        poll_for(connection, 0);
+        queue_submit(&connection->network->tls_workers.common, &connection->turn.job);
+    } else {
+        run_turn(&connection->turn.job, NULL);
+        finish_turn(&connection->turn.job);
+    }
+}
+
+static void start_last_turn(struct connection *connection)
+{
+    connection->state = CONNECTION_CLOSED;
+    if (connection->transport.is_established)
+        start_turn(connection, false);
+    else
+        uv_close((uv_handle_t *)&connection->poll, on_poll_closed);
+}
+
+static bool is_unread(const struct connection *connection)
+{
+    return connection->attachments.size / sizeof(struct attachment) > MAX_ATTACHMENTS ||
+           connection->output.bytes.size > UNREAD_LIMIT + connection->output.largest;
+}
+
+static void on_next_turn(struct deferred *deferred)
+{
+    struct connection *connection = container_of(deferred, struct connection, next_turn);
+    if (connection->turn.is_running)
+        return; /* its end looks for more output */
+    bool reads = connection->may_have_input || connection->transport.tls;
+    connection->may_have_input = false;
+    if (connection->output.failed)
+        lose(connection, TFRD_ERROR_LIMIT, "out of memory");
+    else if (!outbox_is_drained(&connection->outbox) && is_unread(connection))
+        lose(connection, TFRD_ERROR_LIMIT, "it does not read what it asks for");
+    else if (reads && !make_input_room(connection))
+        lose(connection, TFRD_ERROR_LIMIT, "a message does not fit the daemon's memory");
+    else
+        start_turn(connection, reads);
+}
+
+bool connection_init(struct connection *connection, struct network *network, int fd, SSL *tls,
                      const struct connection_handlers *handlers)
 {
-    *connection = (struct connection){.flush.run = flush,
-                                      .engine = engine,
-                                      .transport = {fd, tls},
+    assert(tls || !handlers->find_payloads);
+    *connection = (struct connection){.network = network,
                                       .handlers = handlers,
-                                      .budget = &engine->memory.budget,
-                                      .message_limit = SMALL_INPUT};
-    list_init(&connection->flush.link);
-    list_init(&connection->attachments);
+                                      .budget = &network->memory->budget,
+                                      .message_limit = SMALL_INPUT,
+                                      .transport = {.fd = fd, .tls = tls, .is_established = !tls},
+                                      .inbox = {handlers->find_payloads, connection}};
+    deferred_init(&connection->next_turn, on_next_turn);
     writer_init(&connection->output);
-    if (uv_poll_init(engine->workers.loop, &connection->poll, fd) != 0) {
+    if (uv_poll_init(network->memory->workers->loop, &connection->poll, fd) != 0) {
         transport_deinit(&connection->transport);
         return false;
     }
@@ -237,70 +235,52 @@ bool connection_init(struct connection *connection, struct engine *engine, int f
     return true;
 }
 
-static void on_poll_closed(uv_handle_t *handle)
-{
-    struct connection *connection = container_of(handle, struct connection, poll);
-    transport_deinit(&connection->transport);
-    buffer_deinit(&connection->input);
-    writer_deinit(&connection->output);
-    charge_refund(&connection->charge);
-    connection->handlers->on_closed(connection);
-}
-
 void connection_close(struct connection *connection)
 {
-    if (connection->is_closed)
+    if (!connection_is_open(connection))
         return;
-    connection->is_closed = true;
-    if (connection->transport.is_established && !connection->output.failed)
-        write_turn(connection);
-    while (connection->attachment_count)
-        drop_first_attachment(connection);
-    list_remove(&connection->flush.link);
-    uv_close((uv_handle_t *)&connection->poll, on_poll_closed);
+    connection->state = CONNECTION_CLOSING;
+    list_remove(&connection->next_turn.link);
+    if (!connection->turn.is_running)
+        start_last_turn(connection);
 }
 
 void connection_send(struct connection *connection)
 {
-    if (!connection->is_closed)
-        workers_defer(&connection->engine->workers, &connection->flush);
+    if (connection_is_open(connection))
+        workers_defer(connection->network->memory->workers, &connection->next_turn);
 }
 
 bool connection_is_sending(const struct connection *connection)
 {
-    return connection->output_at < connection->output.bytes.size || connection->attachment_count;
+    return has_output(connection) || connection->events & UV_WRITABLE;
 }
 
-static void attach(struct connection *connection, struct attachment attachment)
+void connection_send_frames(struct connection *connection, const void *frames, size_t size)
 {
-    struct attachment *copy = connection->is_closed ? NULL : malloc(sizeof *copy);
-    if (!copy) {
-        connection->output.failed = true;
-        if (attachment.fd >= 0)
-            close(attachment.fd);
-        return;
-    }
-    *copy = attachment;
-    copy->at = connection->output.bytes.size;
-    if (copy->slab)
-        slab_ref(copy->slab);
-    list_append(&connection->attachments, &copy->link);
-    connection->attachment_count++;
+    writer_raw(&connection->output, frames, size);
+    connection->output.largest = MAX(connection->output.largest, size);
+    connection_send(connection);
+}
+
+static bool attach(struct connection *connection, struct attachment attachment)
+{
+    attachment.at = connection->output.bytes.size;
+    if (connection_is_open(connection) && buffer_append(&connection->attachments, &attachment, sizeof attachment))
+        return true;
+    connection->output.failed = true;
+    return false;
 }
 
 void connection_attach_fd(struct connection *connection, int fd)
 {
-    attach(connection, (struct attachment){.fd = fd});
+    if (!attach(connection, (struct attachment){.fd = fd}))
+        close(fd);
 }
 
 void connection_attach_payload(struct connection *connection, struct slab *slab, size_t slot, size_t size)
 {
-    if (size)
-        attach(connection, (struct attachment){.fd = -1, .slab = slab, .data = slab_slot(slab, slot), .size = size});
-}
-
-void connection_expect(struct connection *connection, uint8_t *data, size_t size)
-{
-    connection->payload = data;
-    connection->payload_left = size;
+    struct attachment payload = {.fd = -1, .slab = slab, .data = slab_slot(slab, slot), .size = size};
+    if (size && attach(connection, payload))
+        slab_ref(slab);
 }

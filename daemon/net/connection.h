@@ -1,62 +1,96 @@
-/* Messages over a transport, on the loop. Both directions are bounded: a peer that sends too much, or stops reading
- * and goes on asking, is cut off. Nothing here blocks. */
+/* Messages over a transport. Both directions are bounded: a peer that sends too much, or stops reading and goes on
+ * asking, is cut off. Every function belongs to the loop, and none blocks.
+ *
+ * Bytes move in turns. A plain connection takes its turns on the loop, where they are a few system calls. One with TLS
+ * takes them on a worker, which is lent the transport, the inbox and the outbox meanwhile. */
 #pragma once
 
-#include "base/buffer.h"
-#include "net/transport.h"
-#include "proto/message.h"
-#include "stream/engine.h"
+#include "base/memory.h"
+#include "net/inbox.h"
+#include "net/outbox.h"
+
+/* What all connections share. */
+struct network {
+    struct memory *memory;
+    struct pool tls_workers;
+};
+
+/* Returns 0 or an errno value. */
+int network_init(struct network *network, struct memory *memory, unsigned threads);
+
+/* Once every connection has gone. The loop must run once more before it is freed. */
+void network_deinit(struct network *network);
 
 struct connection;
 
 /* They may call any function below. After connection_close, only `on_closed` is called, once, and frees the owner. */
 struct connection_handlers {
     void (*on_message)(struct connection *connection, const struct message *message);
-    void (*on_payload)(struct connection *connection); /* what connection_expect asked for has come */
     void (*on_lost)(struct connection *connection, int code, const char *reason); /* it must then be closed */
     void (*on_closed)(struct connection *connection);
+
+    /* Both NULL, unless messages are followed by payloads. The first gets the connection as its context. */
+    payload_finder *find_payloads;
+    void (*on_partial)(struct connection *connection); /* a part of a payload has come */
+};
+
+enum connection_state {
+    CONNECTION_OPEN,
+    CONNECTION_CLOSING, /* it has one more turn, to send what is left */
+    CONNECTION_CLOSED,
+};
+
+/* One turn's orders, and its outcome. */
+struct connection_turn {
+    struct job job;
+    bool is_running, reads;
+    ssize_t read_result, write_result;
+    uint64_t received;
 };
 
 struct connection {
-    uv_poll_t poll;
-    struct deferred flush;
-    struct engine *engine;
-    struct transport transport;
+    struct network *network;
     const struct connection_handlers *handlers;
+    enum connection_state state;
+    uv_poll_t poll;
+    int events; /* that are being polled for */
+    struct deferred next_turn;
+    bool may_have_input;
+
     struct budget *budget; /* pays for messages that are not small */
-    size_t message_limit;
-    int events;
-    bool is_closed;
-
-    struct buffer input;
-    size_t input_at;
     struct charge charge;
-    uint8_t *payload;
-    size_t payload_left;
-    uint64_t received;
+    size_t message_limit;
 
-    struct writer output; /* write here, then call connection_send */
-    size_t output_at;
-    struct list attachments;
-    size_t attachment_count;
+    struct writer output;      /* write here, then call connection_send */
+    struct buffer attachments; /* of `output` */
+
+    struct connection_turn turn;
+    struct transport transport;
+    struct inbox inbox;
+    struct outbox outbox;
 };
 
 /* Takes the socket and `tls`, which may be NULL. If it fails they are freed, and no handler is called. */
-bool connection_init(struct connection *connection, struct engine *engine, int fd, SSL *tls,
+bool connection_init(struct connection *connection, struct network *network, int fd, SSL *tls,
                      const struct connection_handlers *handlers);
 
 /* Tries once more to send what is waiting. */
 void connection_close(struct connection *connection);
 
-/* Sends what is in `output`, before the loop next waits. */
+static inline bool connection_is_open(const struct connection *connection)
+{
+    return connection->state == CONNECTION_OPEN;
+}
+
+/* Starts to send what is in `output`, before the loop next waits. */
 void connection_send(struct connection *connection);
 bool connection_is_sending(const struct connection *connection);
+
+/* Writes whole frames to `output`, and sends them. */
+void connection_send_frames(struct connection *connection, const void *frames, size_t size);
 
 /* Passes `fd`, and closes it, with the next message that is written. */
 void connection_attach_fd(struct connection *connection, int fd);
 
 /* Sends the start of a slot after the messages written so far. */
 void connection_attach_payload(struct connection *connection, struct slab *slab, size_t slot, size_t size);
-
-/* From a handler: the next `size` bytes, at least one, are no message and go to `data`. */
-void connection_expect(struct connection *connection, uint8_t *data, size_t size);

@@ -1,5 +1,7 @@
 daemon_sources += files(
   'connection.c',
+  'inbox.c',
+  'outbox.c',
   'tls.c',
   'transport.c',
 )

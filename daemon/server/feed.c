@@ -2,88 +2,124 @@
 
 #include <stdlib.h>
 
-static struct session *session_of(struct stream_listener *listener)
+#include "stream/stream.h"
+
+#define STALL_MS 120000 /* work that shows no progress for this long no longer counts as life */
+
+/* A relay passes a message on only when all its batches have come, so this is what a broken link can waste. */
+#define REMOTE_MESSAGE_BYTES (64 * KiB)
+
+enum feed_state { FEED_OPENING, FEED_STREAMING, FEED_STOPPED };
+
+struct feed {
+    struct producer producer;
+    struct session *session;
+    struct engine *engine;
+    enum feed_state state;
+    struct charge charge;   /* the request, and then the plan */
+    struct open_task *task; /* while it is opening */
+    struct stream stream;   /* from then on */
+    struct stream_listener listener;
+
+    uint64_t progress, progress_ms; /* the work's count, and when it last changed */
+    bool has_warned_of_skipping;
+};
+
+/* ---- What the stream gives ---- */
+
+static struct feed *feed_of(struct stream_listener *listener)
 {
-    return container_of(listener, struct session, listener);
+    return container_of(listener, struct feed, listener);
 }
 
 static void on_slab(struct stream_listener *listener, struct slab *slab)
 {
-    struct session *session = session_of(listener);
-    session_send_slab(session, slab, session->stream->slab_number);
+    struct feed *feed = feed_of(listener);
+    session_send_slab(feed->session, slab, feed->stream.slab_number);
 }
 
-static void send_warning(struct session *session, const char *text)
+static void warn_of_skipping(struct feed *feed, const struct batch *batch)
 {
-    writer_begin(&session->connection.output, "warning");
-    writer_put_text(&session->connection.output, "message", text);
-    session_end_message(session);
-}
-
-static void warn_of_skipping(struct session *session, const tfrd_error *reason)
-{
-    char text[sizeof reason->message + 128];
+    if (feed->has_warned_of_skipping || !batch->skipped || !batch->error)
+        return;
+    const char *reason = batch->error->message;
+    char text[sizeof batch->error->message + 128];
     snprintf(text, sizeof text,
              "skipped a damaged record, which is now a filler row; later ones are only counted: %.*s",
-             (int)strcspn(reason->message, "\n"), reason->message);
-    send_warning(session, text);
-    session->has_warned_of_skipping = true;
+             (int)strcspn(reason, "\n"), reason);
+    session_send_warning(feed->session, text);
+    feed->has_warned_of_skipping = true;
+}
+
+static void write_item(struct writer *writer, const struct batch *batch, size_t extent_count)
+{
+    uint64_t numbers[BATCH_NUMBERS] = {
+        [BATCH_SLOT] = batch->slot,      [BATCH_EPOCH] = batch->cursor.epoch, [BATCH_POSITION] = batch->cursor.position,
+        [BATCH_ROWS] = batch->step.rows, [BATCH_SKIPPED] = batch->skipped,    [BATCH_BYTES] = batch->bytes};
+    msgpack_pack_array(&writer->packer, BATCH_NUMBERS + 2 * extent_count);
+    for (size_t i = 0; i < BATCH_NUMBERS; i++)
+        msgpack_pack_uint64(&writer->packer, numbers[i]);
+    for (size_t i = 0; i < extent_count; i++) {
+        msgpack_pack_uint64(&writer->packer, batch->extents[i].offset);
+        msgpack_pack_uint64(&writer->packer, batch->extents[i].count);
+    }
+}
+
+static void put_cursor(struct writer *writer, const char *key, struct cursor cursor)
+{
+    writer_key(writer, key);
+    msgpack_pack_array(&writer->packer, 3);
+    msgpack_pack_uint64(&writer->packer, cursor.epoch);
+    msgpack_pack_uint64(&writer->packer, cursor.position);
+    msgpack_pack_uint64(&writer->packer, cursor.lanes);
+}
+
+static void send_batches(struct feed *feed, struct batch *const *batches, size_t count)
+{
+    struct session *session = feed->session;
+    const struct batch *last = batches[count - 1];
+    struct writer *output = session_begin_message(session, "batches");
+    writer_put_number(output, "run", session->run);
+    writer_put_number(output, "lanes", batches[0]->cursor.lanes);
+    put_cursor(output, "next", reader_after(&feed->stream.reader, last->cursor, &last->step));
+    writer_key(output, "items");
+    msgpack_pack_array(&output->packer, count);
+    for (size_t i = 0; i < count; i++)
+        write_item(output, batches[i], feed->stream.plan->extent_count);
+    session_end_message(session);
+
+    for (size_t i = 0; session_is_remote(session) && i < count; i++)
+        connection_attach_payload(&session->connection, batches[i]->slab, batches[i]->slot, batches[i]->bytes);
 }
 
 static void on_batches(struct stream_listener *listener, struct batch *const *batches, size_t count)
 {
-    struct session *session = session_of(listener);
-    struct writer *output = &session->connection.output;
-    size_t extent_count = session->stream->plan->extent_count;
-    for (size_t i = 0; i < count && !session->has_warned_of_skipping; i++) {
-        if (batches[i]->skipped && batches[i]->error)
-            warn_of_skipping(session, batches[i]->error);
-    }
-    writer_begin(output, "batches");
-    writer_put_number(output, "run", session->run);
-    writer_put_number(output, "lanes", batches[0]->cursor.lanes);
-    const struct batch *last = batches[count - 1];
-    struct cursor next = reader_after(&session->stream->reader, last->cursor, &last->step);
-    writer_key(output, "next");
-    msgpack_pack_array(&output->packer, 3);
-    msgpack_pack_uint64(&output->packer, next.epoch);
-    msgpack_pack_uint64(&output->packer, next.position);
-    msgpack_pack_uint64(&output->packer, next.lanes);
-    writer_key(output, "items");
-    msgpack_pack_array(&output->packer, count);
+    struct feed *feed = feed_of(listener);
+    size_t first = 0;
+    uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
-        const struct batch *batch = batches[i];
-        uint64_t numbers[BATCH_NUMBERS] = {[BATCH_SLOT] = batch->slot,
-                                           [BATCH_EPOCH] = batch->cursor.epoch,
-                                           [BATCH_POSITION] = batch->cursor.position,
-                                           [BATCH_ROWS] = batch->step.rows,
-                                           [BATCH_SKIPPED] = batch->skipped,
-                                           [BATCH_BYTES] = batch->bytes};
-        msgpack_pack_array(&output->packer, BATCH_NUMBERS + 2 * extent_count);
-        for (size_t n = 0; n < BATCH_NUMBERS; n++)
-            msgpack_pack_uint64(&output->packer, numbers[n]);
-        for (size_t e = 0; e < extent_count; e++) {
-            msgpack_pack_uint64(&output->packer, batch->extents[e].offset);
-            msgpack_pack_uint64(&output->packer, batch->extents[e].count);
+        warn_of_skipping(feed, batches[i]);
+        bytes += batches[i]->bytes;
+        if (i + 1 == count || (session_is_remote(feed->session) && bytes >= REMOTE_MESSAGE_BYTES)) {
+            send_batches(feed, batches + first, i + 1 - first);
+            first = i + 1;
+            bytes = 0;
         }
     }
-    session_end_message(session);
-    for (size_t i = 0; session->peer.user == REMOTE_USER && i < count; i++)
-        connection_attach_payload(&session->connection, batches[i]->slab, batches[i]->slot, batches[i]->bytes);
 }
 
 static void on_failure(struct stream_listener *listener, const tfrd_error *error)
 {
-    session_send_error(session_of(listener), session_of(listener)->run, error);
+    struct session *session = feed_of(listener)->session;
+    session_send_error(session, session->run, error);
 }
 
 static void on_gone(struct stream_listener *listener)
 {
-    struct session *session = session_of(listener);
-    free(session->stream);
-    session->stream = NULL;
-    session_let_go(session);
+    session_unref(feed_of(listener)->session);
 }
+
+/* ---- The open ---- */
 
 static void write_output(struct writer *writer, const struct output *output)
 {
@@ -93,18 +129,23 @@ static void write_output(struct writer *writer, const struct output *output)
     msgpack_pack_uint64(&writer->packer, output->levels);
     msgpack_pack_uint64(&writer->packer, output->offset);
     msgpack_pack_array(&writer->packer, output->axes);
-    for (unsigned a = 0; a < output->axes; a++)
-        msgpack_pack_int64(&writer->packer, output->shape[a]);
+    for (unsigned axis = 0; axis < output->axes; axis++)
+        msgpack_pack_int64(&writer->packer, output->shape[axis]);
 }
 
-static void send_opened(struct session *session, struct opened *opened)
+static void send_warnings(struct session *session, char *lines)
 {
-    struct writer *output = &session->connection.output;
-    char *rest = NULL;
-    for (char *line = (char *)opened->warnings.data; (line || rest) && (line = strtok_r(line, "\n", &rest));
-         line = NULL)
-        send_warning(session, line);
-    writer_begin(output, "opened");
+    while (lines) {
+        char *line = strsep(&lines, "\n");
+        if (line[0])
+            session_send_warning(session, line);
+    }
+}
+
+static void send_opened(struct session *session, const struct opened *opened)
+{
+    send_warnings(session, (char *)opened->warnings.data);
+    struct writer *output = session_begin_message(session, "opened");
     writer_put_number(output, "records", opened->dataset->records);
     writer_put_number(output, "skipped", opened->dataset->skipped);
     writer_put_number(output, "fingerprint", opened->dataset->fingerprint);
@@ -118,70 +159,146 @@ static void send_opened(struct session *session, struct opened *opened)
 
 static void on_opened(void *context, struct opened *opened, const tfrd_error *failure)
 {
-    struct session *session = context;
-    tfrd_error error;
-    session->opening = NULL;
-    charge_refund(&session->request_charge);
+    struct feed *feed = context;
+    struct session *session = feed->session;
+    feed->task = NULL;
+    charge_refund(&feed->charge);
     if (!opened) {
+        feed->state = FEED_STOPPED;
         session_send_error(session, 0, failure);
         return;
     }
-    if (!(session->stream = malloc(sizeof *session->stream))) {
-        dataset_unref(opened->dataset);
-        plan_free(opened->plan);
-        (void)error_memory(&error);
-        session_send_error(session, 0, &error);
-        return;
-    }
-    session->holds++;
-    session->listener =
-        (struct stream_listener){on_slab, on_batches, on_failure, on_gone, session->peer.user == REMOTE_USER};
-    charge_force(&session->request_charge, &session->budget, plan_memory(opened->plan));
-    if (stream_open(session->stream, &session->server->engine, &session->listener, opened->dataset, opened->plan,
-                    session->options, &session->budget, &error))
+
+    tfrd_error error;
+    feed->state = FEED_STREAMING;
+    feed->listener = (struct stream_listener){on_slab, on_batches, on_failure, on_gone, session_is_remote(session)};
+    session_ref(session); /* until on_gone */
+    charge_force(&feed->charge, &session->budget, plan_memory(opened->plan));
+    if (stream_open(&feed->stream, feed->engine, &feed->listener, opened->dataset, opened->plan, session->options,
+                    &session->budget, &error))
         session_send_error(session, 0, &error);
     else
         send_opened(session, opened);
 }
 
-int feed_open(struct session *session, const struct message *message, bool is_owner, tfrd_error *error)
-{
-    struct server *server = session->server;
-    struct open_request request = {.batch_size = session->options->batch_size,
-                                   .skip = session->options->skip,
-                                   .working_memory = MIN(session->budget.limit, server->config.memory / 2)};
-    int code = access_request(&request, message, &session->peer, is_owner, &server->config, error);
-    if (code) {
-        open_request_deinit(&request);
-        return code;
-    }
-    charge_force(&session->request_charge, &session->budget, message->frame_size);
-    session->opening = open_start(&server->engine.catalogue, &request, on_opened, session);
-    return session->opening ? TFRD_OK : error_memory(error);
-}
+/* ---- What the client asks ---- */
 
-static int release(struct session *session, const struct message *message, tfrd_error *error)
+static int release(struct feed *feed, const struct message *message, tfrd_error *error)
 {
     const msgpack_object *slots = message_field(message, "slots", MSGPACK_OBJECT_ARRAY);
     uint64_t slab = message_number(message, "slab", 0);
-    stream_note_position(session->stream, session->epoch, session->position);
+    stream_note_position(&feed->stream, feed->session->epoch, feed->session->position);
     for (uint32_t i = 0; slots && i < slots->via.array.size; i++) {
         const msgpack_object *slot = &slots->via.array.ptr[i];
-        if (slot->type != MSGPACK_OBJECT_POSITIVE_INTEGER || !stream_release(session->stream, slab, slot->via.u64))
+        if (slot->type != MSGPACK_OBJECT_POSITIVE_INTEGER || !stream_release(&feed->stream, slab, slot->via.u64))
             return error_set(error, TFRD_ERROR_USAGE, "the client released a slot that it does not hold");
     }
     return TFRD_OK;
 }
 
-int feed_steer(struct session *session, const struct message *message, tfrd_error *error)
+/* A run that cannot start fails alone, and the session goes on. */
+static int start(struct feed *feed, const struct message *message, tfrd_error *error)
 {
-    if (message_is(message, "release"))
-        return release(session, message, error);
-    if (session->run == 0 || session->options->batch_size != session->stream->reader.share.batch_size)
+    struct session *session = feed->session;
+    if (session->run == 0 || session->options->batch_size != feed->stream.reader.share.batch_size)
         return error_set(error, TFRD_ERROR_USAGE,
                          "a start message needs a run above 0, and the batch_size of the open");
     struct cursor cursor = {session->epoch, session->position, message_number(message, "lanes", 0)};
-    if (stream_start(session->stream, session->options, cursor, error))
+    if (stream_start(&feed->stream, session->options, cursor, error))
         session_send_error(session, session->run, error);
+    return TFRD_OK;
+}
+
+static int feed_handle(struct producer *producer, const struct message *message, tfrd_error *error)
+{
+    struct feed *feed = container_of(producer, struct feed, producer);
+    if (feed->state == FEED_STREAMING && message_is(message, "release"))
+        return release(feed, message, error);
+    if (feed->state == FEED_STREAMING && message_is(message, "start"))
+        return start(feed, message, error);
+    return message_refuse(message, error);
+}
+
+/* ---- The rest of a producer ---- */
+
+/* Tells a client that may be waiting that work goes on. */
+static bool feed_beat(struct producer *producer)
+{
+    struct feed *feed = container_of(producer, struct feed, producer);
+    uint64_t now_ms = session_now_ms(feed->session);
+    uint64_t progress = 0, total = 0;
+    if (feed->state == FEED_OPENING) {
+        open_progress(feed->task, &progress, &total);
+    } else if (!stream_is_working(&feed->stream, &progress)) {
+        feed->progress = UINT64_MAX; /* so that the next work counts as progress */
+        return false;
+    }
+    if (progress != feed->progress)
+        feed->progress_ms = now_ms;
+    feed->progress = progress;
+    if (!feed->session->has_spoken && now_ms - feed->progress_ms < STALL_MS)
+        session_send_progress(feed->session, total ? progress : 0, total);
+    return true;
+}
+
+static void feed_describe(const struct producer *producer, struct producer_status *status)
+{
+    const struct feed *feed = container_of(producer, struct feed, producer);
+    status->state = feed->state == FEED_OPENING ? "opening" : "open";
+}
+
+static bool feed_reads(const struct producer *producer, const struct dataset *dataset)
+{
+    const struct feed *feed = container_of(producer, struct feed, producer);
+    return feed->state == FEED_STREAMING && feed->stream.dataset == dataset;
+}
+
+static void feed_close(struct producer *producer)
+{
+    struct feed *feed = container_of(producer, struct feed, producer);
+    if (feed->state == FEED_OPENING)
+        open_cancel(feed->task);
+    else if (feed->state == FEED_STREAMING)
+        stream_close(&feed->stream);
+    feed->state = FEED_STOPPED;
+}
+
+static void feed_free(struct producer *producer)
+{
+    struct feed *feed = container_of(producer, struct feed, producer);
+    charge_refund(&feed->charge);
+    free(feed);
+}
+
+static const struct producer_type feed_type = {.handle = feed_handle,
+                                               .beat = feed_beat,
+                                               .describe = feed_describe,
+                                               .reads = feed_reads,
+                                               .close = feed_close,
+                                               .free = feed_free};
+
+int feed_open(struct session *session, struct engine *engine, const struct message *message, tfrd_error *error)
+{
+    const struct config *config = session->sessions->config;
+    struct feed *feed = malloc(sizeof *feed);
+    if (!feed)
+        return error_memory(error);
+    *feed = (struct feed){
+        .producer = {&feed_type}, .session = session, .engine = engine, .state = FEED_STOPPED, .progress = UINT64_MAX};
+    session->producer = &feed->producer;
+
+    struct open_request request = {.batch_size = session->options->batch_size,
+                                   .skip = session->options->skip,
+                                   .working_memory = MIN(session->budget.limit, config->memory / 2)};
+    int code = access_request(&request, message, &session->peer, session_is_owner(session), config, error);
+    if (code) {
+        open_request_deinit(&request);
+        return code;
+    }
+    charge_force(&feed->charge, &session->budget, message->frame_size);
+    feed->task = open_start(&engine->catalogue, &request, on_opened, feed);
+    if (!feed->task)
+        return error_memory(error);
+    feed->state = FEED_OPENING;
     return TFRD_OK;
 }

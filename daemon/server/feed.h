@@ -1,10 +1,9 @@
-/* Joins a session to a stream: turns its messages into calls, and the stream's events into messages. */
+/* The producer for shards that this daemon reads itself: it opens the source, and then puts a stream's batches into the
+ * protocol's words. It belongs to the loop. */
 #pragma once
 
 #include "server/session.h"
+#include "stream/engine.h"
 
-/* The answer follows when the dataset is scanned. */
-int feed_open(struct session *session, const struct message *message, bool is_owner, tfrd_error *error);
-
-/* For "start" and "release". A failure ends the session. */
-int feed_steer(struct session *session, const struct message *message, tfrd_error *error);
+/* Becomes the session's producer. */
+int feed_open(struct session *session, struct engine *engine, const struct message *message, tfrd_error *error);

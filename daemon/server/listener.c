@@ -133,9 +133,11 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     (void)status, (void)events;
     struct listener *listener = container_of(poll, struct listener, poll);
     int fd = 0;
-    for (int i = 0; i < ACCEPTS_A_TURN && (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0;
-         i++)
-        listener->on_accept(listener->context, fd, listener->is_remote);
+    for (int i = 0; i < ACCEPTS_A_TURN; i++) {
+        fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        if (fd < 0 || !listener->on_accept(listener->context, fd, listener->is_remote))
+            break;
+    }
     if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)) {
         log_warning("cannot accept a client: %s", strerror(errno));
         uv_poll_stop(poll);
@@ -143,7 +145,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     }
 }
 
-void listeners_start(struct listeners *listeners, uv_loop_t *loop, void (*on_accept)(void *, int, bool), void *context)
+void listeners_start(struct listeners *listeners, uv_loop_t *loop, accept_callback *on_accept, void *context)
 {
     for (struct listener *listener = listeners->all; listener < listeners->all + listeners->count; listener++) {
         listener->on_accept = on_accept;

@@ -8,12 +8,15 @@
 
 #define MAX_LISTENERS 8
 
+/* Takes the socket. Says whether another may be accepted in this round of the loop. */
+typedef bool accept_callback(void *context, int fd, bool is_remote);
+
 struct listener {
     uv_poll_t poll;
     uv_timer_t pause;
     int fd;
     bool is_remote;
-    void (*on_accept)(void *context, int fd, bool is_remote);
+    accept_callback *on_accept;
     void *context;
 };
 
@@ -28,7 +31,7 @@ struct listeners {
  * the socket. On failure nothing is left to free. */
 int listeners_open(struct listeners *listeners, const struct config *config, bool is_private, tfrd_error *error);
 
-void listeners_start(struct listeners *listeners, uv_loop_t *loop, void (*on_accept)(void *, int, bool), void *context);
+void listeners_start(struct listeners *listeners, uv_loop_t *loop, accept_callback *on_accept, void *context);
 
 /* After listeners_start. The loop must run once more before they are freed. */
 void listeners_stop(struct listeners *listeners);

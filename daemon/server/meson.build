@@ -8,4 +8,5 @@ daemon_sources += files(
   'session.c',
   'status.c',
   'systemd.c',
+  'users.c',
 )

@@ -9,7 +9,7 @@
 static void on_opened(void *context, struct opened *opened, const tfrd_error *error)
 {
     struct preload *preload = context;
-    preload->opening = NULL;
+    preload->task = NULL;
     if (!opened) {
         log_warning("dataset %s: %s", preload->name, error->message);
         return;
@@ -21,7 +21,7 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *er
               dataset->records, dataset->shard_count, dataset->skipped);
 }
 
-static void start(struct server *server, const struct grant *dataset)
+static void start(struct list *preloads, struct catalogue *catalogue, const struct grant *dataset)
 {
     struct open_request request = {.skip = true};
     struct preload *preload = calloc(1, sizeof *preload);
@@ -32,16 +32,16 @@ static void start(struct server *server, const struct grant *dataset)
         return;
     }
     request.batch_size = request.feature_count > 0; /* so that a mistake in the features shows in the log */
-    list_append(&server->preloads, &preload->link);
-    preload->opening = open_start(&server->engine.catalogue, &request, on_opened, preload);
+    list_append(preloads, &preload->link);
+    preload->task = open_start(catalogue, &request, on_opened, preload);
 }
 
-void preloads_start(struct server *server)
+void preloads_start(struct list *preloads, struct catalogue *catalogue, const struct config *config)
 {
-    preloads_stop(&server->preloads);
-    for (size_t i = 0; i < server->config.grant_count; i++) {
-        if (server->config.grants[i].is_dataset)
-            start(server, &server->config.grants[i]);
+    preloads_stop(preloads);
+    for (size_t i = 0; i < config->grant_count; i++) {
+        if (config->grants[i].is_dataset)
+            start(preloads, catalogue, &config->grants[i]);
     }
 }
 
@@ -49,8 +49,8 @@ void preloads_stop(struct list *preloads)
 {
     while (!list_is_empty(preloads)) {
         struct preload *preload = container_of(list_shift(preloads), struct preload, link);
-        if (preload->opening)
-            open_cancel(preload->opening);
+        if (preload->task)
+            open_cancel(preload->task);
         dataset_unref(preload->dataset);
         free(preload->name);
         free(preload);

@@ -1,15 +1,16 @@
 /* Scans the configured datasets ahead of their first trainer, and keeps their indexes in memory. */
 #pragma once
 
-#include "server/server.h"
+#include "config/config.h"
+#include "dataset/open.h"
 
-/* Lets go of the ones before. */
-void preloads_start(struct server *server);
+/* Fills a list of `struct preload`, after letting go of the ones before. */
+void preloads_start(struct list *preloads, struct catalogue *catalogue, const struct config *config);
 void preloads_stop(struct list *preloads);
 
 struct preload {
     struct list link;
     char *name;
-    struct open_task *opening; /* until it is done */
-    struct dataset *dataset;   /* then, unless it failed */
+    struct open_task *task;  /* until it is done */
+    struct dataset *dataset; /* then, unless it failed */
 };

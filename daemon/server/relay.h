@@ -1,4 +1,5 @@
-/* Fetches a session's batches from a remote daemon, straight into the client's slots.
+/* The producer that fetches a session's batches from a remote daemon, straight into the client's slots. It belongs to
+ * the loop.
  *
  * Messages pass through in both directions, and each end has a slab of the same shape, so the client's releases keep
  * as many batches in flight as it has slots. When the link breaks the session ends, and the client's own reconnection
@@ -6,11 +7,7 @@
 #pragma once
 
 #include "server/session.h"
+#include "stream/engine.h"
 
-int relay_open(struct session *session, const struct message *message, tfrd_error *error);
-void relay_close(struct relay *relay);
-
-void relay_forward(struct relay *relay, const struct message *message);
-
-/* As session_beat. */
-bool relay_beat(struct relay *relay);
+/* Becomes the session's producer. */
+int relay_open(struct session *session, struct engine *engine, const struct message *message, tfrd_error *error);

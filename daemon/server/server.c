@@ -8,12 +8,32 @@
 #include "base/log.h"
 #include "proto/address.h"
 #include "proto/quantity.h"
+#include "server/feed.h"
 #include "server/preload.h"
-#include "server/session.h"
+#include "server/relay.h"
+#include "server/status.h"
 #include "server/systemd.h"
 #include "shard/index.h"
 
-#define HEARTBEAT_MS 100
+#define WIND_DOWN_MS 100
+
+struct server {
+    uv_loop_t loop;
+    struct server_settings settings;
+    struct config config;
+    char *cache_folder;
+    struct engine engine;
+    struct listeners listeners;
+    struct sessions sessions;
+    struct list preloads;
+
+    uint64_t started_ms;
+    uv_signal_t signals[3];
+    uv_timer_t idle_timer, watchdog;
+    struct reload *reload; /* that is being read */
+    bool wants_reload;     /* another, after that one */
+    bool is_stopping;
+};
 
 struct reload {
     struct job job;
@@ -46,9 +66,16 @@ int server_configure(struct config *config, const struct server_settings *settin
     return config_set(config, "socket", settings->is_users_own ? own : ADDRESS_SYSTEM, "/", error);
 }
 
-bool server_is_private(const struct server *server)
+static void stop(struct server *server)
 {
-    return server->settings.is_users_own || server->config.grant_count == 0;
+    if (server->is_stopping)
+        return;
+    server->is_stopping = true;
+    systemd_notify("STOPPING=1");
+    listeners_stop(&server->listeners);
+    preloads_stop(&server->preloads);
+    sessions_close_all(&server->sessions);
+    uv_stop(&server->loop);
 }
 
 static void log_warnings(const struct config *config)
@@ -72,7 +99,7 @@ static void adopt(struct server *server, struct config *config)
     *old = *config;
     log_warnings(old);
     engine_reconfigure(&server->engine, old->memory, old->limits);
-    preloads_start(server);
+    preloads_start(&server->preloads, &server->engine.catalogue, &server->config);
     log_info("reloaded the configuration");
 }
 
@@ -105,8 +132,11 @@ static void on_reloaded(struct job *job)
 
 static void start_reload(struct server *server)
 {
-    server->wants_reload = server->reload;
-    if (server->reload || server->is_stopping || !(server->reload = malloc(sizeof *server->reload)))
+    server->wants_reload = server->reload != NULL;
+    if (server->reload || server->is_stopping)
+        return;
+    server->reload = malloc(sizeof *server->reload);
+    if (!server->reload)
         return;
     systemd_notify("RELOADING=1");
     *server->reload = (struct reload){{.run = run_reload, .done = on_reloaded}, server};
@@ -119,33 +149,18 @@ static void on_signal(uv_signal_t *handle, int number)
     if (number == SIGHUP)
         start_reload(server);
     else
-        server_stop(server);
-}
-
-static void on_heartbeat(uv_timer_t *timer)
-{
-    struct server *server = container_of(timer, struct server, heartbeat);
-    bool is_needed = false;
-    list_for_each (session, &server->sessions, struct session, link)
-        is_needed |= session_beat(session);
-    if (!is_needed)
-        uv_timer_stop(timer);
-}
-
-void server_start_heartbeat(struct server *server)
-{
-    if (!uv_is_active((uv_handle_t *)&server->heartbeat))
-        uv_timer_start(&server->heartbeat, on_heartbeat, HEARTBEAT_MS, HEARTBEAT_MS);
+        stop(server);
 }
 
 static void on_idle(uv_timer_t *timer)
 {
-    server_stop(container_of(timer, struct server, idle_timer));
+    stop(container_of(timer, struct server, idle_timer));
 }
 
-void server_note_sessions(struct server *server)
+static void on_count_change(struct sessions *sessions)
 {
-    if (server->session_count || !server->settings.idle_seconds)
+    struct server *server = container_of(sessions, struct server, sessions);
+    if (sessions->count || !server->settings.idle_seconds)
         uv_timer_stop(&server->idle_timer);
     else
         uv_timer_start(&server->idle_timer, on_idle, 1000 * server->settings.idle_seconds, 0);
@@ -157,22 +172,42 @@ static void on_watchdog(uv_timer_t *timer)
     systemd_notify("WATCHDOG=1");
 }
 
-static void on_accept(void *context, int fd, bool is_remote)
+static bool on_accept(void *context, int fd, bool is_remote)
 {
-    session_start(context, fd, is_remote);
+    return sessions_accept(context, fd, is_remote);
 }
 
-void server_stop(struct server *server)
+static int open_source(struct server *server, struct session *session, const struct message *message, tfrd_error *error)
 {
-    if (server->is_stopping)
-        return;
-    server->is_stopping = true;
-    systemd_notify("STOPPING=1");
-    listeners_stop(&server->listeners);
-    preloads_stop(&server->preloads);
-    list_for_each (session, &server->sessions, struct session, link)
-        session_close(session);
-    uv_stop(&server->loop);
+    if (session_begin_open(session, message, error))
+        return error->code;
+    if (message_field(message, "remote", MSGPACK_OBJECT_STR))
+        return relay_open(session, &server->engine, message, error);
+    return feed_open(session, &server->engine, message, error);
+}
+
+static int stop_on_request(struct server *server, struct session *session, tfrd_error *error)
+{
+    if (!peer_is_administrator(&session->peer))
+        return error_set(error, TFRD_ERROR_ACCESS, "only the daemon's own user and root may stop it");
+    session_begin_message(session, "stopping");
+    session_end_message(session);
+    stop(server);
+    return TFRD_OK;
+}
+
+static int on_request(struct session *session, const struct message *message, tfrd_error *error)
+{
+    struct server *server = container_of(session->sessions, struct server, sessions);
+    if (message_is(message, "open"))
+        return open_source(server, session, message, error);
+    if (message_is(message, "stop"))
+        return stop_on_request(server, session, error);
+    if (message_is(message, "status") && !session_is_remote(session)) {
+        struct status_subject subject = {&server->engine, &server->preloads, server->started_ms};
+        return status_send(session, &subject, error);
+    }
+    return message_refuse(message, error);
 }
 
 static void prepare_process(void)
@@ -197,40 +232,51 @@ static void start(struct server *server)
         uv_signal_init(&server->loop, &server->signals[i]);
         uv_signal_start(&server->signals[i], on_signal, numbers[i]);
     }
-    uv_timer_init(&server->loop, &server->heartbeat);
     uv_timer_init(&server->loop, &server->idle_timer);
     uv_timer_init(&server->loop, &server->watchdog);
     if (systemd_watchdog_ms())
         uv_timer_start(&server->watchdog, on_watchdog, 0, systemd_watchdog_ms());
-    list_init(&server->sessions);
-    list_init(&server->users);
     list_init(&server->preloads);
     server->started_ms = uv_now(&server->loop);
-    server_note_sessions(server);
-    listeners_start(&server->listeners, &server->loop, on_accept, server);
+    on_count_change(&server->sessions);
+    listeners_start(&server->listeners, &server->loop, on_accept, &server->sessions);
 
     const struct config *config = &server->config;
     if (!server->settings.is_users_own)
         log_warnings(config);
     log_info("listening at %s%s%s, with %u threads and %s", config->socket, config->listen ? " and tls://" : "",
              config->listen ? config->listen : "", (unsigned)config->threads, quantity_size(config->memory).text);
-    preloads_start(server);
+    preloads_start(&server->preloads, &server->engine.catalogue, &server->config);
     systemd_notify("READY=1");
 }
 
 static void finish(struct server *server)
 {
-    uv_timer_start(&server->heartbeat, on_watchdog, HEARTBEAT_MS, HEARTBEAT_MS); /* so that no turn waits for ever */
-    while (!engine_wind_down(&server->engine) || server->session_count)
+    uv_timer_start(&server->watchdog, on_watchdog, WIND_DOWN_MS, WIND_DOWN_MS); /* so that no turn waits for ever */
+    while (!engine_wind_down(&server->engine) || server->sessions.count)
         uv_run(&server->loop, UV_RUN_ONCE);
+    sessions_deinit(&server->sessions);
     engine_deinit(&server->engine);
     for (size_t i = 0; i < ARRAY_SIZE(server->signals); i++)
         uv_close((uv_handle_t *)&server->signals[i], NULL);
-    uv_close((uv_handle_t *)&server->heartbeat, NULL);
     uv_close((uv_handle_t *)&server->idle_timer, NULL);
     uv_close((uv_handle_t *)&server->watchdog, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
+}
+
+static int init(struct server *server, tfrd_error *error)
+{
+    static const struct session_handlers handlers = {on_request, on_count_change};
+    const struct config *config = &server->config;
+    struct engine_settings engine = {(unsigned)config->threads, config->memory, config->limits, server->cache_folder};
+    int failure = uv_loop_init(&server->loop);
+    if (failure)
+        return error_system(error, -failure, "cannot start the loop");
+    if (engine_init(&server->engine, &server->loop, &engine, error))
+        return error->code;
+    return sessions_init(&server->sessions, &handlers, &server->engine.memory, config, server->settings.is_users_own,
+                         error);
 }
 
 int server_run(const struct server_settings *settings, struct config *config, struct listeners *listeners,
@@ -240,10 +286,7 @@ int server_run(const struct server_settings *settings, struct config *config, st
     server = (struct server){.settings = *settings, .config = *config, .listeners = *listeners};
     server.cache_folder = config->cache_folder ? strdup(config->cache_folder) : index_default_folder();
     prepare_process();
-    struct engine_settings engine = {(unsigned)config->threads, config->memory, config->limits, server.cache_folder};
-    int failure = uv_loop_init(&server.loop);
-    int code = failure ? error_system(error, -failure, "cannot start the loop")
-                       : engine_init(&server.engine, &server.loop, &engine, error);
+    int code = init(&server, error);
     if (code) {
         listeners_close(&server.listeners);
     } else {

@@ -1,23 +1,68 @@
 #include "server/session.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/log.h"
-#include "server/feed.h"
-#include "server/relay.h"
-#include "server/status.h"
 
-#define MAX_STRANGERS 128 /* remote peers that have not shown the key */
+#define HEARTBEAT_MS 100
+#define MAX_STRANGERS 128
 #define STRANGER_MS 5000
 #define VANISHED_SECONDS 120
-#define STALL_MS 120000 /* work that shows no progress for this long no longer counts as life */
 #define REPORT_SPAN_MS 3000
 
-static uint64_t now_ms(const struct session *session)
+/* ---- Lifetime ---- */
+
+void session_ref(struct session *session)
 {
-    return uv_now(&session->server->loop);
+    session->references++;
+}
+
+void session_unref(struct session *session)
+{
+    assert(session->references > 0);
+    session->references--;
+    if (session->references)
+        return;
+    assert(session->state == SESSION_CLOSED);
+    struct sessions *sessions = session->sessions;
+    if (session->producer)
+        session->producer->type->free(session->producer);
+    budget_deinit(&session->budget);
+    if (session->user)
+        user_leave(session->user);
+    peer_deinit(&session->peer);
+    free(session->options);
+    free(session);
+    sessions->count--;
+    sessions->handlers->on_count_change(sessions);
+}
+
+/* The session lasts at least until its connection has gone, which is never before the loop's next round. */
+static void close_session(struct session *session)
+{
+    if (session->state == SESSION_CLOSED)
+        return;
+    session->state = SESSION_CLOSED;
+    list_remove(&session->link);
+    connection_close(&session->connection);
+    if (session->producer)
+        session->producer->type->close(session->producer);
+}
+
+bool session_is_owner(const struct session *session)
+{
+    return users_are_private(&session->sessions->users) && session->peer.user == geteuid();
+}
+
+/* ---- To the client ---- */
+
+struct writer *session_begin_message(struct session *session, const char *type)
+{
+    writer_begin(&session->connection.output, type);
+    return &session->connection.output;
 }
 
 void session_end_message(struct session *session)
@@ -27,38 +72,40 @@ void session_end_message(struct session *session)
     session->has_spoken = true;
 }
 
+static void log_failure(const struct session *session, const tfrd_error *error)
+{
+    const struct peer *peer = &session->peer;
+    bool concerns_operator = error->code == TFRD_ERROR_DATA || error->code == TFRD_ERROR_LIMIT;
+    log_write(concerns_operator ? LOG_PRIORITY_WARNING : LOG_PRIORITY_INFO,
+              "client %" PRIu64 " (user %d, pid %d%s%s): %.*s", session->number, (int)peer->user, peer->pid,
+              peer->address[0] ? ", at " : "", peer->address, (int)strcspn(error->message, "\n"), error->message);
+}
+
 void session_send_error(struct session *session, uint64_t run, const tfrd_error *error)
 {
-    struct writer *output = &session->connection.output;
-    log_write(error->code == TFRD_ERROR_DATA || error->code == TFRD_ERROR_LIMIT ? LOG_PRIORITY_WARNING
-                                                                                : LOG_PRIORITY_INFO,
-              "client %" PRIu64 " (user %d, pid %d%s%s): %.*s", session->number, (int)session->peer.user,
-              session->peer.pid, session->peer.address[0] ? ", at " : "", session->peer.address,
-              (int)strcspn(error->message, "\n"), error->message);
-    writer_begin(output, "error");
+    log_failure(session, error);
+    struct writer *output = session_begin_message(session, "error");
     writer_put_error(output, error);
     writer_put_number(output, "run", run);
     session_end_message(session);
     if (run == 0)
-        session_close(session);
+        close_session(session);
 }
 
-#define refuse(session, code, ...)                                                                                     \
-    do {                                                                                                               \
-        tfrd_error refusal;                                                                                            \
-        error_write(&refusal, code, __VA_ARGS__);                                                                      \
-        session_send_error(session, 0, &refusal);                                                                      \
-    } while (0)
+void session_send_warning(struct session *session, const char *text)
+{
+    writer_put_text(session_begin_message(session, "warning"), "message", text);
+    session_end_message(session);
+}
 
 void session_send_slab(struct session *session, struct slab *slab, uint64_t number)
 {
-    struct writer *output = &session->connection.output;
-    if (session->peer.user == REMOTE_USER)
+    if (session_is_remote(session))
         close(slab->fd);
     else
         connection_attach_fd(&session->connection, slab->fd);
     slab->fd = -1;
-    writer_begin(output, "slots");
+    struct writer *output = session_begin_message(session, "slots");
     writer_put_number(output, "slab", number);
     writer_put_number(output, "count", slab->slot_count);
     writer_put_number(output, "size", slab->slot_bytes);
@@ -67,283 +114,264 @@ void session_send_slab(struct session *session, struct slab *slab, uint64_t numb
 
 void session_send_progress(struct session *session, uint64_t done, uint64_t total)
 {
-    struct writer *output = &session->connection.output;
     if (connection_is_sending(&session->connection))
         return;
-    writer_begin(output, "progress");
+    struct writer *output = session_begin_message(session, "progress");
     writer_put_number(output, "done", done);
     writer_put_number(output, "total", total);
     session_end_message(session);
 }
 
-static struct user *find_user(struct server *server, uid_t id)
-{
-    list_for_each (user, &server->users, struct user, link) {
-        if (user->id == id)
-            return user;
-    }
-    struct user *user = malloc(sizeof *user);
-    if (user) {
-        *user = (struct user){.id = id};
-        budget_init(&user->budget, &server->engine.memory.budget, 0);
-        list_append(&server->users, &user->link);
-    }
-    return user;
-}
+/* ---- From the client ---- */
 
-/* On a shared daemon, one user gets at most half of the connections, and half of the memory for slots. */
-static bool admit(struct session *session)
+static int admit(struct session *session, tfrd_error *error)
 {
-    struct server *server = session->server;
-    const struct config *config = &server->config;
-    bool is_private = server_is_private(server);
-    if (server->settings.is_users_own && session->peer.user != geteuid()) {
-        refuse(session, TFRD_ERROR_ACCESS,
-               "this daemon serves only the user who started it\n  leave the address out to use your own");
-        return false;
-    }
-    struct user *user = session->user = find_user(server, session->peer.user);
-    if (!user) {
-        session_close(session);
-        return false;
-    }
-    uint64_t most = config->user_clients ? config->user_clients
-                    : is_private         ? config->max_clients
-                                         : divide_up(config->max_clients, 2);
-    bool is_full = server->session_count > config->max_clients + (peer_is_administrator(&session->peer) && !is_private);
-    if (++user->sessions > most || is_full) {
-        refuse(session, TFRD_ERROR_LIMIT,
-               "the daemon has all the clients that %s allows\n  close some loaders, or raise it in the configuration",
-               is_full ? "max_clients" : "user_clients");
-        return false;
-    }
-    user->budget.limit = config->user_memory ? config->user_memory : is_private ? UINT64_MAX : config->memory / 2;
-    budget_init(&session->budget, &user->budget, config->client_memory ? config->client_memory : UINT64_MAX);
+    const struct config *config = session->sessions->config;
+    assert(session->state == SESSION_STRANGER);
+    int code = users_admit(&session->sessions->users, &session->peer, &session->user, error);
+    if (code)
+        return code;
+    budget_init(&session->budget, &session->user->budget, config->client_memory ? config->client_memory : UINT64_MAX);
     session->connection.budget = &session->budget;
     session->connection.message_limit = config->max_message_size;
-    return true;
+    session->state = SESSION_ADMITTED;
+    return TFRD_OK;
 }
 
-static void greet(struct session *session, const struct message *message)
+static int greet(struct session *session, const struct message *message, tfrd_error *error)
 {
-    struct writer *output = &session->connection.output;
-    if (!message_is(message, "hello")) {
-        refuse(session, TFRD_ERROR_USAGE, "the first message must be hello");
-    } else if (message_number(message, "version", 0) != PROTOCOL_VERSION) {
-        refuse(session, TFRD_ERROR_UNAVAILABLE,
-               "the daemon, tfrd %s, speaks protocol %d and the client %" PRIu64 "\n  upgrade the older",
-               TFRD_BUILD_VERSION, PROTOCOL_VERSION, message_number(message, "version", 0));
-    } else if (session->user || admit(session)) {
-        session->is_greeted = true;
-        writer_begin(output, "hello");
-        writer_put_number(output, "version", PROTOCOL_VERSION);
-        writer_put_text(output, "build", TFRD_BUILD_VERSION);
-        writer_put_abilities(output, "abilities", ALL_ABILITIES);
-        session_end_message(session);
-    }
+    uint64_t version = message_number(message, "version", 0);
+    if (!message_is(message, "hello"))
+        return error_set(error, TFRD_ERROR_USAGE, "the first message must be hello");
+    if (version != PROTOCOL_VERSION)
+        return error_set(error, TFRD_ERROR_UNAVAILABLE,
+                         "the daemon, tfrd %s, speaks protocol %d and the client %" PRIu64 "\n  upgrade the older",
+                         TFRD_BUILD_VERSION, PROTOCOL_VERSION, version);
+    if (session->state == SESSION_STRANGER && admit(session, error))
+        return error->code;
+
+    session->state = SESSION_GREETED;
+    struct writer *output = session_begin_message(session, "hello");
+    writer_put_number(output, "version", PROTOCOL_VERSION);
+    writer_put_text(output, "build", TFRD_BUILD_VERSION);
+    writer_put_abilities(output, "abilities", ALL_ABILITIES);
+    session_end_message(session);
+    return TFRD_OK;
 }
 
 static void name_source(struct session *session, const struct message *message)
 {
-    const msgpack_object *source = message_field(message, "source", MSGPACK_OBJECT_ARRAY);
-    char *first = source && source->via.array.size ? object_strdup(source->via.array.ptr) : NULL;
-    snprintf(session->source, sizeof session->source,
-             first && source->via.array.size > 1 ? "%.220s and %u more" : "%.250s", first && *first ? first : "?",
-             first ? source->via.array.size - 1 : 0);
+    const msgpack_object *entries = message_field(message, "source", MSGPACK_OBJECT_ARRAY);
+    uint32_t count = entries ? entries->via.array.size : 0;
+    char *first = count ? object_strdup(entries->via.array.ptr) : NULL;
+    const char *name = first && first[0] ? first : "?";
+    if (count > 1)
+        snprintf(session->source, sizeof session->source, "%.220s and %u more", name, count - 1);
+    else
+        snprintf(session->source, sizeof session->source, "%.250s", name);
     free(first);
 }
 
-static int open_source(struct session *session, const struct message *message, tfrd_error *error)
+int session_begin_open(struct session *session, const struct message *message, tfrd_error *error)
 {
+    assert(!session->options);
     name_source(session, message);
-    if (!(session->options = malloc(sizeof *session->options)))
+    session->earlier.at_ms = session_now_ms(session);
+    session->recent = session->earlier;
+    session->options = malloc(sizeof *session->options);
+    if (!session->options)
         return error_memory(error);
     options_init(session->options);
-    int code = message_check_needs(message, ALL_ABILITIES, error);
-    if (!code)
-        code = message_options(message, session->options, error);
-    if (code)
-        return code;
-    session->progress_ms = session->reports[0].at_ms = session->reports[1].at_ms = now_ms(session);
-    bool is_owner = server_is_private(session->server) && session->peer.user == geteuid();
-    if (!message_field(message, "remote", MSGPACK_OBJECT_STR))
-        return feed_open(session, message, is_owner, error);
-    if (!is_owner)
-        return error_set(error, TFRD_ERROR_ACCESS, "only a user's own daemon fetches from remote ones");
-    return relay_open(session, message, error);
+    if (message_check_needs(message, ALL_ABILITIES, error))
+        return error->code;
+    return message_options(message, session->options, error);
 }
 
 static void note_report(struct session *session, const struct message *message)
 {
-    struct report *reports = session->reports;
     session->epoch = message_number(message, "epoch", session->epoch);
     session->position = message_number(message, "position", session->position);
-    reports[2] = (struct report){now_ms(session), message_number(message, "records", reports[2].records),
-                                 message_number(message, "waited", reports[2].waited_us)};
-    if (message_is(message, "start") && !session->run)
-        reports[0] = reports[1] = reports[2];
-    if (reports[2].at_ms - reports[1].at_ms >= REPORT_SPAN_MS) {
-        reports[0] = reports[1];
-        reports[1] = reports[2];
+    session->latest = (struct report){.at_ms = session_now_ms(session),
+                                      .records = message_number(message, "records", session->latest.records),
+                                      .waited_us = message_number(message, "waited", session->latest.waited_us)};
+    if (session->latest.at_ms - session->recent.at_ms >= REPORT_SPAN_MS) {
+        session->earlier = session->recent;
+        session->recent = session->latest;
     }
-    session->run = message_is(message, "start") ? message_number(message, "run", 0) : session->run;
+}
+
+static int note_start(struct session *session, const struct message *message, tfrd_error *error)
+{
+    note_report(session, message);
+    if (session->run == 0) {
+        session->earlier = session->latest;
+        session->recent = session->latest;
+    }
+    session->run = message_number(message, "run", 0);
+    return message_options(message, session->options, error);
 }
 
 static int dispatch(struct session *session, const struct message *message, tfrd_error *error)
 {
-    if ((message_is(message, "release") || message_is(message, "start")) && (session->stream || session->relay)) {
+    if (session->state != SESSION_GREETED)
+        return greet(session, message, error);
+    if (!session->producer || message_is(message, "status") || message_is(message, "stop"))
+        return session->sessions->handlers->on_request(session, message, error);
+    if (message_is(message, "release"))
         note_report(session, message);
-        int code = message_is(message, "start") ? message_options(message, session->options, error) : TFRD_OK;
-        if (!code && session->relay)
-            relay_forward(session->relay, message);
-        return code || session->relay ? code : feed_steer(session, message, error);
-    }
-    if (message_is(message, "open") && !session->source[0])
-        return open_source(session, message, error);
-    if (message_is(message, "status") && session->peer.user != REMOTE_USER)
-        return status_send(session, error);
-    if (!message_is(message, "stop")) {
-        char type[32];
-        message_text(message, "type", type, sizeof type);
-        return error_set(error, TFRD_ERROR_USAGE, "a message of type \"%s\" is unknown or out of turn", type);
-    }
-    if (!peer_is_administrator(&session->peer))
-        return error_set(error, TFRD_ERROR_ACCESS, "only the daemon's own user and root may stop it");
-    writer_begin(&session->connection.output, "stopping");
-    session_end_message(session);
-    server_stop(session->server);
-    return TFRD_OK;
+    else if (message_is(message, "start") && note_start(session, message, error))
+        return error->code;
+    return session->producer->type->handle(session->producer, message, error);
 }
 
 static void on_message(struct connection *connection, const struct message *message)
 {
     struct session *session = container_of(connection, struct session, connection);
     tfrd_error error;
-    if (!session->is_greeted)
-        greet(session, message);
-    else if (dispatch(session, message, &error))
+    if (dispatch(session, message, &error))
         session_send_error(session, 0, &error);
-    else
-        server_start_heartbeat(session->server);
+    else if (session->producer)
+        sessions_start_heartbeat(session->sessions);
 }
 
 static void on_lost(struct connection *connection, int code, const char *reason)
 {
     struct session *session = container_of(connection, struct session, connection);
+    tfrd_error error;
     if (code == TFRD_ERROR_ACCESS)
         log_warning("refused %s, which does not hold the key: %s", session->peer.address, reason);
-    if (code == TFRD_ERROR_ACCESS || code == TFRD_ERROR_UNAVAILABLE)
-        session_close(session);
-    else
-        refuse(session, code, "the daemon has dropped this client: %s", reason);
-}
-
-void session_let_go(struct session *session)
-{
-    if (--session->holds)
+    if (code == TFRD_ERROR_ACCESS || code == TFRD_ERROR_UNAVAILABLE) {
+        close_session(session);
         return;
-    struct server *server = session->server;
-    charge_refund(&session->request_charge);
-    budget_deinit(&session->budget);
-    if (session->user && --session->user->sessions == 0) {
-        budget_deinit(&session->user->budget);
-        list_remove(&session->user->link);
-        free(session->user);
     }
-    peer_deinit(&session->peer);
-    free(session->options);
-    free(session);
-    server->session_count--;
-    server_note_sessions(server);
+    error_write(&error, code, "the daemon has dropped this client: %s", reason);
+    session_send_error(session, 0, &error);
 }
 
 static void on_closed(struct connection *connection)
 {
-    session_let_go(container_of(connection, struct session, connection));
+    session_unref(container_of(connection, struct session, connection));
 }
 
-void session_close(struct session *session)
+/* ---- All sessions ---- */
+
+/* Says whether it needs another. */
+static bool beat(struct session *session)
 {
-    if (session->connection.is_closed)
-        return;
-    list_remove(&session->link);
-    connection_close(&session->connection);
-    if (session->opening)
-        open_cancel(session->opening);
-    if (session->stream)
-        stream_close(session->stream);
-    if (session->relay)
-        relay_close(session->relay);
-    session->opening = NULL;
+    if (session->state == SESSION_STRANGER) {
+        if (session_now_ms(session) - session->started_ms < STRANGER_MS)
+            return true;
+        close_session(session);
+        return false;
+    }
+    bool needs_another = session->producer && session->producer->type->beat(session->producer);
+    session->has_spoken = false;
+    return needs_another;
 }
 
-/* The oldest goes, so that idle strangers cannot keep out one who has the key. */
-static void limit_strangers(struct server *server)
+static void on_heartbeat(uv_timer_t *timer)
+{
+    struct sessions *sessions = container_of(timer, struct sessions, heartbeat);
+    bool is_needed = false;
+    list_for_each (session, &sessions->open, struct session, link)
+        is_needed |= beat(session);
+    if (!is_needed)
+        uv_timer_stop(timer);
+}
+
+void sessions_start_heartbeat(struct sessions *sessions)
+{
+    if (!uv_is_active((uv_handle_t *)&sessions->heartbeat))
+        uv_timer_start(&sessions->heartbeat, on_heartbeat, HEARTBEAT_MS, HEARTBEAT_MS);
+}
+
+/* The oldest goes, so that idle strangers cannot keep out one who has the key. Says whether all could stay. */
+static bool limit_strangers(struct sessions *sessions)
 {
     struct session *oldest = NULL;
     size_t count = 0;
-    list_for_each (session, &server->sessions, struct session, link) {
-        if (!session->user && count++ == 0)
+    list_for_each (session, &sessions->open, struct session, link) {
+        if (session->state != SESSION_STRANGER)
+            continue;
+        if (!oldest)
             oldest = session;
+        count++;
     }
-    if (count > MAX_STRANGERS)
-        session_close(oldest);
+    if (count <= CLAMP(sessions->users.descriptor_room / 2, 1, MAX_STRANGERS))
+        return true;
+    close_session(oldest);
+    return false;
 }
 
-void session_start(struct server *server, int fd, bool is_remote)
+/* Takes the socket, also on failure. */
+static bool connect_session(struct session *session, int fd, bool is_remote)
 {
-    static const struct connection_handlers handlers = {on_message, NULL, on_lost, on_closed};
-    struct session *session = calloc(1, sizeof *session);
-    SSL *tls = is_remote && server->config.listen ? tls_new(fd, &server->config.key, true) : NULL;
-    bool ok = session && peer_init(&session->peer, fd, is_remote) && (tls || !is_remote);
-    if (!ok) {
+    static const struct connection_handlers handlers = {on_message, on_lost, on_closed};
+    const struct config *config = session->sessions->config;
+    SSL *tls = is_remote && config->listen ? tls_new(fd, &config->key, true) : NULL;
+    if ((is_remote && !tls) || !peer_init(&session->peer, fd, is_remote)) {
         SSL_free(tls);
         close(fd);
-    }
-    if (!ok || !connection_init(&session->connection, &server->engine, fd, tls, &handlers)) {
-        if (session)
-            peer_deinit(&session->peer);
-        free(session);
-        return;
-    }
-    session->server = server;
-    session->holds = 1;
-    session->number = ++server->sessions_ever;
-    session->started_ms = now_ms(session);
-    list_append(&server->sessions, &session->link);
-    server->session_count++;
-    server_note_sessions(server);
-    if (is_remote) {
-        transport_tune(fd, VANISHED_SECONDS);
-        limit_strangers(server);
-        server_start_heartbeat(server);
-    } else {
-        session->connection.transport.is_established = true;
-        admit(session);
-    }
-}
-
-bool session_beat(struct session *session)
-{
-    if (!session->user) {
-        if (now_ms(session) - session->started_ms < STRANGER_MS)
-            return true;
-        session_close(session);
         return false;
     }
-    if (session->relay)
-        return relay_beat(session->relay);
+    if (is_remote)
+        transport_tune(fd, VANISHED_SECONDS);
+    return connection_init(&session->connection, &session->sessions->network, fd, tls, &handlers);
+}
 
-    uint64_t progress = 0, total = 0;
-    if (session->opening)
-        open_progress(session->opening, &progress, &total);
-    else if (!session->stream || !stream_is_working(session->stream, &progress))
-        progress = UINT64_MAX;
-    if (progress != session->progress || progress == UINT64_MAX)
-        session->progress_ms = now_ms(session);
-    session->progress = progress;
-    if (progress != UINT64_MAX && !session->has_spoken && now_ms(session) - session->progress_ms < STALL_MS)
-        session_send_progress(session, total ? progress : 0, total);
-    session->has_spoken = false;
-    return progress != UINT64_MAX;
+bool sessions_accept(struct sessions *sessions, int fd, bool is_remote)
+{
+    struct session *session = malloc(sizeof *session);
+    if (!session) {
+        close(fd);
+        return true;
+    }
+    *session = (struct session){.sessions = sessions, .references = 1, .state = SESSION_STRANGER};
+    if (!connect_session(session, fd, is_remote)) {
+        peer_deinit(&session->peer);
+        free(session);
+        return true;
+    }
+    session->number = ++sessions->count_ever;
+    session->started_ms = session_now_ms(session);
+    list_append(&sessions->open, &session->link);
+    sessions->count++;
+    sessions->handlers->on_count_change(sessions);
+    if (is_remote) {
+        sessions_start_heartbeat(sessions);
+        return limit_strangers(sessions);
+    }
+
+    /* The kernel has said who it is. */
+    tfrd_error error;
+    if (admit(session, &error) == TFRD_OK)
+        return true;
+    session_send_error(session, 0, &error);
+    return false;
+}
+
+int sessions_init(struct sessions *sessions, const struct session_handlers *handlers, struct memory *memory,
+                  const struct config *config, bool is_users_own, tfrd_error *error)
+{
+    *sessions = (struct sessions){.handlers = handlers, .config = config};
+    int failure = network_init(&sessions->network, memory, (unsigned)config->threads);
+    if (failure)
+        return error_system(error, failure, "cannot start the workers");
+    users_init(&sessions->users, &memory->budget, config, is_users_own);
+    list_init(&sessions->open);
+    uv_timer_init(memory->workers->loop, &sessions->heartbeat);
+    return TFRD_OK;
+}
+
+void sessions_close_all(struct sessions *sessions)
+{
+    list_for_each (session, &sessions->open, struct session, link)
+        close_session(session);
+}
+
+void sessions_deinit(struct sessions *sessions)
+{
+    assert(sessions->count == 0);
+    network_deinit(&sessions->network);
+    uv_close((uv_handle_t *)&sessions->heartbeat, NULL);
 }

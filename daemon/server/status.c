@@ -7,101 +7,165 @@
 #include "base/json.h"
 #include "server/preload.h"
 
-#define NUMBER(value) ((json_int_t)MIN((uint64_t)(value), INT64_MAX))
+/* For want of memory, jansson leaves a field out and goes on. */
+static void put_count(json_t *object, const char *key, uint64_t count)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)MIN(count, INT64_MAX)));
+}
+
+static void put_real(json_t *object, const char *key, double value)
+{
+    json_object_set_new(object, key, json_real(value));
+}
+
+static void put_text(json_t *object, const char *key, const char *text)
+{
+    json_object_set_new(object, key, text ? json_text(bytes_of(text)) : json_null());
+}
 
 static bool may_see(const struct session *asker, const struct session *session)
 {
-    return session->source[0] && (peer_is_administrator(&asker->peer) || asker->peer.user == session->peer.user);
+    return session->producer && (peer_is_administrator(&asker->peer) || asker->peer.user == session->peer.user);
+}
+
+/* A client's counts are not trusted to rise. */
+static double growth(uint64_t from, uint64_t to)
+{
+    return to > from ? (double)(to - from) : 0;
 }
 
 static json_t *describe_trainer(const struct session *session)
 {
-    const struct report *then = &session->reports[0], *latest = &session->reports[2];
-    double seconds = (double)MAX(uv_now(&session->server->loop) - then->at_ms, 1) / 1000;
-    double rate = (double)(latest->records - MIN(then->records, latest->records)) / seconds;
-    double waiting = (double)(latest->waited_us - MIN(then->waited_us, latest->waited_us)) / 1e6 / seconds;
-    const struct options *options = session->options;
-    bool is_remote = session->peer.user == REMOTE_USER;
-    return json_pack("{sI so sI so so ss sI sI sI sI sI sI sf sf sI}", "id", NUMBER(session->number), "user",
-                     is_remote ? json_null() : json_integer(session->peer.user), "pid", NUMBER(session->peer.pid),
-                     "address", is_remote ? json_string(session->peer.address) : json_null(), "source",
-                     json_text(bytes_of(session->source)), "state",
-                     session->opening ? "opening"
-                     : session->relay ? "relaying"
-                                      : "open",
-                     "rank", NUMBER(options->rank), "world_size", NUMBER(options->world_size), "batch_size",
-                     NUMBER(options->batch_size), "epoch", NUMBER(session->epoch), "position",
-                     NUMBER(session->position), "records", NUMBER(latest->records), "records_per_second", rate,
-                     "waiting_share", MIN(waiting, 1.0), "memory", NUMBER(session->budget.used));
+    const struct report *earlier = &session->earlier, *latest = &session->latest;
+    double seconds = (double)MAX(session_now_ms(session) - earlier->at_ms, 1) / 1000;
+    struct producer_status producer = {0};
+    session->producer->type->describe(session->producer, &producer);
+
+    json_t *trainer = json_object();
+    put_count(trainer, "id", session->number);
+    json_object_set_new(trainer, "user", session_is_remote(session) ? json_null() : json_integer(session->peer.user));
+    put_count(trainer, "pid", (uint64_t)session->peer.pid);
+    put_text(trainer, "address", session_is_remote(session) ? session->peer.address : NULL);
+    put_text(trainer, "source", session->source);
+    put_text(trainer, "state", producer.state);
+    put_count(trainer, "rank", session->options->rank);
+    put_count(trainer, "world_size", session->options->world_size);
+    put_count(trainer, "batch_size", session->options->batch_size);
+    put_count(trainer, "epoch", session->epoch);
+    put_count(trainer, "position", session->position);
+    put_count(trainer, "records", latest->records);
+    put_real(trainer, "records_per_second", growth(earlier->records, latest->records) / seconds);
+    put_real(trainer, "waiting_share", MIN(growth(earlier->waited_us, latest->waited_us) / 1e6 / seconds, 1.0));
+    put_count(trainer, "memory", session->budget.used);
+    return trainer;
 }
 
 /* NULL if the asker may not see it. */
-static json_t *describe_dataset(const struct session *asker, const struct dataset *dataset)
+static json_t *describe_dataset(const struct session *asker, const struct list *preloads, const struct dataset *dataset)
 {
     const char *name = NULL;
     size_t trainers = 0;
-    list_for_each (session, &asker->server->sessions, struct session, link) {
-        if (session->stream && session->stream->dataset == dataset && may_see(asker, session) && trainers++ == 0)
+    list_for_each (session, &asker->sessions->open, struct session, link) {
+        if (!may_see(asker, session) || !session->producer->type->reads(session->producer, dataset))
+            continue;
+        if (!name)
             name = session->source;
+        trainers++;
     }
-    list_for_each (preload, &asker->server->preloads, struct preload, link) {
+    list_for_each (preload, preloads, struct preload, link) {
         if (preload->dataset == dataset && peer_is_administrator(&asker->peer))
             name = preload->name;
     }
     if (!name)
         return NULL;
-    return json_pack("{so sI sI sI sI sI}", "source", json_text(bytes_of(name)), "shards", NUMBER(dataset->shard_count),
-                     "records", NUMBER(dataset->records), "skipped", NUMBER(dataset->skipped), "bytes",
-                     NUMBER(dataset->bytes), "trainers", NUMBER(trainers));
+
+    json_t *object = json_object();
+    put_text(object, "source", name);
+    put_count(object, "shards", dataset->shard_count);
+    put_count(object, "records", dataset->records);
+    put_count(object, "skipped", dataset->skipped);
+    put_count(object, "bytes", dataset->bytes);
+    put_count(object, "trainers", trainers);
+    return object;
+}
+
+static json_t *describe_memory(const struct engine *engine)
+{
+    json_t *memory = json_object();
+    put_count(memory, "limit", engine->memory.budget.limit);
+    put_count(memory, "used", engine->memory.budget.used);
+    put_count(memory, "peak", engine->memory.budget.peak);
+    put_count(memory, "slots", engine->slabs.bytes);
+    put_count(memory, "images", engine->images.budget.used);
+    return memory;
+}
+
+static json_t *describe_image_cache(const struct engine *engine)
+{
+    uint64_t hits = engine->images.counters.hits, decodes = engine->images.counters.decodes;
+    json_t *cache = json_object();
+    put_count(cache, "hits", hits);
+    put_count(cache, "decodes", decodes);
+    put_real(cache, "hit_rate", (double)hits / (double)MAX(hits + decodes, 1));
+    return cache;
+}
+
+static double seconds_of(struct timeval time)
+{
+    return (double)time.tv_sec + (double)time.tv_usec / 1e6;
 }
 
 static json_t *describe_work(const struct engine *engine)
 {
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
-    double cpu = (double)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) +
-                 (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
-    return json_pack("{sf sI sI sI sI sI sI sf sf sf}", "cpu_seconds", cpu, "disk_bytes",
-                     NUMBER(512 * usage.ru_inblock), "shards_scanned", NUMBER(engine->catalogue.shards_scanned),
-                     "blocks_loaded", NUMBER(engine->blocks.blocks_loaded), "blocks_inflated",
-                     NUMBER(engine->blocks.blocks_inflated), "bytes_loaded", NUMBER(engine->blocks.bytes_loaded),
-                     "records_served", NUMBER(engine->records_served), "scan_seconds",
-                     workers_busy_seconds(&engine->workers, WORK_SCAN), "load_seconds",
-                     workers_busy_seconds(&engine->workers, WORK_LOAD), "fill_seconds",
-                     workers_busy_seconds(&engine->workers, WORK_FILL));
+    json_t *work = json_object();
+    put_real(work, "cpu_seconds", seconds_of(usage.ru_utime) + seconds_of(usage.ru_stime));
+    put_count(work, "disk_bytes", 512 * (uint64_t)usage.ru_inblock);
+    put_count(work, "shards_scanned", engine->catalogue.shards_scanned);
+    put_count(work, "blocks_loaded", engine->blocks.blocks_loaded);
+    put_count(work, "blocks_inflated", engine->blocks.blocks_inflated);
+    put_count(work, "bytes_loaded", engine->blocks.bytes_loaded);
+    put_count(work, "records_served", engine->records_served);
+    put_real(work, "scan_seconds", workers_busy_seconds(&engine->workers, WORK_SCAN));
+    put_real(work, "load_seconds", workers_busy_seconds(&engine->workers, WORK_LOAD));
+    put_real(work, "fill_seconds", workers_busy_seconds(&engine->workers, WORK_FILL));
+    return work;
 }
 
-static json_t *describe_daemon(const struct session *asker)
+static json_t *describe_daemon(const struct session *asker, const struct status_subject *subject)
 {
-    struct server *server = asker->server;
-    struct engine *engine = &server->engine;
-    json_t *datasets = json_array(), *trainers = json_array();
+    const struct engine *engine = subject->engine;
+    json_t *datasets = json_array();
     list_for_each (dataset, &engine->catalogue.datasets, struct dataset, link)
-        json_array_append_new(datasets, describe_dataset(asker, dataset));
-    list_for_each (session, &server->sessions, struct session, link) {
+        json_array_append_new(datasets, describe_dataset(asker, subject->preloads, dataset));
+    json_t *trainers = json_array();
+    list_for_each (session, &asker->sessions->open, struct session, link) {
         if (may_see(asker, session))
             json_array_append_new(trainers, describe_trainer(session));
     }
-    uint64_t hits = engine->images.counters.hits, decodes = engine->images.counters.decodes;
-    return json_pack("{ss sI sf sI s{sI sI sI sI sI} s{sI sI sf} so so so}", "version", TFRD_BUILD_VERSION, "pid",
-                     NUMBER(getpid()), "uptime_seconds", (double)(uv_now(&server->loop) - server->started_ms) / 1000,
-                     "threads", NUMBER(engine->workers.threads), "memory", "limit", NUMBER(engine->memory.budget.limit),
-                     "used", NUMBER(engine->memory.budget.used), "peak", NUMBER(engine->memory.budget.peak), "slots",
-                     NUMBER(engine->slabs.bytes), "images", NUMBER(engine->images.budget.used), "image_cache", "hits",
-                     NUMBER(hits), "decodes", NUMBER(decodes), "hit_rate",
-                     (double)hits / (double)MAX(hits + decodes, 1), "work", describe_work(engine), "datasets", datasets,
-                     "trainers", trainers);
+
+    json_t *daemon = json_object();
+    put_text(daemon, "version", TFRD_BUILD_VERSION);
+    put_count(daemon, "pid", (uint64_t)getpid());
+    put_real(daemon, "uptime_seconds", (double)(session_now_ms(asker) - subject->started_ms) / 1000);
+    put_count(daemon, "threads", engine->workers.threads);
+    json_object_set_new(daemon, "memory", describe_memory(engine));
+    json_object_set_new(daemon, "image_cache", describe_image_cache(engine));
+    json_object_set_new(daemon, "work", describe_work(engine));
+    json_object_set_new(daemon, "datasets", datasets);
+    json_object_set_new(daemon, "trainers", trainers);
+    return daemon;
 }
 
-int status_send(struct session *asker, tfrd_error *error)
+int status_send(struct session *asker, const struct status_subject *subject, tfrd_error *error)
 {
-    json_t *status = describe_daemon(asker);
+    json_t *status = describe_daemon(asker, subject);
     char *text = json_dumps(status, JSON_COMPACT | JSON_REAL_PRECISION(9));
     json_decref(status);
     if (!text)
         return error_memory(error);
-    writer_begin(&asker->connection.output, "status");
-    writer_put_text(&asker->connection.output, "json", text);
+    writer_put_text(session_begin_message(asker, "status"), "json", text);
     session_end_message(asker);
     free(text);
     return TFRD_OK;

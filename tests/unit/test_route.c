@@ -76,6 +76,15 @@ START_TEST(retries_start_at_once_and_slow_down_to_a_bound)
 }
 END_TEST
 
+START_TEST(only_a_loader_that_has_opened_waits_at_a_full_daemon)
+{
+    struct route route = {ROUTE_GIVEN};
+    ck_assert_int_eq(fail_at(&route, ENDING_STRANGER, TFRD_ERROR_LIMIT, false, 0), TFRD_ERROR_LIMIT);
+    ck_assert_int_eq(fail_at(&route, ENDING_STRANGER, TFRD_ERROR_LIMIT, true, 0), TFRD_OK);
+    ck_assert_int_eq(fail_at(&route, ENDING_REFUSED, TFRD_ERROR_LIMIT, true, 0), TFRD_ERROR_LIMIT);
+}
+END_TEST
+
 START_TEST(deaths_count_only_with_no_batch_in_between)
 {
     struct route route = {ROUTE_GIVEN};
@@ -120,5 +129,5 @@ END_TEST
 
 UNIT_MAIN("route", an_address_chooses_the_route, the_system_service_is_left_only_for_what_an_own_daemon_could_do,
           a_name_that_nobody_serves_reports_both_answers, retries_start_at_once_and_slow_down_to_a_bound,
-          deaths_count_only_with_no_batch_in_between, a_link_that_keeps_breaking_gets_the_whole_timeout,
-          silence_lasts_the_timeout_and_a_suspension_is_no_silence)
+          only_a_loader_that_has_opened_waits_at_a_full_daemon, deaths_count_only_with_no_batch_in_between,
+          a_link_that_keeps_breaking_gets_the_whole_timeout, silence_lasts_the_timeout_and_a_suspension_is_no_silence)
