@@ -88,8 +88,18 @@ with() {
     PATH=$dir/bin:$PATH PYTHONPATH=$ROOT/build/release/python${PYTHONPATH:+:$PYTHONPATH} TFRD_BUILD=$dir "$@"
 }
 
+# with_sanitizers KIND COMMAND...: the same, set so that a finding ends the program. TSan cannot place its shadow memory
+# under the widest address randomisation.
+with_sanitizers() {
+    local kind=$1
+    shift
+    [ "$kind" != tsan ] || set -- setarch -R "$@"
+    UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 ASAN_OPTIONS=handle_sigbus=0:allocator_may_return_null=1 \
+        TSAN_OPTIONS=halt_on_error=1:handle_sigbus=0 with "$kind" "$@"
+}
+
 unit_tests() {
-    with "$1" meson test -C "$ROOT/build/$1" --no-rebuild --print-errorlogs
+    with_sanitizers "$1" meson test -C "$ROOT/build/$1" --no-rebuild --print-errorlogs
 }
 
 e2e_tests() {

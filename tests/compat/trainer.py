@@ -7,6 +7,7 @@ import json
 import sys
 
 import numpy as np
+
 import tfrd
 
 
