@@ -289,6 +289,7 @@ int feed_open(struct session *session, struct engine *engine, const struct messa
 
     struct open_request request = {.batch_size = session->options->batch_size,
                                    .skip = session->options->skip,
+                                   .trace = session->options->trace,
                                    .working_memory = MIN(session->budget.limit, config->memory / 2)};
     int code = access_request(&request, message, &session->peer, session_is_owner(session), config, error);
     if (code) {
