@@ -23,3 +23,10 @@ void permutation_deinit(struct permutation *permutation);
 
 /* Writes the images of first..first+count-1; at most PERMUTATION_BATCH of them. */
 void permutation_map(const struct permutation *permutation, uint64_t first, size_t count, uint64_t *out);
+
+/* Replaces at most PERMUTATION_BATCH numbers by their images. */
+void permutation_apply(const struct permutation *permutation, uint64_t *numbers, size_t count);
+
+/* The same for a permutation of `size` numbers that is made on the spot. It is another than permutation_init gives, and
+ * serves the parts of a mix, which may start a new one every few rows. */
+void permute_by_key(uint64_t size, uint64_t key, uint64_t *numbers, size_t count);

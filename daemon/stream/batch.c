@@ -10,45 +10,24 @@ struct fill_local {
     struct buffer rows;
 };
 
-struct batch *batch_new(const struct reader *reader, struct slab *slab, size_t extent_count)
+struct batch *batch_new(struct selection *selection, struct slab *slab, size_t extent_count)
 {
-    size_t size = sizeof(struct batch) + reader->stretches.size;
-    struct batch *batch = calloc(1, size + extent_count * sizeof(struct extent));
-    if (!batch)
+    struct batch *batch = calloc(1, sizeof *batch + extent_count * sizeof *batch->extents);
+    if (!batch) {
+        selection_free(selection);
         return NULL;
-    batch->seed = reader->order.seed;
+    }
+    batch->selection = selection;
     batch->slab = slab_ref(slab);
-    batch->extents = (struct extent *)((char *)batch + size);
-    batch->stretch_count = reader->stretches.size / sizeof(struct stretch);
-    memcpy(batch->stretches, reader->stretches.data, reader->stretches.size);
-    for (size_t i = 0; i < batch->stretch_count; i++)
-        block_set_use(window_ref(batch->stretches[i].window)->blocks);
     return batch;
 }
 
 void batch_free(struct batch *batch)
 {
-    for (size_t i = 0; i < batch->stretch_count; i++) {
-        block_set_unuse(batch->stretches[i].window->blocks);
-        window_unref(batch->stretches[i].window);
-    }
+    selection_free(batch->selection);
     slab_unref(batch->slab);
     free(batch->error);
     free(batch);
-}
-
-/* Filler rows go round the batch's own records again. */
-static void gather_rows(const struct fill_part *part, struct fill_row *rows)
-{
-    const struct batch *batch = part->batch;
-    uint64_t skipped = part->first % MAX(batch->step.valid, 1);
-    for (uint64_t done = 0, i = 0; done < part->count; i = (i + 1) % batch->stretch_count) {
-        const struct stretch *stretch = &batch->stretches[i];
-        uint64_t passed = MIN(skipped, stretch->count), count = MIN(stretch->count - passed, part->count - done);
-        window_rows(stretch->window, stretch->first + passed, count, rows + done);
-        skipped -= passed;
-        done += count;
-    }
 }
 
 static int fill_part(const struct fill_setup *setup, struct fill_part *part, struct fill_local *space,
@@ -56,16 +35,17 @@ static int fill_part(const struct fill_setup *setup, struct fill_part *part, str
 {
     struct batch *batch = part->batch;
     const struct slab *slab = batch->slab;
-    if (!space || !space->workspace || !buffer_reserve(&space->rows, part->count * sizeof(struct fill_row)))
+    if (!space || !space->workspace)
         return error_memory(error);
-    struct fill_row *rows = (struct fill_row *)space->rows.data;
-    gather_rows(part, rows);
+    struct fill_row *rows = selection_gather(batch->selection, part->first, part->count, &space->rows);
+    if (!rows)
+        return error_memory(error);
     struct fill_task task = {.rows = rows,
                              .first = part->first,
                              .count = part->count,
                              .valid_rows = batch->step.valid,
-                             .seed = batch->seed,
-                             .epoch = batch->cursor.epoch,
+                             .seed = batch->selection->seed,
+                             .epoch = batch->selection->epoch,
                              .slot = slab_slot(slab, batch->slot),
                              .slot_bytes = slab->slot_bytes,
                              .is_cold = slab->slot_count * slab->slot_bytes > COLD_SLAB,
@@ -74,10 +54,8 @@ static int fill_part(const struct fill_setup *setup, struct fill_part *part, str
                              .counters = setup->counters,
                              .cancel = &batch->is_discarded};
     int code = fill_run(setup->plan, space->workspace, &task, &part->result, error);
-    for (size_t i = 0; part->result.failed_row != SIZE_MAX && i < batch->stretch_count; i++) {
-        if (window_blame(batch->stretches[i].window, &rows[part->result.failed_row], error))
-            break;
-    }
+    if (part->result.failed_row != SIZE_MAX)
+        selection_blame(batch->selection, &rows[part->result.failed_row], error);
     if (space->rows.capacity > LARGEST_KEPT_ROWS)
         buffer_deinit(&space->rows);
     return code;

@@ -11,7 +11,7 @@ struct batch {
     struct list link;
     struct cursor cursor;
     struct share_step step;
-    uint64_t seed;
+    struct selection *selection;
     struct slab *slab;
     size_t slot;
     uint64_t rows_given; /* to jobs */
@@ -22,10 +22,7 @@ struct batch {
     tfrd_error *error; /* why it failed, or else why the first row was skipped; or NULL */
     bool has_failed;
     uint64_t error_row;
-    struct extent *extents;
-
-    size_t stretch_count;
-    struct stretch stretches[];
+    struct extent extents[];
 };
 
 /* What every job of a stream reads. */
@@ -54,8 +51,8 @@ struct fill_job {
     struct fill_part parts[JOB_MAX_BATCHES];
 };
 
-/* Takes references to the slab and to the reader's present stretches. NULL for want of memory. */
-struct batch *batch_new(const struct reader *reader, struct slab *slab, size_t extent_count);
+/* Takes the selection, also on failure, and a reference to the slab. NULL for want of memory. */
+struct batch *batch_new(struct selection *selection, struct slab *slab, size_t extent_count);
 void batch_free(struct batch *batch);
 
 /* A job's `run`, for WORK_FILL. */

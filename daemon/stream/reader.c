@@ -1,124 +1,123 @@
 #include "stream/reader.h"
 
-static void drop(struct reader *reader, struct window *window)
+#include <assert.h>
+
+void reader_init(struct reader *reader, const struct dataset *dataset, const struct rows *rows, struct account *account)
 {
-    if (window == reader->ahead)
-        reader->ahead = NULL;
-    list_remove(&window->link);
-    window_unref(window);
+    *reader = (struct reader){0};
+    dealer_init(&reader->dealer, dataset, rows, 0, false, account);
 }
 
-static void drop_all(struct reader *reader)
+void reader_close(struct reader *reader)
 {
-    reader->stretches.size = 0;
-    while (!list_is_empty(&reader->windows))
-        drop(reader, list_first(&reader->windows, struct window, link));
+    dealer_forget(&reader->dealer);
+    selection_list_deinit(&reader->list);
 }
 
-void reader_init(struct reader *reader, struct dataset *dataset, struct account *account)
+bool reader_is_busy(const struct reader *reader)
 {
-    const struct dataset_blocks *blocks = &dataset->blocks;
-    *reader = (struct reader){.owner = {dataset, account},
-                              .totals = {blocks->count, blocks->records, blocks->bytes, blocks->nominal_bytes}};
-    list_init(&reader->windows);
-}
-
-static void forget_order(struct reader *reader)
-{
-    drop_all(reader);
-    deal_deinit(&reader->deals[0]);
-    deal_deinit(&reader->deals[1]);
-    order_deinit(&reader->order);
-    charge_refund(&reader->charge);
-}
-
-void reader_deinit(struct reader *reader)
-{
-    forget_order(reader);
-    buffer_deinit(&reader->stretches);
-}
-
-struct block_need reader_need(const struct reader *reader, struct cursor cursor)
-{
-    const struct dataset *dataset = reader->owner.dataset;
-    struct block_need need = {0};
-    uint64_t lanes = divide_up(MAX(cursor.lanes, reader->lanes), MAX(reader->nodes, 1));
-    block_need_add(&need, dataset, dataset->bytes, reader->order.buffer, lanes);
-    return need;
+    return dealer_is_busy(&reader->dealer);
 }
 
 int reader_configure(struct reader *reader, const struct options *options, tfrd_error *error)
 {
-    const struct dataset *dataset = reader->owner.dataset;
-    struct order order;
-    reader->share = share_of(options, dataset->records);
+    const struct block_totals *totals = &reader->dealer.totals;
+    reader->share = share_of(options, total_records(totals));
     int code = share_check(&reader->share, error);
     if (code)
         return code;
-    if (!order_init(&order, &reader->totals, options))
-        return error_memory(error);
-    if (reader->order.cards && order.shuffles == reader->order.shuffles && order.seed == reader->order.seed &&
-        order.buffer == reader->order.buffer) {
-        order_deinit(&order);
-    } else {
-        forget_order(reader);
-        reader->order = order;
-        charge_force(&reader->charge, reader->owner.account->budget, order.card_count * 32); /* with the two deals */
-    }
+    dealer_set_order(&reader->dealer, options->shuffle, options->seed);
+    reader->seed = options->seed;
     reader->nodes = options->nodes;
-    reader->lanes = order_lanes(&reader->order, options->nodes);
+    reader->form.buffer = order_window_bytes(totals, options);
+    reader->form.lanes = options->shuffle ? count_lanes(totals, reader->form.buffer, options->nodes) : 1;
+    reader->has_found = false;
+
+    uint64_t windows = divide_up(total_bytes(totals), reader->form.buffer);
+    reader->window_steps = 0;
+    if (options->shuffle && windows > 1)
+        reader->window_steps = MAX(share_steps(&reader->share) * reader->form.lanes / windows, 1);
     return TFRD_OK;
 }
 
-static const struct deal *deal_for(struct reader *reader, uint64_t epoch, uint64_t lanes)
+static bool are_possible_lanes(const struct reader *reader, uint64_t lanes)
 {
-    struct deal *deal = &reader->deals[epoch % 2];
-    if (deal->cards && deal->epoch == epoch && deal->lanes == lanes)
-        return deal;
-    deal_deinit(deal);
-    return deal_init(deal, &reader->order, epoch, lanes) ? deal : NULL;
+    if (!reader->dealer.shuffles || lanes > ORDER_MAX_LANES)
+        return lanes == 1;
+    return count_lanes(&reader->dealer.totals, reader->form.buffer, lanes) == lanes;
 }
 
-static struct window *window_for(struct reader *reader, const struct deal *deal, uint64_t place)
+int reader_seek(struct reader *reader, struct cursor *cursor, tfrd_error *error)
 {
-    list_for_each (window, &reader->windows, struct window, link) {
-        if (window->epoch == deal->epoch && window->lanes == deal->lanes && place - window->start < window->count)
-            return window;
+    if (cursor->lanes == 0)
+        cursor->lanes = reader->form.lanes;
+    if (cursor->epoch > INT64_MAX || !reader_step(reader, *cursor).taken || !are_possible_lanes(reader, cursor->lanes))
+        return error_set(error, TFRD_ERROR_USAGE, "the saved epoch, position or lanes do not fit this dataset");
+    return TFRD_OK;
+}
+
+struct block_need reader_need(const struct reader *reader, struct cursor cursor)
+{
+    const struct dealer *dealer = &reader->dealer;
+    struct block_need need = {0};
+    uint64_t lanes = divide_up(MAX(cursor.lanes, reader->form.lanes), reader->nodes);
+    block_need_add(&need, dealer->owner.dataset, total_bytes(&dealer->totals), reader->form.buffer, lanes);
+    return need;
+}
+
+struct share_step reader_step(const struct reader *reader, struct cursor cursor)
+{
+    return share_step(&reader->share, cursor.position);
+}
+
+struct cursor reader_after(const struct reader *reader, struct cursor cursor, const struct share_step *step)
+{
+    if (step->is_last)
+        return (struct cursor){cursor.epoch + 1, 0, reader->form.lanes};
+    return (struct cursor){cursor.epoch, cursor.position + step->taken, cursor.lanes};
+}
+
+/* Lists consecutive items of one lane. */
+static int list_run(struct reader *reader, struct dealt_position at, uint64_t count, tfrd_error *error)
+{
+    uint64_t rows = total_records(&reader->dealer.totals);
+    while (count > 0) {
+        struct window *window;
+        int code = dealer_find(&reader->dealer, &at, &window, error);
+        if (code)
+            return code;
+        struct stretch stretch = {.window = window, .stride = 1, .tags_at = STRETCH_IN_ORDER};
+        stretch.first = place_of_position(rows, at.form.lanes, at.position) - window->start;
+        stretch.count = (uint32_t)MIN(count, window->count - stretch.first);
+        if (!selection_list_window(&reader->list, window) || !selection_list_stretch(&reader->list, &stretch))
+            return error_memory(error);
+        at.position += stretch.count * at.form.lanes;
+        count -= stretch.count;
     }
-    struct window *window = window_new(&reader->owner, deal, deal_window_at(deal, place));
-    if (window)
-        list_append(&reader->windows, &window->link);
-    return window;
+    return TFRD_OK;
 }
 
-static bool list_stretches(struct reader *reader, struct cursor cursor, const struct share_step *step)
+static int list_step(struct reader *reader, struct cursor cursor, const struct share_step *step, tfrd_error *error)
 {
-    const struct deal *deal = deal_for(reader, cursor.epoch, cursor.lanes);
+    selection_list_reset(&reader->list, reader->list.serial + 1);
+    struct run_cursor runs = {0};
     struct run run;
-    reader->stretches.size = 0;
-    for (struct run_cursor at = {0}; deal && deal_next_run(deal, cursor.position, step, &at, &run);) {
-        while (run.count) {
-            struct stretch stretch = {window_for(reader, deal, run.start)};
-            if (!stretch.window)
-                return false;
-            stretch.first = run.start - stretch.window->start;
-            stretch.count = MIN(run.count, stretch.window->count - stretch.first);
-            stretch.window->last_used = reader->visit;
-            run = (struct run){run.start + stretch.count, run.count - stretch.count};
-            if (!buffer_append(&reader->stretches, &stretch, sizeof stretch))
-                return false;
-        }
+    while (step_next_run(cursor.lanes, cursor.position, step, &runs, &run)) {
+        struct dealt_position at = {cursor.epoch, run.start, {reader->form.buffer, cursor.lanes}};
+        int code = list_run(reader, at, run.count, error);
+        if (code)
+            return code;
     }
-    return deal;
+    assert(reader->list.count == MAX(step->valid, 1));
+    return TFRD_OK;
 }
 
 /* Asks for them all, so that they load side by side. */
-static int request_windows(struct reader *reader, tfrd_error *error)
+static int request_windows(struct window **windows, size_t count, tfrd_error *error)
 {
-    const struct stretch *stretches = (const struct stretch *)reader->stretches.data;
     int result = TFRD_OK;
-    for (size_t i = 0; i < reader->stretches.size / sizeof *stretches; i++) {
-        int code = block_set_request(stretches[i].window->blocks, BLOCKS_NEEDED, error);
+    for (size_t i = 0; i < count; i++) {
+        int code = block_set_request(windows[i]->blocks, BLOCKS_NEEDED, error);
         if (code == TFRD_AGAIN)
             result = code;
         else if (code)
@@ -127,63 +126,43 @@ static int request_windows(struct reader *reader, tfrd_error *error)
     return result;
 }
 
-int reader_find(struct reader *reader, struct cursor cursor, const struct share_step *step, tfrd_error *error)
+int reader_find(struct reader *reader, struct cursor cursor, const struct share_step *step, struct selection **result,
+                tfrd_error *error)
 {
-    reader->visit++;
-    int code = list_stretches(reader, cursor, step) ? TFRD_OK : error_memory(error);
-    if (reader->ahead && reader->ahead->last_used == reader->visit)
-        reader->ahead = NULL;
-    list_for_each (window, &reader->windows, struct window, link) {
-        if (window->last_used != reader->visit && window != reader->ahead)
-            drop(reader, window);
-    }
-    if (!code)
-        code = request_windows(reader, error);
+    reader->has_found = false;
+    int code = list_step(reader, cursor, step, error);
     if (code)
-        reader->stretches.size = 0;
-    return code;
-}
+        return code;
+    size_t count;
+    struct window **windows = listed_windows(&reader->list, &count);
+    dealer_sweep(&reader->dealer, reader->list.serial, windows[count - 1], 0);
+    code = request_windows(windows, count, error);
+    if (code)
+        return code;
 
-/* The next window of the lane, or the one in which this rank starts the next epoch. */
-static struct window *window_after(struct reader *reader, const struct window *window)
-{
-    const struct deal *deal = deal_for(reader, window->epoch, window->lanes);
-    if (!deal)
-        return NULL;
-    uint64_t end = window->start + window->count, lane = 0;
-    while (deal_lane_start(deal, lane) < end)
-        lane++;
-    if (deal_lane_start(deal, lane) > end)
-        return window_for(reader, deal, end);
-
-    struct share_step step = share_step(&reader->share, 0);
-    struct run run;
-    deal = deal_for(reader, window->epoch + 1, reader->lanes);
-    return deal && deal_next_run(deal, 0, &step, &(struct run_cursor){0}, &run) ? window_for(reader, deal, run.start)
-                                                                                : NULL;
+    struct selection *selection = selection_new(&reader->list);
+    if (!selection)
+        return error_memory(error);
+    selection_use(selection);
+    selection->seed = reader->seed;
+    selection->epoch = cursor.epoch;
+    reader->has_found = true;
+    *result = selection;
+    return TFRD_OK;
 }
 
 void reader_look_ahead(struct reader *reader)
 {
-    if (!reader->stretches.size)
+    if (!reader->has_found)
         return;
-    size_t needed = reader->stretches.size / sizeof(struct stretch);
-    const struct window *last = ((const struct stretch *)reader->stretches.data)[needed - 1].window;
-    if (reader->ahead && reader->ahead_of != last->serial)
-        drop(reader, reader->ahead);
-    if (!reader->ahead && (reader->ahead = window_after(reader, last)))
-        reader->ahead_of = last->serial;
-
-    /* The window before must be gone first, so that no more than two are ever in memory. */
-    tfrd_error error; /* it is met again when the window is needed */
-    if (reader->ahead && (reader->owner.live <= needed + 1 || order_fits_buffer(&reader->order)))
-        (void)block_set_request(reader->ahead->blocks, BLOCKS_AHEAD, &error);
+    struct share_step step = share_step(&reader->share, 0);
+    struct run run;
+    step_next_run(reader->form.lanes, 0, &step, &(struct run_cursor){0}, &run);
+    struct dealt_position next_epoch = {reader->dealer.last->epoch + 1, run.start, reader->form};
+    dealer_look_ahead(&reader->dealer, &next_epoch);
 }
 
 uint64_t reader_progress(const struct reader *reader)
 {
-    uint64_t progress = reader->owner.made;
-    list_for_each (window, &reader->windows, struct window, link)
-        progress += block_set_progress(window->blocks);
-    return progress;
+    return dealer_progress(&reader->dealer);
 }

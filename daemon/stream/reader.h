@@ -1,60 +1,52 @@
-/* One stream's view of the order: it keeps the windows that the next batch needs, and one more ahead, also across an
- * epoch's end. It says only which blocks it wants: memory/block_set.h decides when they are readable. */
+/* One stream's view of the order: which rows make up the batch at a cursor, and which cursor comes next. It belongs to
+ * the loop. */
 #pragma once
 
-#include "stream/window.h"
+#include "stream/dealer.h"
+#include "stream/selection.h"
 
 struct cursor {
     uint64_t epoch, position;
     uint64_t lanes; /* of this epoch */
 };
 
-/* Consecutive items of one window. */
-struct stretch {
-    struct window *window;
-    uint64_t first, count;
-};
-
 struct reader {
-    struct window_owner owner;
+    struct dealer dealer;
     struct share share;
-    uint64_t nodes;
-    uint64_t lanes; /* of an epoch that starts afresh */
-    struct block_totals totals;
-    struct order order;
-    struct deal deals[2]; /* by the epoch's parity */
-    struct charge charge;
+    uint64_t seed, nodes;
+    struct cycle_form form; /* of an epoch that starts afresh */
+    uint64_t window_steps;  /* that one window lasts, if the rows are shuffled in several; else 0 */
 
-    struct list windows;
-    struct window *ahead;    /* one of those, or NULL */
-    uint64_t ahead_of;       /* the serial of the window that it follows */
-    uint64_t visit;          /* counts the calls of reader_find */
-    struct buffer stretches; /* of the batch last asked for */
+    struct selection_list list;
+    bool has_found; /* the last batch that it was asked for */
 };
 
-void reader_init(struct reader *reader, struct dataset *dataset, struct account *account);
+/* The dataset and the rows must last until it is no longer busy. */
+void reader_init(struct reader *reader, const struct dataset *dataset, const struct rows *rows,
+                 struct account *account);
 
-/* Lets go of everything. Batches may still hold windows, which point to `owner`. */
-void reader_deinit(struct reader *reader);
+/* Lets go of everything. It must stay where it is while it is busy: batches may hold its windows, and jobs be out. */
+void reader_close(struct reader *reader);
+bool reader_is_busy(const struct reader *reader);
 
 /* Sets the order. */
 int reader_configure(struct reader *reader, const struct options *options, tfrd_error *error);
 
+/* Checks a client's cursor, and fills in what it leaves open. */
+int reader_seek(struct reader *reader, struct cursor *cursor, tfrd_error *error);
+
 /* The blocks that it must hold at one time, from `cursor` on. */
 struct block_need reader_need(const struct reader *reader, struct cursor cursor);
 
-/* Fills `stretches` for the step at `cursor`, without references. TFRD_AGAIN until its windows are ready. */
-int reader_find(struct reader *reader, struct cursor cursor, const struct share_step *step, tfrd_error *error);
+struct share_step reader_step(const struct reader *reader, struct cursor cursor);
+struct cursor reader_after(const struct reader *reader, struct cursor cursor, const struct share_step *step);
 
-/* Starts on the window after the ones last found, if memory allows. */
+/* Gives the rank's rows of the step at `cursor`, in use, for the caller to free. TFRD_AGAIN until they are ready. */
+int reader_find(struct reader *reader, struct cursor cursor, const struct share_step *step,
+                struct selection **selection, tfrd_error *error);
+
+/* Starts on the windows after the ones last found, if memory allows. */
 void reader_look_ahead(struct reader *reader);
 
 /* Grows while windows load. */
 uint64_t reader_progress(const struct reader *reader);
-
-static inline struct cursor reader_after(const struct reader *reader, struct cursor cursor,
-                                         const struct share_step *step)
-{
-    return step->is_last ? (struct cursor){cursor.epoch + 1, 0, reader->lanes}
-                         : (struct cursor){cursor.epoch, cursor.position + step->taken, cursor.lanes};
-}

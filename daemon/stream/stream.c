@@ -32,8 +32,8 @@ static size_t choose_slot_count(const struct stream *stream, uint64_t slot_bytes
     uint64_t count = CLAMP(PREFETCH_BYTES / slot_bytes, PREFETCH_LEAST, PREFETCH_MOST);
     if (stream->listener->is_distant)
         count = CLAMP(PREFETCH_BYTES / 2 / slot_bytes, 2 * PREFETCH_LEAST, PREFETCH_MOST_DISTANT);
-    if (stream->window_steps) /* running further ahead would read windows that the trainer may never want */
-        count = MIN(count, MAX(stream->window_steps / 2, PREFETCH_LEAST));
+    if (stream->reader.window_steps) /* running further ahead would read windows that the trainer may never want */
+        count = MIN(count, MAX(stream->reader.window_steps / 2, PREFETCH_LEAST));
     if (stream->plan->extent_count || batch_ns < LONG_JOB_NS) /* one batch cannot keep many workers busy */
         count = MAX(count, MIN(engine->workers.threads + 1, PREFETCH_MOST));
 
@@ -192,9 +192,10 @@ static struct batch *next_batch(struct stream *stream)
     if (!stream->free_count || stream->failure || stream->state != STREAM_RUNNING)
         return NULL;
     tfrd_error error;
-    struct share_step step = share_step(&stream->reader.share, stream->cursor.position);
-    int code = reader_find(&stream->reader, stream->cursor, &step, &error);
-    if (!code && !(batch = batch_new(&stream->reader, stream->slab, stream->plan->extent_count)))
+    struct share_step step = reader_step(&stream->reader, stream->cursor);
+    struct selection *selection;
+    int code = reader_find(&stream->reader, stream->cursor, &step, &selection, &error);
+    if (!code && !(batch = batch_new(selection, stream->slab, stream->plan->extent_count)))
         code = error_memory(&error);
     if (code && code != TFRD_AGAIN)
         fail_in_turn(stream, &error);
@@ -256,6 +257,7 @@ static void finish_closing(struct stream *stream)
     account_deinit(&stream->account);
     image_set_unref(stream->images);
     plan_free(stream->plan);
+    rows_unref(stream->rows);
     dataset_unref(stream->dataset);
     free(stream->free_slots);
     free(stream->is_lent);
@@ -265,7 +267,7 @@ static void finish_closing(struct stream *stream)
 static void pump(struct deferred *deferred)
 {
     struct stream *stream = container_of(deferred, struct stream, pump);
-    if (stream->state == STREAM_CLOSED && !stream->jobs && !stream->reader.owner.live) {
+    if (stream->state == STREAM_CLOSED && !stream->jobs && !reader_is_busy(&stream->reader)) {
         finish_closing(stream);
         return;
     }
@@ -275,7 +277,8 @@ static void pump(struct deferred *deferred)
            start_job(stream))
         ;
     /* The trainer may stop at this epoch's end, so of the next one only the first window is read. */
-    bool is_wanted = stream->cursor.epoch <= stream->entered_epoch || !stream->window_steps || !stream->cursor.position;
+    bool is_wanted =
+        stream->cursor.epoch <= stream->entered_epoch || !stream->reader.window_steps || !stream->cursor.position;
     if (stream->state == STREAM_RUNNING && is_wanted)
         reader_look_ahead(&stream->reader);
     account_settle(&stream->account);
@@ -293,20 +296,17 @@ int stream_open(struct stream *stream, struct engine *engine, struct stream_list
     *stream = (struct stream){.engine = engine,
                               .listener = listener,
                               .dataset = dataset,
+                              .rows = rows_ref(dataset->rows),
                               .plan = plan,
                               .prefetch = options->prefetch,
                               .row_ns = plan->row_cost_ns};
     deferred_init(&stream->pump, pump);
     list_init(&stream->batches);
     account_init(&stream->account, &engine->accounts, budget, options->cache, on_turn);
-    reader_init(&stream->reader, dataset, &stream->account);
+    reader_init(&stream->reader, dataset, stream->rows, &stream->account);
     if (plan->decodes && options->cache)
         stream->images = image_set_get(&engine->images, dataset->fingerprint);
     int code = reader_configure(&stream->reader, options, error);
-    const struct order *order = &stream->reader.order;
-    if (!code && order->shuffles && !order_fits_buffer(order))
-        stream->window_steps = MAX(
-            share_steps(&stream->reader.share) * stream->reader.lanes / divide_up(dataset->bytes, order->buffer), 1);
     if (code || (code = renew_slab(stream, plan->slot_bytes, error)) ||
         (code = admit(stream, (struct cursor){0}, error)))
         stream_close(stream);
@@ -319,7 +319,7 @@ void stream_close(struct stream *stream)
         return;
     stream->state = STREAM_CLOSED;
     discard_batches(stream);
-    reader_deinit(&stream->reader);
+    reader_close(&stream->reader);
     slab_unref(stream->slab);
     stream->slab = NULL;
     pump_soon(stream);
@@ -334,10 +334,9 @@ int stream_start(struct stream *stream, const struct options *options, struct cu
     int code = stream->slab ? TFRD_OK : renew_slab(stream, stream->plan->slot_bytes, error);
     if (code || (code = reader_configure(reader, options, error)))
         return code;
-    cursor.lanes = cursor.lanes ? cursor.lanes : reader->lanes;
-    if (!share_step(&reader->share, cursor.position).taken || cursor.epoch > INT64_MAX || cursor.lanes > 1 << 16 ||
-        order_lanes(&reader->order, cursor.lanes) != cursor.lanes)
-        return error_set(error, TFRD_ERROR_USAGE, "the saved epoch, position or lanes do not fit this dataset");
+    code = reader_seek(reader, &cursor, error);
+    if (code)
+        return code;
     code = admit(stream, cursor, error);
     if (code)
         return code;

@@ -22,6 +22,7 @@ struct stream {
     struct account account;
     struct stream_listener *listener;
     struct dataset *dataset;
+    struct rows *rows;
     struct plan *plan;
     struct image_set *images;
     struct reader reader;
@@ -40,7 +41,6 @@ struct stream {
     struct list batches;  /* not yet published, in order */
     size_t jobs, jobs_ever;
     uint64_t row_ns;        /* as measured */
-    uint64_t window_steps;  /* that one window lasts, if the dataset is shuffled in several; else 0 */
     uint64_t entered_epoch; /* the latest that the trainer is known to have begun */
 };
 

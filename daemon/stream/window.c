@@ -1,5 +1,6 @@
 #include "stream/window.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "record/frame.h"
@@ -11,6 +12,7 @@ static void window_free(struct window *window)
     permutation_deinit(&window->permutation);
     free(window->pieces);
     free(window->spans);
+    free(window->choices);
     free(window->guide);
     free(window);
 }
@@ -23,119 +25,189 @@ struct window *window_ref(struct window *window)
 
 void window_unref(struct window *window)
 {
-    if (--window->references)
+    assert(window->references > 0);
+    if (--window->references > 0)
         return;
     window->owner->live--;
     window_free(window);
 }
 
+/* The @index of the first record of one of a dataset's blocks. */
+static uint64_t first_index(const struct dataset *dataset, uint32_t block)
+{
+    uint32_t shard = dataset->shard_of_block[block];
+    const struct index *index = dataset->shards[shard]->index;
+    return dataset->first_index[shard] + index->blocks[block - dataset->first_block[shard]].first_number;
+}
+
+/* Blocks may lie elsewhere each time. */
 static void on_blocks_ready(void *context)
 {
     struct window *window = context;
-    const struct dataset *dataset = window->owner->dataset;
-    uint64_t first = 0, mark = 0;
     for (size_t i = 0; i < window->piece_count; i++) {
-        struct block_view block = block_set_view(window->blocks, i);
+        const struct span_choice *choice = &window->choices[i];
+        struct block_view block = block_set_view(window->blocks, choice->first_block);
+        uint32_t record = window->has_choice ? 0 : choice->blocks->first + choice->first_row;
+        window->spans[i].records = block.records + record;
+        window->spans[i].data = block.data;
+        window->spans[i].index = first_index(window->owner->dataset, choice->blocks->block) + record;
+    }
+}
+
+static void describe_pieces(struct window *window)
+{
+    const struct rows *rows = window->owner->rows;
+    uint64_t first = 0;
+    uint64_t mark = 0;
+    for (size_t i = 0; i < window->piece_count; i++) {
         struct piece piece = window->pieces[i];
-        uint64_t index = dataset->first_index[dataset->shard_of_block[piece.block]] +
-                         block.shard->index->blocks[block.number].first_number + piece.first;
-        window->spans[i] = (struct window_span){first, block.records + piece.first, block.data, index};
-        for (first += piece.count; mark << window->guide_shift < first; mark++)
+        size_t block_count;
+        const struct chosen_block *blocks = rows_blocks(rows, piece.block, &block_count);
+        window->choices[i] = (struct span_choice){blocks, piece.first, (uint32_t)window->block_count};
+        window->block_count += block_count;
+        window->has_choice |= blocks->form != CHOSEN_RUN || rows->packing != PACKING_NONE;
+        window->spans[i].first = first;
+        first += piece.count;
+        for (; mark << window->guide_shift < first; mark++)
             window->guide[mark] = (uint32_t)i;
     }
+    assert(first == window->count);
     window->spans[window->piece_count].first = first;
 }
 
-static void add_blocks(struct window *window)
+static bool list_blocks(struct window *window)
 {
     const struct dataset *dataset = window->owner->dataset;
+    window->blocks = block_set_new(window->owner->account, window->block_count, on_blocks_ready, window);
+    if (!window->blocks)
+        return false;
     for (size_t i = 0; i < window->piece_count; i++) {
-        uint32_t block = window->pieces[i].block, shard = dataset->shard_of_block[block];
-        block_set_add(window->blocks, dataset->shards[shard], block - dataset->first_block[shard]);
+        size_t count;
+        const struct chosen_block *blocks = rows_blocks(window->owner->rows, window->pieces[i].block, &count);
+        for (const struct chosen_block *chosen = blocks; chosen < blocks + count; chosen++) {
+            uint32_t shard = dataset->shard_of_block[chosen->block];
+            block_set_add(window->blocks, dataset->shards[shard], chosen->block - dataset->first_block[shard]);
+        }
     }
+    return true;
 }
 
-struct window *window_new(struct window_owner *owner, const struct deal *deal, size_t number)
+static bool lay_out(struct window *window, const struct deal *deal)
+{
+    size_t count = deal_pieces(deal, window->number, NULL);
+    while (window->count >> window->guide_shift > 2 * count)
+        window->guide_shift++;
+    window->piece_count = count;
+    window->pieces = calloc(count, sizeof *window->pieces);
+    window->spans = calloc(count + 1, sizeof *window->spans);
+    window->choices = calloc(count, sizeof *window->choices);
+    window->guide = calloc((window->count >> window->guide_shift) + 1, sizeof *window->guide);
+    if (!window->pieces || !window->spans || !window->choices || !window->guide)
+        return false;
+    size_t piece_bytes =
+        sizeof *window->pieces + sizeof *window->spans + sizeof *window->choices + 2 * sizeof *window->guide;
+    charge_force(&window->charge, window->owner->account->budget, sizeof *window + count * piece_bytes);
+    deal_pieces(deal, window->number, window->pieces);
+    describe_pieces(window);
+    return list_blocks(window);
+}
+
+struct window *window_new(struct window_owner *owner, const struct deal *deal, size_t number, bool has_permutation)
 {
     struct window *window = malloc(sizeof *window);
     if (!window)
         return NULL;
-    size_t pieces = deal_pieces(deal, number, NULL);
-    *window = (struct window){.owner = owner,
-                              .references = 1,
-                              .epoch = deal->epoch,
-                              .lanes = deal->lanes,
-                              .serial = owner->made++,
-                              .start = deal->cuts[number],
-                              .count = deal->cuts[number + 1] - deal->cuts[number],
-                              .piece_count = pieces,
-                              .pieces = calloc(pieces, sizeof *window->pieces),
-                              .blocks = block_set_new(owner->account, pieces, on_blocks_ready, window),
-                              .spans = calloc(pieces + 1, sizeof *window->spans),
-                              .shuffles = deal->order->shuffles};
+    *window = (struct window){
+        .owner = owner,
+        .references = 1,
+        .epoch = deal->epoch,
+        .lanes = deal->lanes,
+        .buffer = deal->order->buffer,
+        .number = number,
+        .start = deal->cuts[number],
+        .count = deal->cuts[number + 1] - deal->cuts[number],
+        .has_permutation = has_permutation,
+    };
     list_init(&window->link);
-    while (window->count >> window->guide_shift > 2 * pieces)
-        window->guide_shift++;
-    window->guide = calloc((window->count >> window->guide_shift) + 1, sizeof *window->guide);
-    if (!window->pieces || !window->blocks || !window->spans || !window->guide ||
-        (window->shuffles && !permutation_init(&window->permutation, window->count, deal_window_key(deal, number)))) {
+    uint64_t key = order_window_key(deal->order->seed, deal->epoch, number);
+    if (!lay_out(window, deal) || (has_permutation && !permutation_init(&window->permutation, window->count, key))) {
         window_free(window);
         return NULL;
     }
-    size_t piece_bytes = sizeof(struct piece) + sizeof(struct window_span) + 2 * sizeof *window->guide;
-    charge_force(&window->charge, owner->account->budget, pieces * piece_bytes);
-    deal_pieces(deal, number, window->pieces);
-    add_blocks(window);
     owner->live++;
     return window;
 }
 
-/* In two passes, so that the misses on the blocks' tables overlap. */
-static void find_rows(const struct window *window, const uint64_t *places, size_t count, struct fill_row *rows)
+/* Rows are found in two passes, so that the misses on the blocks' tables overlap. This is the first. */
+static inline const struct block_record *begin_row(const struct window *window, uint64_t place, bool has_choice,
+                                                   uint32_t repeat, struct fill_row *row)
 {
-    const struct block_record *records[PERMUTATION_BATCH];
-    for (size_t i = 0; i < count; i++) {
-        const struct window_span *span = &window->spans[window->guide[places[i] >> window->guide_shift]];
-        span += span[1].first <= places[i];
-        while (unlikely(span[1].first <= places[i]))
-            span++;
-        records[i] = span->records + (places[i] - span->first);
-        __builtin_prefetch(records[i]);
-        rows[i].frame = span->data;
-        rows[i].index = span->index + (places[i] - span->first);
+    size_t piece = window_piece_at(window, place);
+    const struct window_span *span = &window->spans[piece];
+    struct row_record found = {.record = (uint32_t)(place - span->first)};
+    if (has_choice) {
+        const struct span_choice *choice = &window->choices[piece];
+        found = rows_record(window->owner->rows, choice->blocks, choice->first_row + found.record);
     }
+    __builtin_prefetch(&span->records[found.record]);
+    row->frame = span->data;
+    row->index = span->index + found.record;
+    (void)repeat;
+    return &span->records[found.record];
+}
+
+static void finish_rows(const struct block_record *const *records, size_t count, struct fill_row *rows)
+{
     for (size_t i = 0; i < count; i++) {
-        rows[i].frame += records[i]->offset;
-        rows[i].length = records[i][1].offset - records[i]->offset - FRAME_OVERHEAD;
-        rows[i].crc = records[i]->crc;
+        const struct block_record *record = records[i];
+        rows[i].frame += record->offset;
+        rows[i].length = record[1].offset - record->offset - FRAME_OVERHEAD;
+        rows[i].crc = record->crc;
     }
 }
 
-void window_rows(const struct window *window, uint64_t first, size_t count, struct fill_row *rows)
+void window_find_rows(const struct window *window, const uint64_t *places, size_t count, struct fill_row *restrict rows)
 {
-    uint64_t places[PERMUTATION_BATCH];
-    for (size_t done = 0; done < count; done += PERMUTATION_BATCH) {
-        size_t part = MIN(count - done, PERMUTATION_BATCH);
-        if (window->shuffles)
-            permutation_map(&window->permutation, first + done, part, places);
-        for (size_t i = 0; !window->shuffles && i < part; i++)
-            places[i] = first + done + i;
-        find_rows(window, places, part, rows + done);
+    assert(count <= PERMUTATION_BATCH);
+    const struct block_record *records[PERMUTATION_BATCH];
+    if (window->has_choice) {
+        for (size_t i = 0; i < count; i++)
+            records[i] = begin_row(window, places[i], true, 0, &rows[i]);
+    } else {
+        for (size_t i = 0; i < count; i++)
+            records[i] = begin_row(window, places[i], false, 0, &rows[i]);
     }
+    finish_rows(records, count, rows);
+}
+
+void windows_find_rows(const struct row_place *places, size_t count, struct fill_row *restrict rows)
+{
+    assert(count <= PERMUTATION_BATCH);
+    const struct block_record *records[PERMUTATION_BATCH];
+    for (size_t i = 0; i < count; i++) {
+        const struct window *window = places[i].window;
+        records[i] = begin_row(window, places[i].place, window->has_choice, places[i].repeat, &rows[i]);
+    }
+    finish_rows(records, count, rows);
 }
 
 bool window_blame(const struct window *window, const struct fill_row *row, tfrd_error *error)
 {
+    const struct dataset *dataset = window->owner->dataset;
     for (size_t i = 0; i < window->piece_count; i++) {
-        const struct window_span *span = &window->spans[i];
-        if (row->index - span->index >= window->pieces[i].count)
-            continue;
-        struct block_view block = block_set_view(window->blocks, i);
-        const struct index_block *facts = &block.shard->index->blocks[block.number];
-        error_locate(error, block.shard->file.path,
-                     (int64_t)(facts->first_number + window->pieces[i].first + row->index - span->index),
-                     (int64_t)facts->offset + (row->frame - span->data));
-        return true;
+        const struct span_choice *choice = &window->choices[i];
+        size_t count;
+        rows_blocks(window->owner->rows, window->pieces[i].block, &count);
+        for (size_t b = 0; b < count; b++) {
+            struct block_view block = block_set_view(window->blocks, choice->first_block + b);
+            const struct index_block *facts = &block.shard->index->blocks[block.number];
+            uint64_t record = row->index - first_index(dataset, choice->blocks[b].block);
+            if (record >= facts->records)
+                continue;
+            error_locate(error, block.shard->file.path, (int64_t)(facts->first_number + record),
+                         (int64_t)(facts->offset + block.records[record].offset));
+            return true;
+        }
     }
     return false;
 }

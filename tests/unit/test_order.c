@@ -43,7 +43,7 @@ static void permute_window(size_t window)
     }
     ck_assert_uint_eq(at, count);
     struct permutation permutation;
-    ck_assert(permutation_init(&permutation, count, deal_window_key(&world.deal, window)));
+    ck_assert(permutation_init(&permutation, count, order_window_key(world.options.seed, world.deal.epoch, window)));
     for (uint64_t i = 0, place; i < count; i++) {
         permutation_map(&permutation, i, 1, &place);
         world.sequence[start + i] = dealt[world.options.shuffle ? place : i];
@@ -54,8 +54,10 @@ static void permute_window(size_t window)
 
 static void make_epoch(uint64_t epoch)
 {
-    ck_assert(order_init(&world.order, &world.blocks, &world.options));
-    ck_assert(deal_init(&world.deal, &world.order, epoch, order_lanes(&world.order, world.options.nodes)));
+    uint64_t buffer = order_window_bytes(&world.blocks, &world.options);
+    uint64_t lanes = world.options.shuffle ? count_lanes(&world.blocks, buffer, world.options.nodes) : 1;
+    ck_assert(order_init(&world.order, &world.blocks, world.options.shuffle, world.options.seed, buffer));
+    ck_assert(deal_init(&world.deal, &world.order, epoch, lanes));
     world.sequence = calloc(world.count, sizeof *world.sequence);
     for (size_t window = 0; window < world.deal.window_count; window++)
         permute_window(window);
@@ -76,10 +78,10 @@ static struct share_step take_step(struct share share, uint64_t position, uint8_
         step = share_step(&share, position);
         uint64_t got = 0;
         struct run run;
-        for (struct run_cursor at = {0}; step.taken && deal_next_run(&world.deal, position, &step, &at, &run);
+        for (struct run_cursor at = {0}; step.taken && step_next_run(world.deal.lanes, position, &step, &at, &run);
              got += run.count) {
             for (uint64_t i = 0; step.valid && i < run.count; i++)
-                seen[world.sequence[run.start + i]]++;
+                seen[world.sequence[place_of_position(world.count, world.deal.lanes, run.start) + i]]++;
         }
         if (step.taken && (got != MAX(step.valid, 1) || step.rows < got || step.rows > share.batch_size))
             ck_abort_msg("rank %" PRIu64 " got %" PRIu64 " records for %" PRIu64 " rows", share.rank, got, step.rows);
