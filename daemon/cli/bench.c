@@ -4,7 +4,7 @@
 
 #include "base/macro.h"
 #include "cli/ask.h"
-#include "cli/trial.h"
+#include "cli/loader_flags.h"
 #include "client/request.h"
 #include "proto/address.h"
 #include "proto/clock.h"
@@ -82,13 +82,13 @@ static const char *find_limit(const struct run *run)
     return "the trainer's side: handing over one batch at a time. A larger batch_size would help";
 }
 
-static void report(const struct run *run, const tfrd_loader_info *info, double opening, double first)
+static void report(const struct run *run, const tfrd_loader_info *info, double open_seconds, double first)
 {
     double rate = (double)run->records / run->seconds;
     printf("%.0f records/s (%s/s of batches), so an epoch of %" PRIu64 " records takes %.3g s\n", rate,
            quantity_size((uint64_t)((double)run->bytes / run->seconds)).text, info->records,
            (double)info->records / rate);
-    printf("opening took %.3f s, and the first batch %.3f s more\n", opening, first);
+    printf("opening took %.3f s, and the first batch %.3f s more\n", open_seconds, first);
     if (!run->before || !run->after) {
         puts("limited by: the link or the remote daemon; `tfrd status` there shows how busy it is");
         return;
@@ -102,7 +102,7 @@ static void report(const struct run *run, const tfrd_loader_info *info, double o
     printf("limited by: %s\n", find_limit(run));
 }
 
-static int measure(tfrd_loader *loader, double seconds, const char *address, double opening, tfrd_error *error)
+static int measure(tfrd_loader *loader, double seconds, const char *address, double open_seconds, tfrd_error *error)
 {
     struct run run = {0};
     int code = take_for(loader, 0, &run, error);
@@ -115,34 +115,36 @@ static int measure(tfrd_loader *loader, double seconds, const char *address, dou
     tfrd_loader_info info;
     tfrd_get_info(loader, &info);
     if (!code)
-        report(&run, &info, opening, first);
+        report(&run, &info, open_seconds, first);
     json_decref(run.before);
     json_decref(run.after);
     return code;
 }
 
+static int open_and_measure(tfrd_loader **loader, tfrd_options *options, int argc, char **argv, tfrd_error *error)
+{
+    struct own_flag duration = {.name = "seconds", .value = "3"};
+    if (tfrd_options_set(options, "epochs", "none", error) || tfrd_options_set(options, "batch_size", "256", error) ||
+        loader_flags_read(options, &command_bench, argc, argv, &duration, error))
+        return error->code;
+    char *end;
+    double seconds = strtod(duration.value, &end);
+    if (*end || !(seconds > 0))
+        return error_set(error, TFRD_ERROR_USAGE, "--seconds takes a number above 0, not \"%s\"", duration.value);
+
+    uint64_t start = clock_us();
+    if (loader_open_with_progress(loader, options, error))
+        return error->code;
+    const char *address = options->values.address[0] ? options->values.address : NULL;
+    return measure(*loader, seconds, address, (double)(clock_us() - start) / 1e6, error);
+}
+
 static int run(int argc, char **argv)
 {
-    static const struct option long_options[] = {TRIAL_OPTIONS, {"seconds", required_argument, NULL, 's'}, {0}};
     tfrd_error error;
     tfrd_options *options = tfrd_options_new();
     tfrd_loader *loader = NULL;
-    const char *address = NULL;
-    double seconds = 3;
-    int code =
-        tfrd_options_set(options, "epochs", "none", &error) || tfrd_options_set(options, "batch_size", "256", &error);
-    for (int option;
-         !code && (option = command_option(&command_bench, argc, argv, "f:b:", long_options)) != OPTION_END;) {
-        char *end;
-        address = option == TRIAL_ADDRESS ? optarg : address;
-        if (option != 's')
-            code = trial_option(options, option, optarg, &error);
-        else if (!((seconds = strtod(optarg, &end)) > 0) || *end)
-            code = error_set(&error, TFRD_ERROR_USAGE, "--seconds takes a number above 0, not \"%s\"", optarg);
-    }
-    uint64_t start = clock_us();
-    if (!code && !(code = trial_open(&loader, options, argv + optind, argc - optind, &error)))
-        code = measure(loader, seconds, address, (double)(clock_us() - start) / 1e6, &error);
+    int code = open_and_measure(&loader, options, argc, argv, &error);
     tfrd_close(loader);
     tfrd_options_free(options);
     return code ? command_fail(&error) : EXIT_SUCCESS;
@@ -155,6 +157,6 @@ const struct command command_bench = {
     "Takes batches as fast as they come, through the daemon that a loader would use.\n\n"
     "  -f NAME=EXPR   an output, as in -f 'x=image | image | resize(224, 224)' (default: every key as stored)\n"
     "  -b N           the batch size (default: 256)\n"
-    "  --seconds S    how long to measure, after a warm-up of a quarter of that (default: 3)\n" TRIAL_HELP,
+    "  --seconds S    how long to measure, after a warm-up of a quarter of that (default: 3)\n" LOADER_FLAGS_HELP,
     run,
 };

@@ -7,6 +7,7 @@ daemon_sources += files(
   'index.c',
   'inspect.c',
   'keygen.c',
+  'loader_flags.c',
   'pack.c',
   'preview.c',
   'progress.c',
@@ -15,6 +16,5 @@ daemon_sources += files(
   'shards.c',
   'status.c',
   'stop.c',
-  'trial.c',
   'verify.c',
 )

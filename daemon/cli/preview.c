@@ -4,7 +4,7 @@
 
 #include "base/macro.h"
 #include "cli/canvas.h"
-#include "cli/trial.h"
+#include "cli/loader_flags.h"
 #include "feature/convert.h"
 
 #define MAX_SHOWN 8 /* images, and labels, for one record */
@@ -159,23 +159,25 @@ static int preview(tfrd_loader *loader, const char *path, tfrd_error *error)
     return code;
 }
 
+static int open_and_preview(tfrd_loader **loader, tfrd_options *options, int argc, char **argv, tfrd_error *error)
+{
+    struct own_flag output = {"output", 'o'};
+    if (tfrd_options_set(options, "prefetch", "1", error) ||
+        loader_flags_read(options, &command_preview, argc, argv, &output, error))
+        return error->code;
+    if (!output.value)
+        return error_set(error, TFRD_ERROR_USAGE, "name the picture to write, with -o FILE.png");
+    if (loader_open_with_progress(loader, options, error))
+        return error->code;
+    return preview(*loader, output.value, error);
+}
+
 static int run(int argc, char **argv)
 {
-    static const struct option long_options[] = {TRIAL_OPTIONS, {"output", required_argument, NULL, 'o'}, {0}};
     tfrd_error error;
     tfrd_options *options = tfrd_options_new();
     tfrd_loader *loader = NULL;
-    const char *path = NULL;
-    int code = tfrd_options_set(options, "prefetch", "1", &error);
-    for (int option;
-         !code && (option = command_option(&command_preview, argc, argv, "f:b:o:", long_options)) != OPTION_END;) {
-        path = option == 'o' ? optarg : path;
-        code = option == 'o' ? TFRD_OK : trial_option(options, option, optarg, &error);
-    }
-    if (!code && !path)
-        code = error_set(&error, TFRD_ERROR_USAGE, "name the picture to write, with -o FILE.png");
-    if (!code && !(code = trial_open(&loader, options, argv + optind, argc - optind, &error)))
-        code = preview(loader, path, &error);
+    int code = open_and_preview(&loader, options, argc, argv, &error);
     tfrd_close(loader);
     tfrd_options_free(options);
     return code ? command_fail(&error) : EXIT_SUCCESS;
@@ -188,6 +190,6 @@ const struct command command_preview = {
     "Shows what the model will see. Outputs that are images stand side by side, and the others are their labels.\n"
     "Floats and masks are stretched over the batch's range.\n\n"
     "  -f NAME=EXPR   an output, as in -f 'x=image | image | random_resized_crop(224, 224)' -f label\n"
-    "  -b N           how many records (default: 32)\n" TRIAL_HELP,
+    "  -b N           how many records (default: 32)\n" LOADER_FLAGS_HELP,
     run,
 };

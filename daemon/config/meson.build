@@ -1,4 +1,4 @@
 daemon_sources += files(
   'config.c',
-  'config_server.c',
+  'settings.c',
 )

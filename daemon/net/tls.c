@@ -38,12 +38,15 @@ int key_parse(struct key *key, struct bytes text, const char *name, tfrd_error *
 int key_load(struct key *key, const char *path, tfrd_error *error)
 {
     uint8_t text[256];
+    int code;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     ssize_t size = fd < 0 ? -1 : io_read(fd, text, sizeof text);
-    int code = size < 0 ? error_system(error, errno, "cannot read the key %s", path)
-                        : key_parse(key, (struct bytes){text, (size_t)size}, path, error);
-    if (size < 0)
+    if (size < 0) {
+        code = error_system(error, errno, "cannot read the key %s", path);
         error_append(error, "\n  `tfrd keygen` makes one; the daemon's user must be able to read it");
+    } else {
+        code = key_parse(key, (struct bytes){text, (size_t)size}, path, error);
+    }
     if (fd >= 0)
         close(fd);
     OPENSSL_cleanse(text, sizeof text);
@@ -61,7 +64,8 @@ static int offer_key(SSL *tls, const EVP_MD *digest, const unsigned char **ident
     (void)digest;
     *identity = (const unsigned char *)IDENTITY;
     *size = strlen(IDENTITY);
-    return (*session = session_of(tls)) != NULL;
+    *session = session_of(tls);
+    return *session != NULL;
 }
 
 static int find_key(SSL *tls, const unsigned char *identity, size_t size, SSL_SESSION **session)
@@ -126,8 +130,8 @@ SSL *tls_new(int fd, const struct key *key, bool is_server)
     if (is_server) {
         SSL_set_accept_state(tls);
     } else {
-        SSL_set_verify(tls, SSL_VERIFY_PEER,
-                       NULL); /* with nothing trusted, so that no certificate stands in for the key */
+        /* With nothing trusted, so that no certificate stands in for the key. */
+        SSL_set_verify(tls, SSL_VERIFY_PEER, NULL);
         SSL_set_connect_state(tls);
     }
     return tls;

@@ -34,10 +34,15 @@ static int after_tls_call(struct transport *transport, int result)
         transport->wants_write |= kind == SSL_ERROR_WANT_WRITE;
         return TRANSPORT_WAIT;
     }
-    const char *text = kind == SSL_ERROR_SSL && !ERR_SYSTEM_ERROR(detail) ? ERR_reason_error_string(detail) : NULL;
-    transport->reason = text                                  ? text
-                        : kind == SSL_ERROR_SYSCALL && number ? strerror(number)
-                                                              : "the connection was closed";
+    const char *text = NULL; /* OpenSSL's own complaint */
+    if (kind == SSL_ERROR_SSL && !ERR_SYSTEM_ERROR(detail))
+        text = ERR_reason_error_string(detail);
+    if (text)
+        transport->reason = text;
+    else if (kind == SSL_ERROR_SYSCALL && number)
+        transport->reason = strerror(number);
+    else
+        transport->reason = "the connection was closed";
     bool is_refusal =
         text && !transport->is_established && ERR_GET_REASON(detail) != SSL_R_UNEXPECTED_EOF_WHILE_READING;
     return is_refusal ? TRANSPORT_REFUSED : TRANSPORT_CLOSED;
@@ -98,7 +103,9 @@ ssize_t transport_write(struct transport *transport, const void *data, size_t si
 
 int transport_flush(struct transport *transport)
 {
-    return !transport->tls || BIO_flush(SSL_get_wbio(transport->tls)) > 0 ? 0 : after_system_call(transport, -1, true);
+    if (!transport->tls || BIO_flush(SSL_get_wbio(transport->tls)) > 0)
+        return 0;
+    return after_system_call(transport, -1, true);
 }
 
 void transport_tune(int fd, int seconds)

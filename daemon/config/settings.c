@@ -47,13 +47,18 @@ static bool parse_share(const char *value, uint64_t *bytes)
     return true;
 }
 
+static bool parse_number(enum kind kind, const char *value, uint64_t *number)
+{
+    if (kind == COUNT)
+        return quantity_parse_count(value, number);
+    return quantity_parse_size(value, number) || (kind == MEMORY && parse_share(value, number));
+}
+
 static int set_number(const struct setting *setting, const char *value, uint64_t *field, tfrd_error *error)
 {
     uint64_t number = 0;
-    bool ok = setting->kind == COUNT
-                  ? quantity_parse_count(value, &number)
-                  : quantity_parse_size(value, &number) || (setting->kind == MEMORY && parse_share(value, &number));
-    if (ok && number >= setting->low && number <= setting->high + (setting->kind == SIZE)) {
+    uint64_t slack = setting->kind == SIZE ? 1 : 0; /* so that "2GiB" is taken where the bound is a byte less */
+    if (parse_number(setting->kind, value, &number) && number >= setting->low && number <= setting->high + slack) {
         *field = MIN(number, setting->high);
         return TFRD_OK;
     }
@@ -81,22 +86,34 @@ static int set_text(const struct setting *setting, const char *value, const char
     return *field ? TFRD_OK : error_memory(error);
 }
 
-int config_set(struct config *config, const char *name, const char *value, const char *folder, tfrd_error *error)
+static int refuse_name(const char *name, tfrd_error *error)
 {
     const char *nearest = NULL;
     unsigned best = 0;
-    for (const struct setting *setting = settings; setting < settings + ARRAY_SIZE(settings); setting++) {
-        void *field = (char *)config + setting->offset;
-        if (strcmp(setting->name, name) == 0)
-            return setting->kind <= ADDRESS ? set_text(setting, value, folder, field, error)
-                                            : set_number(setting, value, field, error);
-        unsigned score = likeness(bytes_of(name), bytes_of(setting->name));
-        nearest = score > best ? setting->name : nearest;
-        best = MAX(best, score);
+    for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+        unsigned score = likeness(bytes_of(name), bytes_of(settings[i].name));
+        if (score > best) {
+            best = score;
+            nearest = settings[i].name;
+        }
     }
-    error_write(error, TFRD_ERROR_USAGE, "[server] has no setting \"%s\"\n  %s", name,
-                nearest ? "did you mean " : "it has");
-    for (size_t i = 0; i < (nearest ? 1 : ARRAY_SIZE(settings)); i++)
-        error_append(error, nearest ? "%s?" : " %s", nearest ? nearest : settings[i].name);
+    if (nearest)
+        return error_set(error, TFRD_ERROR_USAGE, "[server] has no setting \"%s\"\n  did you mean %s?", name, nearest);
+    error_write(error, TFRD_ERROR_USAGE, "[server] has no setting \"%s\"\n  it has", name);
+    for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
+        error_append(error, " %s", settings[i].name);
     return TFRD_ERROR_USAGE;
+}
+
+int config_set(struct config *config, const char *name, const char *value, const char *folder, tfrd_error *error)
+{
+    for (const struct setting *setting = settings; setting < settings + ARRAY_SIZE(settings); setting++) {
+        if (strcmp(setting->name, name) != 0)
+            continue;
+        void *field = (char *)config + setting->offset;
+        if (setting->kind == PATH || setting->kind == ADDRESS)
+            return set_text(setting, value, folder, field, error);
+        return set_number(setting, value, field, error);
+    }
+    return refuse_name(name, error);
 }

@@ -1,0 +1,91 @@
+#include "cli/loader_flags.h"
+
+#include <stdio.h>
+
+#include "base/macro.h"
+#include "cli/progress.h"
+
+static const struct {
+    const char *flag, *option;
+} loader_flags[] = {
+    {"batch-size", "batch_size"},
+    {"shuffle", "shuffle"},
+    {"seed", "seed"},
+    {"shuffle-buffer", "shuffle_buffer"},
+    {"on-error", "on_error"},
+    {"cache", "cache"},
+    {"prefetch", "prefetch"},
+    {"address", "address"},
+    {"key-file", "key_file"},
+    {"timeout", "timeout"},
+};
+
+/* What getopt returns for a flag that has no letter. */
+enum { OWN_FLAG = 256, FIRST_LOADER_FLAG };
+
+/* With no NAME=, the output is named after the expression's first word. */
+static int add_feature(tfrd_options *options, const char *text, tfrd_error *error)
+{
+    const char *expression = text;
+    size_t name_size = strcspn(text, "=|(\"");
+    if (text[name_size] == '=')
+        expression += name_size + 1;
+    else
+        name_size = strcspn(text, " |");
+    char name[256];
+    snprintf(name, sizeof name, "%.*s", (int)name_size, text);
+    return tfrd_options_add_feature(options, name, expression, error);
+}
+
+static int read_flag(tfrd_options *options, int flag, struct own_flag *own, tfrd_error *error)
+{
+    if (flag == 'f')
+        return add_feature(options, optarg, error);
+    if (flag == 'b')
+        return tfrd_options_set(options, "batch_size", optarg, error);
+    if (flag >= FIRST_LOADER_FLAG)
+        return tfrd_options_set(options, loader_flags[flag - FIRST_LOADER_FLAG].option, optarg, error);
+    own->value = optarg;
+    return TFRD_OK;
+}
+
+int loader_flags_read(tfrd_options *options, const struct command *command, int argc, char **argv, struct own_flag *own,
+                      tfrd_error *error)
+{
+    struct option flags[2 + ARRAY_SIZE(loader_flags) + 1] = {{"feature", required_argument, NULL, 'f'},
+                                                             {own->name, required_argument, NULL, OWN_FLAG}};
+    for (int i = 0; i < (int)ARRAY_SIZE(loader_flags); i++)
+        flags[2 + i] = (struct option){loader_flags[i].flag, required_argument, NULL, FIRST_LOADER_FLAG + i};
+    char letters[] = {'f', ':', 'b', ':', own->letter, ':', '\0'};
+
+    for (int flag; (flag = command_option(command, argc, argv, letters, flags)) != OPTION_END;) {
+        if (read_flag(options, flag, own, error))
+            return error->code;
+    }
+    if (optind == argc)
+        return error_set(error, TFRD_ERROR_USAGE, "name a source");
+    for (int i = optind; i < argc; i++) {
+        if (tfrd_options_set(options, "source", argv[i], error))
+            return error->code;
+    }
+    return TFRD_OK;
+}
+
+int loader_open_with_progress(tfrd_loader **loader, const tfrd_options *options, tfrd_error *error)
+{
+    if (tfrd_open_begin(loader, options, error))
+        return error->code;
+    struct progress progress;
+    progress_init(&progress, "scanning");
+    int code = tfrd_open_wait(*loader, 100, error);
+    while (code == TFRD_AGAIN) {
+        tfrd_loader_info info;
+        tfrd_get_info(*loader, &info);
+        progress_update(&progress, info.scanned, info.to_scan);
+        code = tfrd_open_wait(*loader, 100, error);
+    }
+    progress_clear(&progress);
+    for (const char *warning = tfrd_take_warning(*loader); warning; warning = tfrd_take_warning(*loader))
+        fprintf(stderr, "tfrd: warning: %s\n", warning);
+    return code;
+}
