@@ -198,6 +198,12 @@ const char *tfrd_take_warning(tfrd_loader *loader)
     return loader->warning;
 }
 
+/* A mix that is read without end has no last steps: every step is full, and may span two epochs. */
+static bool spans_epochs(const tfrd_loader *loader)
+{
+    return loader->receiver.source.mix && loader->receiver.options.epochs == 0;
+}
+
 static int place_rank(tfrd_loader *loader, tfrd_error *error)
 {
     if (!loader->finds_rank)
@@ -210,7 +216,7 @@ static int place_rank(tfrd_loader *loader, tfrd_error *error)
     if (code || (next.rank == now->rank && next.world_size == now->world_size && next.nodes == now->nodes))
         return code;
     struct share share = share_of(&next, loader->receiver.source.records);
-    code = share_check(&share, error);
+    code = spans_epochs(loader) ? TFRD_OK : share_check(&share, error);
     if (code)
         return code;
     receiver_stop(&loader->receiver);
@@ -233,7 +239,9 @@ int tfrd_find_rank(tfrd_loader *loader, uint64_t rank, uint64_t world_size, tfrd
 static struct cursor with_a_step(const tfrd_loader *loader, struct cursor cursor)
 {
     struct share share = share_of(&loader->receiver.options, loader->receiver.source.records);
-    return share_step(&share, cursor.position).taken ? cursor : (struct cursor){cursor.epoch + 1};
+    if (spans_epochs(loader) || share_step(&share, cursor.position).taken)
+        return cursor;
+    return (struct cursor){cursor.epoch + 1};
 }
 
 static int begin_pass(tfrd_loader *loader, tfrd_error *error)
@@ -351,6 +359,11 @@ static uint64_t end_to_resume(const tfrd_loader *loader, const struct state *sta
     return fits ? state->end_epoch : usual_end_of_pass(loader, epoch);
 }
 
+size_t tfrd_state_size(const tfrd_loader *loader)
+{
+    return state_size(loader ? loader->receiver.source.mix : NULL);
+}
+
 int tfrd_save_state(const tfrd_loader *loader, char *text, size_t size, tfrd_error *error)
 {
     if (!loader || !loader->receiver.source.catalog)
@@ -359,26 +372,62 @@ int tfrd_save_state(const tfrd_loader *loader, char *text, size_t size, tfrd_err
     struct state state = {receiver->source.fingerprint, receiver->source.records, loader->place.cursor,
                           receiver->options.shuffle,    receiver->options.seed,   receiver->options.shuffle_buffer};
     state.end_epoch = end_to_save(loader);
+    state.mix = receiver->source.mix;
     return state_format(&state, text, size, error);
+}
+
+/* The parts of a mix may change, and the daemon compares them one by one. */
+static int check_data(const struct opened_source *source, const struct state *state, tfrd_error *error)
+{
+    if (!state->mix != !source->mix)
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "the state was saved by %s, and this loader is %s\n"
+                         "  open the same kind of loader, or start a fresh epoch with set_epoch",
+                         state->mix ? "a mix" : "a loader of one source", state->mix ? "none" : "a mix");
+    if (state->mix || (state->fingerprint == source->fingerprint && state->records == source->records))
+        return TFRD_OK;
+    return error_set(error, TFRD_ERROR_USAGE,
+                     "the state was saved on other data: %" PRIu64 " records with the fingerprint %016" PRIx64
+                     ", where this source has %" PRIu64 " with %016" PRIx64 "\n"
+                     "  open the same shards in the same order and with the same choice of records, or start a fresh "
+                     "epoch with set_epoch",
+                     state->records, state->fingerprint, source->records, source->fingerprint);
+}
+
+static void set_order(struct options *options, const struct state *state)
+{
+    options->shuffle = state->shuffle;
+    options->seed = state->seed;
+    options->shuffle_buffer = state->shuffle_buffer;
 }
 
 int tfrd_load_state(tfrd_loader *loader, const char *text, tfrd_error *error)
 {
     struct state state;
     int code = check_usable(loader, true, error);
-    if (code || (code = state_parse(&state, text ? text : "", error)))
+    if (!code)
+        code = state_parse(&state, text ? text : "", error);
+    if (code)
         return code;
     struct receiver *receiver = &loader->receiver;
-    if (state.fingerprint != receiver->source.fingerprint || state.records != receiver->source.records)
-        return error_set(error, TFRD_ERROR_USAGE,
-                         "the state was saved on other data: %" PRIu64 " records with the fingerprint %016" PRIx64
-                         ", where this source has %" PRIu64 " with %016" PRIx64 "\n"
-                         "  open the same shards in the same order, or start a fresh epoch with set_epoch",
-                         state.records, state.fingerprint, receiver->source.records, receiver->source.fingerprint);
+    struct options *options = &receiver->options;
+    code = check_data(&receiver->source, &state, error);
+    if (code) {
+        free(state.mix);
+        return code;
+    }
+
+    struct state before = {
+        .shuffle = options->shuffle, .seed = options->seed, .shuffle_buffer = options->shuffle_buffer};
     receiver_stop(receiver);
-    receiver->options.shuffle = state.shuffle;
-    receiver->options.seed = state.seed;
-    receiver->options.shuffle_buffer = state.shuffle_buffer;
+    set_order(options, &state);
+    if (state.mix)
+        code = receiver_check(receiver, &state.cursor, state.mix, !loader->finds_rank, error);
+    if (code) {
+        set_order(options, &before);
+        update_poll(loader);
+        return code;
+    }
     loader->end_epoch = end_to_resume(loader, &state);
     move_to(loader, state.cursor);
     return TFRD_OK;

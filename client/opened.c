@@ -15,6 +15,11 @@ static int take_first(struct opened_source *source, const struct message *messag
     if (!source->pins)
         return error_memory(error);
     memcpy(source->pins, pins->via.bin.ptr, source->pins_size);
+
+    const msgpack_object *mix = message_field(message, "mix", MSGPACK_OBJECT_STR);
+    source->mix = object_strdup(mix);
+    if (mix && !source->mix)
+        return error_memory(error);
     source->catalog = catalog_ref(catalog);
     return TFRD_OK;
 }
@@ -46,4 +51,5 @@ void opened_source_deinit(struct opened_source *source)
 {
     catalog_unref(source->catalog);
     free(source->pins);
+    free(source->mix);
 }

@@ -9,6 +9,7 @@ struct opened_source {
     uint64_t records, skipped, fingerprint;
     char *pins;
     size_t pins_size;
+    char *mix; /* what the loader's cursor counts from, if it is a mix; a resume changes it */
 };
 
 /* Keeps the first "opened" message, and checks each later one against it. */

@@ -85,6 +85,12 @@ static void send_start(struct receiver *receiver)
     writer_begin(output, "start");
     writer_put_number(output, "run", run->number);
     writer_put_number(output, "lanes", run->expected.lanes);
+    if (run->expected.buckets[0])
+        writer_put_numbers(output, "buckets", run->expected.buckets, CURSOR_BUCKETS);
+    if (receiver->source.mix)
+        writer_put_text(output, "mix", run->mix ? run->mix : receiver->source.mix);
+    if (run->purpose != RUN_FOR_BATCHES)
+        writer_put_text(output, "check", run->purpose == RUN_FOR_CHECK ? "these nodes" : "any nodes");
     put_report(receiver, run->expected);
     writer_put_abilities(output, "needs", receiver->needs);
     writer_put_options(output, &receiver->options);
@@ -193,6 +199,8 @@ static int take_message(struct receiver *receiver, const struct message *message
         return take_slots(receiver, message, error);
     if (message_is(message, "opened"))
         return take_opened(receiver, message, error);
+    if (message_is(message, "started"))
+        return run_take_answer(&receiver->run, message, error);
     if (message_is(message, "warning"))
         take_warning(receiver, message);
     if (message_is(message, "progress")) {
@@ -278,6 +286,8 @@ static bool is_satisfied(const struct receiver *receiver)
 {
     if (receiver->run.state == RUN_STOPPED)
         return receiver->source.catalog != NULL;
+    if (receiver->run.purpose != RUN_FOR_BATCHES && receiver->run.is_answered)
+        return true;
     return receiver->run.first || receiver->run.state == RUN_FAILED;
 }
 
@@ -421,6 +431,32 @@ void receiver_seek(struct receiver *receiver, struct cursor cursor)
     receiver->report.batches_in_run = 0;
 }
 
+/* Only from here on does a saved state count from the run's mix, so that a mere peek leaves no trace. */
+static void adopt_mix(struct receiver *receiver)
+{
+    if (!receiver->run.mix)
+        return;
+    free(receiver->source.mix);
+    receiver->source.mix = receiver->run.mix;
+    receiver->run.mix = NULL;
+}
+
+int receiver_check(struct receiver *receiver, struct cursor *cursor, char *mix, bool knows_nodes, tfrd_error *error)
+{
+    struct run *run = &receiver->run;
+    run_restart(run, *cursor);
+    receiver_end_wait(receiver);
+    run->purpose = knows_nodes ? RUN_FOR_CHECK : RUN_FOR_CHECK_OF_ANY_NODES;
+    run->mix = mix;
+    int code = receiver_wait(receiver, -1, error);
+    if (!code) {
+        *cursor = run->expected;
+        adopt_mix(receiver);
+    }
+    receiver_stop(receiver);
+    return code;
+}
+
 static void report_if_due(struct receiver *receiver)
 {
     struct trainer_report *report = &receiver->report;
@@ -453,6 +489,7 @@ tfrd_batch *receiver_take(struct receiver *receiver)
     } else {
         batch_lend(run_shift(&receiver->run));
     }
+    adopt_mix(receiver);
     batch->info.has_warning = receiver->warning_count > 0;
     receiver->report.cursor = batch->after;
     receiver->report.records += batch->info.rows;

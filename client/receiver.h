@@ -64,6 +64,10 @@ void receiver_end_wait(struct receiver *receiver);
 void receiver_seek(struct receiver *receiver, struct cursor cursor);
 void receiver_stop(struct receiver *receiver);
 
+/* Has the daemon check a state's cursor, and the mix if it has one, which it takes. It waits for the answer, which may
+ * put the cursor in other terms, and keeps the mix if all is well. */
+int receiver_check(struct receiver *receiver, struct cursor *cursor, char *mix, bool knows_nodes, tfrd_error *error);
+
 /* Takes the first batch for the program, as a copy if it holds most slots. NULL for want of memory. */
 tfrd_batch *receiver_take(struct receiver *receiver);
 

@@ -24,13 +24,18 @@ void run_stop(struct run *run)
     while (run->first)
         tfrd_batch_release(run_shift(run));
     run->state = RUN_STOPPED;
+    run->purpose = RUN_FOR_BATCHES;
+    run->is_answered = false;
+    free(run->mix);
+    run->mix = NULL;
 }
 
 bool run_is_at(const struct run *run, struct cursor cursor)
 {
     struct cursor next = run->first ? run->first->cursor : run->expected;
+    bool has_same_buckets = memcmp(next.buckets, cursor.buckets, sizeof next.buckets) == 0;
     return run->state != RUN_STOPPED && next.epoch == cursor.epoch && next.position == cursor.position &&
-           (cursor.position == 0 || next.lanes == cursor.lanes);
+           (cursor.position == 0 || (next.lanes == cursor.lanes && has_same_buckets));
 }
 
 void run_restart(struct run *run, struct cursor cursor)
@@ -55,23 +60,55 @@ static struct cursor predict_after(struct cursor cursor, const struct share *sha
     return (struct cursor){cursor.epoch, cursor.position + step.taken, cursor.lanes};
 }
 
-/* Where the batch after item `at` lies: at the next item, or where the message's `next` says. */
-static bool read_after(const msgpack_object_array *items, uint32_t at, const msgpack_object *next, uint64_t lanes,
-                       struct cursor *after)
+/* What the daemon has chosen for an epoch counts only once it has begun. */
+static struct cursor settled(struct cursor cursor)
 {
-    uint64_t numbers[BATCH_NUMBERS];
-    if (at + 1 < items->size) {
-        if (!object_first_numbers(&items->ptr[at + 1], numbers, BATCH_NUMBERS))
-            return false;
-        *after = (struct cursor){numbers[BATCH_EPOCH], numbers[BATCH_POSITION], lanes};
-    } else {
-        if (!object_first_numbers(next, numbers, 3))
-            return false;
-        *after = (struct cursor){numbers[0], numbers[1], numbers[2]};
-    }
-    if (after->position == 0)
-        after->lanes = 0;
+    return cursor.position > 0 ? cursor : (struct cursor){cursor.epoch};
+}
+
+/* The buckets are left out by a daemon that has none. */
+static bool read_cursor(const msgpack_object *array, struct cursor *cursor)
+{
+    uint64_t numbers[3 + CURSOR_BUCKETS] = {0};
+    bool has_buckets = array && array->via.array.size >= 3 + CURSOR_BUCKETS;
+    if (!object_first_numbers(array, numbers, has_buckets ? 3 + CURSOR_BUCKETS : 3))
+        return false;
+    *cursor = settled((struct cursor){numbers[0], numbers[1], numbers[2], {numbers[3], numbers[4], numbers[5]}});
     return true;
+}
+
+/* Where the batch after item `at` lies: at the next item, or where the message's `next` says. */
+static bool read_after(const msgpack_object_array *items, uint32_t at, const msgpack_object *next, tfrd_batch *batch)
+{
+    if (at + 1 == items->size)
+        return read_cursor(next, &batch->after);
+    uint64_t numbers[BATCH_NUMBERS];
+    if (!object_first_numbers(&items->ptr[at + 1], numbers, BATCH_NUMBERS))
+        return false;
+    struct cursor after = batch->cursor;
+    after.epoch = numbers[BATCH_EPOCH];
+    after.position = numbers[BATCH_POSITION];
+    batch->after = settled(after);
+    return true;
+}
+
+/* Only a run's first answer counts. One after a lost connection is about a later cursor than the program's. */
+int run_take_answer(struct run *run, const struct message *message, tfrd_error *error)
+{
+    if (run->state != RUN_STARTED || message_number(message, "run", 0) != run->number || run->is_answered)
+        return TFRD_OK;
+    const msgpack_object *mix = message_field(message, "mix", MSGPACK_OBJECT_STR);
+    if (mix) {
+        free(run->mix);
+        run->mix = object_strdup(mix);
+        if (!run->mix)
+            return error_memory(error);
+    }
+    const msgpack_object *cursor = message_field(message, "cursor", MSGPACK_OBJECT_ARRAY);
+    if (run->purpose != RUN_FOR_BATCHES && cursor && !read_cursor(cursor, &run->expected))
+        return error_protocol(error, "its answer to a state is malformed");
+    run->is_answered = true;
+    return TFRD_OK;
 }
 
 static bool is_before(struct cursor a, struct cursor b)
@@ -90,7 +127,10 @@ int run_receive(struct run *run, const struct message *message, struct catalog *
 {
     const msgpack_object *items = message_field(message, "items", MSGPACK_OBJECT_ARRAY);
     const msgpack_object *next = message_field(message, "next", MSGPACK_OBJECT_ARRAY);
-    uint64_t lanes = message_number(message, "lanes", 0);
+    const msgpack_object *buckets = message_field(message, "buckets", MSGPACK_OBJECT_ARRAY);
+    struct cursor shared = {.lanes = message_number(message, "lanes", 0)};
+    if (buckets && !object_first_numbers(buckets, shared.buckets, CURSOR_BUCKETS))
+        return error_protocol(error, "its buckets are malformed");
     bool is_wanted = run->state == RUN_STARTED && message_number(message, "run", 0) == run->number;
     for (uint32_t i = 0; items && i < items->via.array.size; i++) {
         tfrd_batch *batch = batch_receive(catalog, slots, &items->via.array.ptr[i]);
@@ -100,10 +140,12 @@ int run_receive(struct run *run, const struct message *message, struct catalog *
             tfrd_batch_release(batch);
             continue;
         }
-        batch->cursor = (struct cursor){batch->info.epoch, batch->info.position, lanes};
+        batch->cursor = shared;
+        batch->cursor.epoch = batch->info.epoch;
+        batch->cursor.position = batch->info.position;
         bool is_sound = true;
         if (next)
-            is_sound = read_after(&items->via.array, i, next, lanes, &batch->after);
+            is_sound = read_after(&items->via.array, i, next, batch);
         else
             batch->after = predict_after(batch->cursor, share);
         if (!is_sound || !follows(run, batch)) {

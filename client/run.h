@@ -21,6 +21,11 @@ struct run {
     struct cursor expected;   /* of the next batch to arrive */
     tfrd_batch *first, *last; /* that have arrived */
     tfrd_error failure;
+
+    /* A check asks only whether the daemon could start at `expected`, and brings no batches. */
+    enum { RUN_FOR_BATCHES, RUN_FOR_CHECK, RUN_FOR_CHECK_OF_ANY_NODES } purpose;
+    bool is_answered; /* by a "started" message */
+    char *mix;        /* what the run's cursors count from, until the loader takes it over; or NULL */
 };
 
 /* Drops the batches that have arrived. */
@@ -31,6 +36,9 @@ bool run_is_at(const struct run *run, struct cursor cursor);
 
 void run_restart(struct run *run, struct cursor cursor);
 void run_fail(struct run *run, const tfrd_error *error);
+
+/* Takes a "started" message. */
+int run_take_answer(struct run *run, const struct message *message, tfrd_error *error);
 
 /* Takes the items of a "batches" message. `share` stands in for a daemon that does not say where the next lies. */
 int run_receive(struct run *run, const struct message *message, struct catalog *catalog, struct slots *slots,

@@ -197,8 +197,11 @@ TFRD_API int tfrd_set_epoch(tfrd_loader *loader, uint64_t epoch, tfrd_error *err
  * to those. They are read here and at the start of each pass. */
 TFRD_API int tfrd_find_rank(tfrd_loader *loader, uint64_t rank, uint64_t world_size, tfrd_error *error);
 
-/* A state is JSON text, the same on every rank, and fits this many bytes. */
+/* A state is JSON text, the same on every rank. That of any loader but a mix fits this many bytes. */
 #define TFRD_STATE_SIZE 512
+
+/* The room for this loader's state as it now stands, with the NUL. */
+TFRD_API size_t tfrd_state_size(const tfrd_loader *loader);
 
 TFRD_API int tfrd_save_state(const tfrd_loader *loader, char *state, size_t size, tfrd_error *error);
 

@@ -70,6 +70,14 @@ void writer_put_number(struct writer *writer, const char *key, uint64_t number)
     msgpack_pack_uint64(&writer->packer, number);
 }
 
+void writer_put_numbers(struct writer *writer, const char *key, const uint64_t *numbers, size_t count)
+{
+    writer_key(writer, key);
+    msgpack_pack_array(&writer->packer, count);
+    for (size_t i = 0; i < count; i++)
+        msgpack_pack_uint64(&writer->packer, numbers[i]);
+}
+
 void writer_put_text(struct writer *writer, const char *key, const char *text)
 {
     writer_key(writer, key);

@@ -36,6 +36,7 @@ void writer_text(struct writer *writer, const char *text);
 void writer_raw(struct writer *writer, const void *data, size_t size);
 
 void writer_put_number(struct writer *writer, const char *key, uint64_t number);
+void writer_put_numbers(struct writer *writer, const char *key, const uint64_t *numbers, size_t count);
 void writer_put_text(struct writer *writer, const char *key, const char *text);
 void writer_put_bytes(struct writer *writer, const char *key, const void *data, size_t size);
 void writer_put_options(struct writer *writer, const struct options *options);
