@@ -126,6 +126,8 @@ static void gather_warnings(struct open_task *task)
     struct buffer *warnings = &task->opened.warnings;
     if (task->source.warning)
         buffer_printf(warnings, "%s\n", task->source.warning);
+    if (task->opened.plan->warnings.size)
+        buffer_printf(warnings, "%s", (const char *)task->opened.plan->warnings.data);
     for (size_t i = 0; dataset->skipped && i < dataset->shard_count; i++) {
         const struct index_totals *totals = &dataset->shards[i]->index->totals;
         if (!totals->skipped)

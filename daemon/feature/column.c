@@ -10,13 +10,22 @@ void column_deinit(struct column *column)
         free(column->owned[i]);
     free(column->owned);
     free(column->ops);
+    free(column->keys);
+}
+
+uint64_t column_memory(const struct column *column)
+{
+    return sizeof *column + column->owned_bytes + column->op_count * sizeof *column->ops +
+           column->key_count * sizeof *column->keys;
 }
 
 int column_apply(const struct column *column, size_t first, struct value *value, struct row_context *row)
 {
     for (size_t i = first; i < column->op_count; i++) {
         const struct op *op = &column->ops[i];
-        int code = value->is_absent && !op->sees_absent ? TFRD_OK : op->run(op, value, row);
+        if (value->is_absent && !op->sees_absent)
+            continue;
+        int code = op->run(op, value, row);
         if (unlikely(code)) {
             error_prepend(row->error, "%s: ", op->text);
             return code;
@@ -32,7 +41,7 @@ void *row_take(struct row_context *row, uint64_t count, uint64_t size)
         error_write(row->error, TFRD_ERROR_LIMIT,
                     "one record needs more than %s of working memory\n"
                     "  ask for a smaller result, or raise client_memory in the daemon's configuration",
-                    quantity_size(row->scratch->limit).text);
+                    quantity_size(row->scratch->ceiling).text);
     return data;
 }
 

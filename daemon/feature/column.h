@@ -4,6 +4,7 @@
 
 #include "feature/cache.h"
 #include "feature/compile/expression.h"
+#include "feature/run/locate.h"
 #include "feature/run/scratch.h"
 #include "feature/value.h"
 #include "kernel/kernel.h"
@@ -17,17 +18,32 @@ struct row_context {
     tfrd_error *error;
     bool is_too_large; /* the error is a LimitError that the record alone brought about */
 
-    uint64_t index;      /* the record's */
-    uint64_t epoch_key;  /* of the seed and the epoch, for random steps */
-    struct bytes string; /* holds a value that is one byte string */
+    /* The record */
+    uint64_t index;
+    uint64_t epoch_key; /* of the seed, the epoch and the record's repeat number, for random steps */
+    struct bytes payload;
+    const struct locator *locator;
+    const struct found *found; /* for each key of the locator */
+    struct bytes string;       /* holds a value that is one byte string */
 
-    uint8_t *target; /* the row's place in the slot, if the output is fixed */
+    const struct column *column;
+    uint8_t *target; /* where the result belongs, if its size is known; else NULL */
     size_t target_bytes;
-    bool is_cold; /* the slot is too large to stay in the CPU's cache */
+    bool is_cold; /* the target is in a slot that is too large to stay in the CPU's cache */
 
     struct image_cache *cache; /* or NULL */
     struct cache_counters *counters;
     struct cache_entry *held; /* what the value points into, for the caller to release; or NULL */
+};
+
+/* What the faster fill paths may assume of an operation. */
+enum op_kind {
+    OP_GENERAL,  /* nothing */
+    OP_FLAT,     /* treats all elements alike, so it can run over many records' at once */
+    OP_VIEW,     /* changes only the shape */
+    OP_AS_LIST,  /* a view that makes a list of a single or an absent value */
+    OP_TRUNCATE, /* keeps the first items; its settings are their number, an int64_t */
+    OP_RAW,      /* only takes a string's bytes for numbers */
 };
 
 struct op {
@@ -35,51 +51,83 @@ struct op {
     void *settings;    /* the column's to free */
     char *text;        /* of the step, for errors */
     struct form input; /* as the operation sees it */
-    bool sees_absent;  /* otherwise an absent value passes it by */
-    bool is_view;      /* neither reads nor drops elements */
-    bool is_flat;      /* treats all elements alike, so it can run over many records' at once */
-    bool is_final;     /* may write straight to the target */
-    bool is_plain_raw; /* only takes a string's bytes for numbers */
+    enum op_kind kind;
+    enum step_effect effect; /* of its step */
+    bool sees_absent;        /* otherwise an absent value passes it by */
+    bool is_final;           /* may write straight to the target */
+};
+
+static inline bool op_is_view(const struct op *op)
+{
+    return op->kind == OP_VIEW || op->kind == OP_AS_LIST;
+}
+
+/* A key that a column reads. */
+struct column_key {
+    size_t place; /* in the schema while the column is compiled, and then in the plan's locator */
+    enum example_kind kind;
+    bool is_list;
+    bool has_default; /* for a Feature with no values */
+    union element fallback;
+    struct form form; /* of what reading it gives */
+};
+
+/* How a chunk of rows is filled. Every path but the first may give a chunk up, which then takes the first. */
+enum fill_path {
+    PATH_CELLS,   /* a row at a time, through every operation */
+    PATH_SCALARS, /* one value of each key a record, and only flat operations */
+    PATH_ARRAYS,  /* every record stores as many numbers, just as they lie in memory */
+    PATH_LISTS,   /* a list of numbers a record, perhaps truncated, then only flat operations; a variable output */
+    PATH_STRINGS, /* one string a record, as it is stored */
+};
+
+/* pad(longest) pads last, when the batch is laid out. */
+struct column_padding {
+    bool is_wanted;
+    bool is_left;
+    uint64_t multiple, most; /* the longest row's length is rounded up to the first, and then cut to the second */
+    struct bytes item;       /* one string, or one item of the first axis after the steps that follow the pad */
 };
 
 struct column {
     struct output output;
     enum source_kind source;
+    struct form stored; /* what the source gives */
+    bool is_list;       /* the source is a feature list, or a stack of them */
 
-    /* For SOURCE_KEY */
-    size_t key; /* its place in the locator */
-    enum example_kind kind;
-    bool is_list;
-    struct form stored; /* what reading the key gives */
-    bool has_default;   /* for a Feature with no values */
-    union element fallback;
+    /* First the source's keys, then those that steps read. */
+    struct column_key *keys;
+    size_t key_count, source_keys;
 
     struct op *ops;
     size_t op_count;
     struct form form; /* of the result */
+    struct column_padding padding;
 
-    /* pad(longest) pads last, with an item that has been through the operations from `pad_from` on. */
-    bool pads_to_longest;
-    size_t pad_from;
-    struct form pad_form;
-    union element pad_value;
+    enum fill_path path;
+    size_t path_from;    /* the first operation that the path runs */
+    uint64_t path_count; /* of the numbers in an array, or the most that a list keeps */
 
-    uint64_t row_bytes; /* of the output; for a variable one, a typical size */
+    uint64_t row_bytes;     /* of the output; for a variable one, a typical size */
+    uint64_t working_bytes; /* a guess at the scratch that the largest record needs */
     uint64_t cost_ns;
-    bool decodes;   /* images */
-    bool is_scalar; /* one number a record, and only flat operations */
-
-    /* If every record stores `array_count` numbers just as they lie in memory, and the operations from `array_from` on
-     * care for no shape. Else 0. */
-    uint64_t array_count;
-    tfrd_dtype array_dtype;
-    size_t array_from;
+    bool decodes; /* images */
+    bool draws;   /* has a random step */
 
     void **owned; /* allocations that the settings point to */
     size_t owned_count, owned_bytes;
 };
 
 void column_deinit(struct column *column);
+
+/* About how many bytes it holds. */
+uint64_t column_memory(const struct column *column);
+
+/* The form that operation `op` gets; that of the result if it is past the last. */
+static inline const struct form *column_form_before(const struct column *column, size_t op)
+{
+    return op < column->op_count ? &column->ops[op].input : &column->form;
+}
 
 /* Runs the operations from `first` on. */
 int column_apply(const struct column *column, size_t first, struct value *value, struct row_context *row);

@@ -36,9 +36,11 @@
 static double half_to_double(uint16_t half)
 {
     int exponent = half >> 10 & 31, fraction = half & 1023;
-    double size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                  : exponent     ? ldexp(fraction + 1024, exponent - 25)
-                                 : ldexp(fraction, -24);
+    double size;
+    if (exponent == 31)
+        size = fraction ? NAN : INFINITY;
+    else
+        size = exponent ? ldexp(fraction + 1024, exponent - 25) : ldexp(fraction, -24);
     return half >> 15 ? -size : size;
 }
 
@@ -226,6 +228,51 @@ void convert_add_float(void *out, const void *in, tfrd_dtype dtype, size_t count
             tile[i] += addend;
         write_floats((uint8_t *)out + at * size, dtype, tile, part);
     }
+}
+
+static void clip_floats(uint8_t *out, const uint8_t *in, tfrd_dtype dtype, size_t count, const void *low,
+                        const void *high)
+{
+    double tile[TILE], least, most;
+    read_floats(&least, low, dtype, 1);
+    read_floats(&most, high, dtype, 1);
+    read_floats(tile, in, dtype, count);
+    for (size_t i = 0; i < count; i++) {
+        double raised = tile[i] < least ? least : tile[i];
+        tile[i] = raised > most ? most : raised;
+    }
+    write_floats(out, dtype, tile, count);
+}
+
+static void clip_integers(uint8_t *out, const uint8_t *in, tfrd_dtype dtype, size_t count, const void *low,
+                          const void *high)
+{
+    int64_t tile[TILE], least, most;
+    int64_t flip = dtype == TFRD_UINT64 ? INT64_MIN : 0; /* which puts uint64 in the order of int64 */
+    read_integers(&least, low, dtype, 1);
+    read_integers(&most, high, dtype, 1);
+    read_integers(tile, in, dtype, count);
+    for (size_t i = 0; i < count; i++)
+        tile[i] = CLAMP(tile[i] ^ flip, least ^ flip, most ^ flip) ^ flip;
+    write_integers(out, dtype, tile, count);
+}
+
+void convert_clip(void *out, const void *in, tfrd_dtype dtype, size_t count, const void *low, const void *high)
+{
+    for (size_t at = 0, size = dtype_size(dtype); at < count; at += TILE) {
+        uint8_t *part_out = (uint8_t *)out + at * size;
+        const uint8_t *part_in = (const uint8_t *)in + at * size;
+        if (dtype_is_float(dtype))
+            clip_floats(part_out, part_in, dtype, MIN(count - at, TILE), low, high);
+        else
+            clip_integers(part_out, part_in, dtype, MIN(count - at, TILE), low, high);
+    }
+}
+
+void convert_nearest(void *out, tfrd_dtype dtype, __int128 value)
+{
+    int64_t bits = (int64_t)(uint64_t)CLAMP(value, lowest(dtype), highest(dtype));
+    write_integers(out, dtype, &bits, 1);
 }
 
 void convert_swap_bytes(void *out, const void *in, size_t size, size_t count)

@@ -14,6 +14,12 @@ size_t convert_add_integer(void *out, const void *in, tfrd_dtype dtype, size_t c
 /* Adds to floats, in their own precision. */
 void convert_add_float(void *out, const void *in, tfrd_dtype dtype, size_t count, double addend);
 
+/* Limits each number to [low, high], two elements of the same type. NaN stays NaN. */
+void convert_clip(void *out, const void *in, tfrd_dtype dtype, size_t count, const void *low, const void *high);
+
+/* Writes the value of an integer type that is nearest to `value`. */
+void convert_nearest(void *out, tfrd_dtype dtype, __int128 value);
+
 void convert_swap_bytes(void *out, const void *in, size_t size, size_t count);
 
 /* Whether an integer type holds `value`. */

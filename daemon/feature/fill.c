@@ -2,42 +2,43 @@
  * memory; then it is written a column at a time. */
 #include "feature/fill.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/guard.h"
 #include "base/random.h"
-#include "feature/run/builder.h"
-#include "feature/run/stored.h"
+#include "feature/run/paths.h"
 #include "record/frame.h"
 
 #define PREFETCH_BYTES 2048 /* of a record; the CPU's own prefetcher follows longer ones */
 #define TOUCHED_AT_ONCE 8
-#define COLD_ROW_BYTES 1024 /* shorter rows do not fill enough whole cache lines */
+#define FIRST_SCRATCH_LIMIT (256 * MiB) /* of address space; a run that needs more starts again */
 #define SKIP_HINT "\n  on_error=\"skip\" turns such records into filler rows"
 
 struct fill_workspace {
     struct scratch scratch;
-    struct buffer found, builders, marks;
+    struct buffer found;
+    struct fill_assembly *assembly; /* for tasks that are whole batches; or NULL */
     tfrd_error error;
 };
 
-struct filling {
-    const struct plan *plan;
+/* One attempt at a task. */
+struct run {
+    const struct plan *plan; /* of the chunk in hand */
     const struct fill_task *task;
+    struct fill_workspace *workspace;
     struct fill_result *result;
     tfrd_error *error;
     int code;
+    uint64_t epoch_key;
     struct row_context row;
-    struct found *found; /* for each row of the chunk */
-    struct builder *builders;
-    struct builder_mark *marks;
-    struct builder_room room;
 
-    /* The chunk */
-    size_t first, count;
-    uint64_t fillers; /* a bit for each row */
-    size_t current;   /* the row being read, in the task */
-    const uint8_t *payloads[PLAN_MAX_CHUNK_ROWS];
+    struct fill_assembly *assembly;
+    struct section *section; /* NULL if every output is fixed */
+
+    struct chunk chunk;
+    size_t first;   /* the chunk's first row, in the task */
+    size_t current; /* the row being read, in the chunk */
 };
 
 struct fill_workspace *fill_workspace_new(void)
@@ -45,49 +46,58 @@ struct fill_workspace *fill_workspace_new(void)
     return calloc(1, sizeof(struct fill_workspace));
 }
 
+uint64_t fill_workspace_size(const struct fill_workspace *workspace)
+{
+    uint64_t bytes = scratch_size(&workspace->scratch) + workspace->found.capacity;
+    return workspace->assembly ? bytes + fill_assembly_size(workspace->assembly) : bytes;
+}
+
+void fill_workspace_trim(struct fill_workspace *workspace)
+{
+    scratch_deinit(&workspace->scratch);
+    buffer_deinit(&workspace->found);
+    fill_assembly_free(workspace->assembly);
+    workspace->assembly = NULL;
+}
+
 void fill_workspace_free(struct fill_workspace *workspace)
 {
-    for (size_t at = 0; at < workspace->builders.size; at += sizeof(struct builder))
-        builder_deinit((struct builder *)(workspace->builders.data + at));
-    buffer_deinit(&workspace->builders);
-    buffer_deinit(&workspace->marks);
-    buffer_deinit(&workspace->found);
-    scratch_deinit(&workspace->scratch);
+    fill_workspace_trim(workspace);
     free(workspace);
 }
 
 /* Makes the current row a filler if that is allowed, and says whether it was. The reason is in the row's error. */
-static bool excuse(struct filling *filling, bool is_excusable)
+static bool skip_row(struct run *run, bool is_records_fault)
 {
-    struct fill_result *result = filling->result;
-    bool is_excused = is_excusable && filling->plan->skip;
-    if (!is_excused || result->failed_row == SIZE_MAX) {
-        *filling->error = *filling->row.error;
-        result->failed_row = filling->current;
+    struct fill_result *result = run->result;
+    bool is_skipped = is_records_fault && run->plan->skip;
+    if (!is_skipped || result->failed_row == SIZE_MAX) {
+        *run->error = *run->row.error;
+        result->failed_row = run->first + run->current;
     }
-    if (!is_excused) {
-        filling->code = filling->error->code;
-        if (is_excusable)
-            error_append(filling->error, SKIP_HINT);
+    if (!is_skipped) {
+        run->code = run->error->code;
+        if (is_records_fault)
+            error_append(run->error, SKIP_HINT);
         return false;
     }
-    filling->fillers |= UINT64_C(1) << (filling->current - filling->first);
-    result->skipped += filling->task->first + filling->current < filling->task->valid_rows;
+    result->skipped += chunk_is_valid(&run->chunk, run->current);
+    run->chunk.fillers |= UINT64_C(1) << run->current;
     return true;
 }
 
-static bool explain_crc(struct filling *filling, const struct fill_row *row)
+static bool skip_wrong_crc(struct run *run, const struct fill_row *row)
 {
     const uint8_t *payload = row->frame + FRAME_HEADER;
     bool is_another =
         load64(row->frame) != row->length || crc_payload(payload, row->length) == load32(payload + row->length);
     if (is_another)
-        (void)row_fail(&filling->row, "the shard was rewritten or cut after the loader opened\n"
-                                      "  leave shards as they are while they are read");
+        (void)row_fail(&run->row, "the shard was rewritten or cut after the loader opened\n"
+                                  "  leave shards as they are while they are read");
     else
-        (void)row_fail(&filling->row, "the record's CRC has gone wrong since the shard was scanned\n"
-                                      "  `tfrd verify` lists all damage");
-    return excuse(filling, !is_another);
+        (void)row_fail(&run->row, "the record's CRC has gone wrong since the shard was scanned\n"
+                                  "  `tfrd verify` lists all damage");
+    return skip_row(run, !is_another);
 }
 
 /* Nearly every shuffled record misses the TLB, and the CPU overlaps only page walks that come close together. So the
@@ -107,158 +117,27 @@ static inline __attribute__((always_inline)) void prefetch(const struct fill_tas
     __builtin_prefetch(payload + size);
 }
 
-static bool check_and_locate(struct filling *filling)
+static bool check_and_locate(struct run *run)
 {
-    const struct plan *plan = filling->plan;
-    const struct fill_row *rows = filling->task->rows;
-    size_t stride = plan->locator.count + 1;
-    for (size_t i = 0; i < filling->count; i++) {
-        const struct fill_row *row = &rows[filling->current = filling->first + i];
-        struct bytes payload = {filling->payloads[i] = row->frame + FRAME_HEADER, row->length};
-        prefetch(filling->task, filling->current + plan->chunk_rows);
+    const struct plan *plan = run->plan;
+    struct chunk *chunk = &run->chunk;
+    for (size_t i = 0; i < chunk->count; i++) {
+        const struct fill_row *row = &chunk->rows[i];
+        struct bytes payload = {row->frame + FRAME_HEADER, row->length};
+        run->current = i;
+        chunk->payloads[i] = payload.data;
+        prefetch(run->task, run->first + i + plan->chunk_rows);
         if (unlikely(crc_payload(payload.data, payload.size) != row->crc)) {
-            if (!explain_crc(filling, row))
+            if (!skip_wrong_crc(run, row))
                 return false;
-        } else if (stride > 1 &&
-                   unlikely(!locator_find(&plan->locator, payload, plan->is_strict, filling->found + i * stride))) {
-            (void)row_fail(&filling->row, "the record is not an Example\n  @record gives its bytes");
-            if (!excuse(filling, true))
+        } else if (plan->locator.count && unlikely(!locator_find(&plan->locator, payload, plan->is_strict,
+                                                                 chunk->found + i * chunk->stride))) {
+            (void)row_fail(&run->row, "the record is not an Example\n  @record gives its bytes");
+            if (!skip_row(run, true))
                 return false;
         }
     }
     return true;
-}
-
-static bool is_valid(const struct filling *filling, size_t i)
-{
-    return filling->task->first + filling->first + i < filling->task->valid_rows && !(filling->fillers >> i & 1);
-}
-
-/* For a fixed output. */
-static uint8_t *target_of(const struct filling *filling, const struct column *column, size_t i)
-{
-    const struct fill_task *task = filling->task;
-    return task->slot + column->output.offset + (task->first + filling->first + i) * column->row_bytes;
-}
-
-static inline void aim(struct filling *filling, const struct column *column, size_t i, size_t rows)
-{
-    struct row_context *row = &filling->row;
-    scratch_reset(row->scratch);
-    row->target = output_is_variable(&column->output) ? NULL : target_of(filling, column, i);
-    row->target_bytes = rows * column->row_bytes;
-    row->is_cold = filling->task->is_cold && column->row_bytes >= COLD_ROW_BYTES;
-}
-
-/* The whole chunk at once. On any trouble it fails, and the rows are then taken one by one. */
-static bool fill_scalars(struct filling *filling, const struct column *column)
-{
-    struct row_context *row = &filling->row;
-    _Alignas(64) uint8_t tile[PLAN_MAX_CHUNK_ROWS * sizeof(int64_t)];
-    size_t count = filling->count, stride = filling->plan->locator.count + 1;
-    uint8_t *out = column->op_count ? tile : target_of(filling, column, 0);
-    const struct found *found = filling->found + column->key;
-    if (column->source == SOURCE_KEY) {
-        if (!(column->kind == EXAMPLE_FLOAT
-                  ? stored_read_floats(column, filling->payloads, found, stride, count, (float *)out)
-                  : stored_read_integers(column, filling->payloads, found, stride, count, (int64_t *)out)))
-            return false;
-    } else {
-        for (size_t i = 0; i < count; i++) {
-            if (column->source == SOURCE_INDEX)
-                store64(out + i * sizeof(int64_t), filling->task->rows[filling->first + i].index);
-            else
-                out[i] = is_valid(filling, i);
-        }
-    }
-    if (!column->op_count)
-        return true;
-    aim(filling, column, 0, count);
-    struct value value = {.dtype = column->stored.dtype, .data = tile, .axes = 1, .shape = {(int64_t)count}};
-    return column_apply(column, 0, &value, row) == TFRD_OK && value.data == row->target;
-}
-
-static void reach_target(const struct row_context *row, const uint8_t *data)
-{
-    if (data != row->target && row->is_cold)
-        row->kernels->copy_cold(row->target, data, row->target_bytes);
-    else if (data != row->target)
-        memcpy(row->target, data, row->target_bytes);
-}
-
-/* Like fill_scalars, for a column with an `array_count`. */
-static bool fill_arrays(struct filling *filling, const struct column *column)
-{
-    struct row_context *row = &filling->row;
-    const struct found *found = filling->found + column->key;
-    for (size_t i = 0; i < filling->count; i++, found += filling->plan->locator.count + 1) {
-        struct value value; /* its unused axes would take longer to clear than a short row to copy */
-        value.dtype = column->array_dtype;
-        value.axes = 0;
-        value.is_absent = false;
-        value.data = stored_find_array(column, filling->payloads[i], *found);
-        value_add_axis(&value, (int64_t)column->array_count, NULL);
-        aim(filling, column, i, 1);
-        if (!value.data || column_apply(column, column->array_from, &value, row))
-            return false;
-        reach_target(row, value.data);
-    }
-    return true;
-}
-
-static int read_source(struct filling *filling, const struct column *column, size_t i, struct value *value)
-{
-    struct row_context *row = &filling->row;
-    const struct locator *locator = &filling->plan->locator;
-    struct bytes payload = {filling->payloads[i], filling->task->rows[filling->current].length};
-    if (column->source == SOURCE_KEY) {
-        bool is_final = column->op_count == 0 || (column->op_count == 1 && column->ops[0].is_view);
-        struct stored stored = {locator, payload, filling->found[i * (locator->count + 1) + column->key]};
-        return stored_read(column, stored, is_final, value, row);
-    }
-    static const uint8_t truth[] = {false, true};
-    row->string = payload;
-    *value = (struct value){.dtype = column->stored.dtype,
-                            .data = column->source == SOURCE_INDEX   ? (const uint8_t *)&row->index
-                                    : column->source == SOURCE_VALID ? &truth[is_valid(filling, i)]
-                                                                     : (const uint8_t *)&row->string};
-    return TFRD_OK;
-}
-
-/* Whether the axes that the output fixes are as it says. They are, unless the schema is wrong. */
-static bool has_shape(const struct value *value, const struct column *column)
-{
-    const struct output *output = &column->output;
-    if (value->is_absent || value->axes != column->form.axes)
-        return false;
-    for (unsigned a = 0; a < output->axes; a++) {
-        unsigned axis = output->levels + a;
-        if (value->splits[axis] || (output->shape[a] >= 0 && value->shape[axis] != output->shape[a]))
-            return false;
-    }
-    return true;
-}
-
-static int fill_cell(struct filling *filling, const struct column *column, struct builder *builder, size_t i)
-{
-    struct row_context *row = &filling->row;
-    aim(filling, column, i, 1);
-    row->index = filling->task->rows[filling->current = filling->first + i].index;
-    if (filling->fillers >> i & 1 && (column->source == SOURCE_KEY || column->source == SOURCE_RECORD)) {
-        if (row->target)
-            memset(row->target, 0, row->target_bytes);
-        return row->target ? TFRD_OK : builder_add(builder, column, NULL, &filling->room, row);
-    }
-    struct value value;
-    int code = read_source(filling, column, i, &value);
-    if (code || (code = column_apply(column, 0, &value, row)))
-        return code;
-    if (unlikely(!has_shape(&value, column)))
-        return row_fail(row, "the record's value has another shape than the others");
-    if (!row->target)
-        return builder_add(builder, column, &value, &filling->room, row);
-    reach_target(row, value.data);
-    return TFRD_OK;
 }
 
 static void release_held(struct row_context *row)
@@ -268,20 +147,32 @@ static void release_held(struct row_context *row)
     row->held = NULL;
 }
 
-/* Stops at the first row that fails. */
-static bool fill_columns(struct filling *filling)
+static struct destination destination_of(const struct run *run, size_t c)
 {
-    const struct plan *plan = filling->plan;
-    for (size_t c = 0; c < plan->column_count; c++) {
-        const struct column *column = &plan->columns[c];
-        if (!filling->fillers &&
-            (column->is_scalar ? fill_scalars(filling, column) : column->array_count && fill_arrays(filling, column)))
+    const struct column *column = &run->plan->columns[c];
+    const struct fill_task *task = run->task;
+    if (output_is_variable(&column->output))
+        return (struct destination){.builder = &run->section->builders[c], .room = &run->section->room};
+    uint8_t *rows = task->slot + column->output.offset + (task->first + run->first) * column->row_bytes;
+    return (struct destination){.rows = rows, .is_cold = task->is_cold};
+}
+
+/* Stops at the first row that fails, which is then the current one. */
+static bool fill_columns(struct run *run)
+{
+    for (size_t c = 0; c < run->plan->column_count; c++) {
+        const struct column *column = &run->plan->columns[c];
+        struct destination destination = destination_of(run, c);
+        if (path_fill_chunk(column, &run->chunk, &destination, &run->row))
             continue;
-        for (size_t i = 0; i < filling->count; i++) {
-            int code = fill_cell(filling, column, plan->extent_count ? &filling->builders[c] : NULL, i);
-            release_held(&filling->row);
+        for (run->current = 0; run->current < run->chunk.count; run->current++) {
+            uint32_t repeat = run->chunk.rows[run->current].repeat;
+            run->row.epoch_key = repeat ? random_derive(~run->epoch_key, repeat) : run->epoch_key;
+            run->row.is_too_large = false;
+            int code = path_fill_cell(column, &run->chunk, run->current, &destination, &run->row);
+            release_held(&run->row);
             if (code) {
-                error_prepend(filling->row.error, "feature \"%s\": ", column->output.name);
+                error_prepend(run->row.error, "feature \"%s\": ", column->output.name);
                 return false;
             }
         }
@@ -289,129 +180,168 @@ static bool fill_columns(struct filling *filling)
     return true;
 }
 
-/* A row that is excused has left part of itself behind, so the chunk is done again with it as a filler. */
-static void fill_chunk(struct filling *filling)
+/* A row that is skipped has left part of itself behind, so the chunk is done again with it as a filler. */
+static void fill_chunk(struct run *run)
 {
-    const struct plan *plan = filling->plan;
-    size_t builders = plan->skip && plan->extent_count ? plan->column_count : 0;
-    struct builder_room room = filling->room;
-    for (size_t c = 0; c < builders; c++)
-        filling->marks[c] = filling->builders[c].size;
-    filling->fillers = 0;
-    if (!check_and_locate(filling))
+    struct section *section = run->section;
+    size_t marks = section && run->plan->skip ? run->plan->column_count : 0;
+    struct builder_room room = section ? section->room : (struct builder_room){0};
+    for (size_t c = 0; c < marks; c++)
+        section->marks[c] = section->builders[c].size;
+    if (!check_and_locate(run))
         return;
-    while (!fill_columns(filling)) {
-        bool is_filler = filling->fillers >> (filling->current - filling->first) & 1;
+    while (!fill_columns(run)) {
         /* Want of memory is no property of the record, and must not decide what a batch holds. */
-        bool is_records_fault = filling->row.error->code == TFRD_ERROR_DATA || filling->row.is_too_large;
-        filling->row.is_too_large = false;
-        if (!excuse(filling, !is_filler && is_records_fault))
+        bool is_records_fault = run->row.error->code == TFRD_ERROR_DATA || run->row.is_too_large;
+        if (!skip_row(run, is_records_fault && !chunk_is_filler(&run->chunk, run->current)))
             return;
-        for (size_t c = 0; c < builders; c++)
-            builder_rewind(&filling->builders[c], &filling->marks[c]);
-        filling->room = room;
+        for (size_t c = 0; c < marks; c++)
+            builder_rewind(&section->builders[c], &section->marks[c]);
+        if (section)
+            section->room = room;
     }
 }
 
-static bool is_cancelled(const struct fill_task *task)
+/* Takes up the next rows that have one plan and one cache. */
+static bool start_chunk(struct run *run)
 {
-    return atomic_load_explicit(task->cancel, memory_order_relaxed);
+    const struct fill_task *task = run->task;
+    struct chunk *chunk = &run->chunk;
+    chunk->rows = task->rows + run->first;
+    const struct fill_source *source = task->sources ? &task->sources[chunk->rows[0].part] : NULL;
+    if (source) {
+        assert(source->plan->column_count == run->plan->column_count);
+        assert(source->plan->fixed_bytes == run->plan->fixed_bytes);
+        run->plan = source->plan;
+        run->row.cache = source->cache;
+    }
+    chunk->count = MIN(task->count - run->first, run->plan->chunk_rows);
+    for (size_t i = 1; source && i < chunk->count; i++) {
+        const struct fill_source *next = &task->sources[chunk->rows[i].part];
+        if (next->plan != source->plan || next->cache != source->cache)
+            chunk->count = i;
+    }
+    chunk->valid_rows = task->valid_rows - MIN(task->valid_rows, task->first + run->first);
+    chunk->fillers = 0;
+    chunk->stride = run->plan->locator.count + 1;
+    run->row.locator = &run->plan->locator;
+    if (run->section)
+        assembly_update_room(run->assembly, run->section, task->slot_bytes - run->plan->fixed_bytes);
+    if (!buffer_reserve(&run->workspace->found, chunk->count * chunk->stride * sizeof(struct found)))
+        return false;
+    chunk->found = (struct found *)run->workspace->found.data;
+    return true;
 }
 
 static void fill_rows(void *context)
 {
-    struct filling *filling = context;
-    const struct fill_task *task = filling->task;
-    size_t chunk_rows = filling->plan->chunk_rows;
-    for (size_t i = 0; i < chunk_rows; i++)
+    struct run *run = context;
+    const struct fill_task *task = run->task;
+    for (size_t i = 0; i < run->plan->chunk_rows; i++)
         prefetch(task, i);
-    for (; filling->first < task->count && !filling->code && !is_cancelled(task); filling->first += filling->count) {
-        filling->count = MIN(task->count - filling->first, chunk_rows);
-        fill_chunk(filling);
+    while (run->first < task->count && !atomic_load_explicit(task->cancel, memory_order_relaxed)) {
+        if (start_chunk(run))
+            fill_chunk(run);
+        else
+            run->code = error_memory(run->error);
+        if (run->code)
+            return;
+        run->first += run->chunk.count;
     }
-}
-
-/* With no `slot`, only finds the size. */
-static int lay_out(struct filling *filling, uint8_t *slot)
-{
-    const struct plan *plan = filling->plan;
-    struct builder_layout layout = {slot, plan->fixed_bytes, filling->task->extents};
-    filling->row.target = NULL;
-    for (size_t c = 0; c < plan->column_count; c++) {
-        const struct column *column = &plan->columns[c];
-        scratch_reset(filling->row.scratch);
-        if (output_is_variable(&column->output) &&
-            builder_lay_out(&filling->builders[c], column, &layout, &filling->row)) {
-            *filling->error = *filling->row.error;
-            error_prepend(filling->error, "feature \"%s\": the padding: ", column->output.name);
-            filling->result->failed_row = SIZE_MAX;
-            return filling->error->code;
-        }
-    }
-    filling->result->bytes = MAX(layout.used, filling->room.is_spent ? filling->task->slot_bytes + 1 : 0);
-    return TFRD_OK;
 }
 
 /* Whole columns are read at once, so only the address tells which row faulted. */
-static size_t row_at(const struct filling *filling, const uint8_t *address)
+static size_t row_at(const struct run *run, const uint8_t *address)
 {
-    for (size_t i = filling->first; i < filling->first + filling->count; i++) {
-        const struct fill_row *row = &filling->task->rows[i];
+    for (size_t i = 0; i < run->chunk.count; i++) {
+        const struct fill_row *row = &run->chunk.rows[i];
         if ((uintptr_t)address - (uintptr_t)row->frame < (uintptr_t)row->length + FRAME_OVERHEAD + FRAME_SLACK)
             return i;
     }
-    return filling->current;
+    return MIN(run->current, run->chunk.count - 1);
 }
 
-static bool prepare(struct filling *filling, struct fill_workspace *workspace)
+static bool take_section(struct run *run)
 {
-    const struct plan *plan = filling->plan;
-    size_t builders = plan->extent_count ? plan->column_count : 0, had = workspace->builders.size;
-    if (builders * sizeof(struct builder) > had) {
-        if (!buffer_extend(&workspace->builders, builders * sizeof(struct builder) - had))
+    struct fill_workspace *workspace = run->workspace;
+    run->assembly = run->task->assembly;
+    if (!run->assembly) {
+        if (!workspace->assembly)
+            workspace->assembly = fill_assembly_new();
+        if (!workspace->assembly)
             return false;
-        memset(workspace->builders.data + had, 0, workspace->builders.size - had);
+        run->assembly = workspace->assembly;
+        fill_assembly_reset(run->assembly, run->task->count);
     }
-    if (!buffer_reserve(&workspace->marks, builders * sizeof(struct builder_mark)) ||
-        !buffer_reserve(&workspace->found, plan->chunk_rows * (plan->locator.count + 1) * sizeof(struct found)))
-        return false;
-    filling->builders = (struct builder *)workspace->builders.data;
-    filling->marks = (struct builder_mark *)workspace->marks.data;
-    filling->found = (struct found *)workspace->found.data;
-    workspace->scratch.limit = plan->working_memory;
-    return true;
+    run->section = assembly_take(run->assembly, run->plan->column_count, run->task->first);
+    return run->section;
+}
+
+static void finish_section(struct run *run, const struct plan *plan)
+{
+    const struct fill_task *task = run->task;
+    if (run->first < task->count) {
+        assembly_give_up(run->assembly, run->section);
+        return;
+    }
+    assembly_update_room(run->assembly, run->section, task->slot_bytes - plan->fixed_bytes);
+    if (assembly_hand_in(run->assembly, task->count))
+        run->result->bytes = assembly_lay_out(run->assembly, plan, task->slot, task->slot_bytes, task->extents);
+}
+
+/* Runs the task with the scratch as it has been prepared. */
+static int attempt(const struct plan *plan, struct fill_workspace *workspace, const struct fill_task *task,
+                   struct fill_result *result, tfrd_error *error)
+{
+    struct run run = {.plan = plan, .task = task, .workspace = workspace, .result = result, .error = error};
+    run.epoch_key = random_derive(random_derive(0, task->seed), task->epoch);
+    run.row = (struct row_context){.kernels = kernels_best(),
+                                   .limits = &plan->limits,
+                                   .scratch = &workspace->scratch,
+                                   .error = &workspace->error,
+                                   .cache = task->cache,
+                                   .counters = task->counters};
+    if (plan->extent_count && !take_section(&run))
+        return error_memory(error);
+
+    const uint8_t *fault = guard_call(fill_rows, &run);
+    if (fault) {
+        release_held(&run.row);
+        result->failed_row = run.first + row_at(&run, fault);
+        run.code = error_set(error, TFRD_ERROR_DATA,
+                             "the shard was cut after the loader opened, or its disk has failed\n"
+                             "  leave shards as they are while they are read");
+    }
+    if (run.section)
+        finish_section(&run, plan);
+    if (task->is_cold)
+        run.row.kernels->finish_cold();
+    return run.code;
 }
 
 int fill_run(const struct plan *plan, struct fill_workspace *workspace, const struct fill_task *task,
              struct fill_result *result, tfrd_error *error)
 {
-    struct filling filling = {plan, task, result, error, .room = {task->slot_bytes - plan->fixed_bytes}};
-    filling.row = (struct row_context){kernels_best(),
-                                       &plan->limits,
-                                       &workspace->scratch,
-                                       &workspace->error,
-                                       .epoch_key = random_derive(random_derive(0, task->seed), task->epoch),
-                                       .cache = task->cache,
-                                       .counters = task->counters};
-    *result = (struct fill_result){.bytes = plan->fixed_bytes, .failed_row = SIZE_MAX};
-    if (!prepare(&filling, workspace))
-        return error_memory(error);
-
-    const uint8_t *fault = guard_call(fill_rows, &filling);
-    if (fault) {
-        release_held(&filling.row);
-        result->failed_row = row_at(&filling, fault);
-        filling.code = error_set(error, TFRD_ERROR_DATA,
-                                 "the shard was cut after the loader opened, or its disk has failed\n"
-                                 "  leave shards as they are while they are read");
+    assert(task->slot_bytes >= plan->fixed_bytes);
+    struct scratch *scratch = &workspace->scratch;
+    const struct fill_result nothing = {.bytes = plan->fixed_bytes, .failed_row = SIZE_MAX};
+    uint64_t allowed = task->working_bytes ? MIN(task->working_bytes, plan->working_memory) : plan->working_memory;
+    uint64_t limit = MIN(allowed, MAX(scratch->mapped, FIRST_SCRATCH_LIMIT));
+    for (;;) {
+        *result = nothing;
+        if (!scratch_prepare(scratch, limit, plan->working_memory))
+            return error_memory(error);
+        int code = attempt(plan, workspace, task, result, error);
+        uint64_t wanted = code == TFRD_ERROR_LIMIT ? scratch->wanted : 0;
+        scratch_reset(scratch);
+        result->working_bytes = scratch->peak;
+        if (wanted == 0 || wanted > plan->working_memory)
+            return code;
+        if (wanted > allowed) {
+            *result = nothing;
+            result->working_bytes = wanted;
+            return TFRD_OK;
+        }
+        limit = MIN(allowed, 2 * wanted);
     }
-    if (task->is_cold)
-        filling.row.kernels->finish_cold();
-    if (plan->extent_count && !filling.code && !is_cancelled(task) && !(filling.code = lay_out(&filling, NULL)) &&
-        result->bytes <= task->slot_bytes)
-        filling.code = lay_out(&filling, task->slot);
-    for (size_t c = 0; plan->extent_count && c < plan->column_count; c++)
-        builder_rewind(&filling.builders[c], &(struct builder_mark){0});
-    scratch_reset(&workspace->scratch);
-    return filling.code;
 }

@@ -2,12 +2,15 @@
 
 #include <stdlib.h>
 
-#include "feature/compile/compile.h"
+#include "feature/compile/build.h"
+#include "feature/run/chunk.h"
 
 #define CHUNK_BYTES (8 * KiB)    /* of records, so that this chunk and the next stay in the first-level cache */
 #define CHUNK_BYTES_A_COLUMN KiB /* more, because each column costs something in every chunk */
 #define MAX_SLOT_BYTES (UINT64_C(1) << 46)
-#define MAX_STEP_BYTES (128 * MiB) /* of all the compiled steps */
+#define MAX_STEP_BYTES (128 * MiB)      /* of all the compiled steps */
+#define LEAST_WORKING_BYTES (512 * KiB) /* lets the paths that take a whole chunk have their way */
+#define TRACE_COLUMNS 2
 
 struct planner {
     struct plan *plan;
@@ -27,26 +30,35 @@ bool plan_append_stored(struct buffer *text, const struct schema *schema, const 
                          varies ? " | ragged" : "");
 }
 
+/* Turns a key's place in the schema into its place in the locator. */
+static bool locate_key(struct planner *planner, struct column_key *key)
+{
+    struct locator *locator = &planner->plan->locator;
+    const struct schema_key *stored = &planner->request.schema->keys[key->place];
+    size_t *place = &planner->places[key->place];
+    if (!*place) {
+        if (!locator_add(locator, (struct bytes){(const uint8_t *)stored->name, stored->name_size}, stored->is_list))
+            return false;
+        *place = locator->count;
+    }
+    key->place = *place - 1;
+    return true;
+}
+
 static int add_column(struct planner *planner, const char *name, const char *expression, tfrd_error *error)
 {
     struct plan *plan = planner->plan;
     struct column *column = &plan->columns[plan->column_count++];
-    const struct schema_key *key;
-    int code = column_compile(column, &key, name, expression, &planner->request, error);
+    int code = column_compile(column, name, expression, &planner->request, error);
     if (code)
         return code;
-    planner->step_bytes += column->owned_bytes + column->op_count * sizeof(struct op);
+    planner->step_bytes += column_memory(column) - sizeof *column;
     if (planner->step_bytes > MAX_STEP_BYTES)
         return error_set(error, TFRD_ERROR_LIMIT, "the features' steps take more than 128 MiB\n  ask for fewer");
-    if (!key)
-        return TFRD_OK;
-    size_t *place = &planner->places[key - planner->request.schema->keys];
-    if (!*place) {
-        if (!locator_add(&plan->locator, (struct bytes){(const uint8_t *)key->name, key->name_size}, key->is_list))
+    for (size_t k = 0; k < column->key_count; k++) {
+        if (!locate_key(planner, &column->keys[k]))
             return error_memory(error);
-        *place = plan->locator.count;
     }
-    column->key = *place - 1;
     return TFRD_OK;
 }
 
@@ -57,10 +69,10 @@ static int add_stored_column(struct planner *planner, const struct schema_key *k
     bool is_shadowed =
         key->is_list && schema_find(schema, (struct bytes){(const uint8_t *)key->name, key->name_size}, false);
     struct buffer name = {0}, expression = {0};
+    bool is_written = buffer_printf(&name, "%s%s", key->name, is_shadowed ? "[]" : "") &&
+                      plan_append_stored(&expression, schema, key);
     int code =
-        buffer_printf(&name, "%s%s", key->name, is_shadowed ? "[]" : "") && plan_append_stored(&expression, schema, key)
-            ? add_column(planner, (char *)name.data, (char *)expression.data, error)
-            : error_memory(error);
+        is_written ? add_column(planner, (char *)name.data, (char *)expression.data, error) : error_memory(error);
     buffer_deinit(&name);
     buffer_deinit(&expression);
     return code;
@@ -91,7 +103,8 @@ static int refuse_repeated_names(const struct plan *plan, tfrd_error *error)
 static int lay_out(struct plan *plan, uint64_t batch_size, const struct schema *schema, tfrd_error *error)
 {
     struct range size = range_is_known(schema->content.size) ? schema->content.size : (struct range){0, 0};
-    uint64_t record_bytes = (uint64_t)MIN(size.min + (size.max - size.min) / 4, 4 * size.min + 1024), guessed = 0;
+    uint64_t record_bytes = (uint64_t)MIN(size.min + (size.max - size.min) / 4, 4 * size.min + 1024);
+    uint64_t guessed = 0; /* for the variable outputs */
     plan->row_cost_ns = 20 + record_bytes / 10;
     for (size_t i = 0; i < plan->column_count; i++) {
         struct column *column = &plan->columns[i];
@@ -110,11 +123,14 @@ static int lay_out(struct plan *plan, uint64_t batch_size, const struct schema *
         }
         plan->row_cost_ns += column->cost_ns;
         plan->decodes |= column->decodes;
+        plan->draws |= column->draws;
+        plan->working_bytes = MAX(plan->working_bytes, column->working_bytes);
     }
+    plan->working_bytes = MIN(plan->working_bytes + LEAST_WORKING_BYTES, plan->working_memory);
     plan->slot_bytes = MAX(plan->fixed_bytes + guessed, OUTPUT_ALIGNMENT);
     uint64_t chunk_bytes = CHUNK_BYTES + MIN(plan->column_count, 32) * CHUNK_BYTES_A_COLUMN;
     plan->chunk_rows =
-        plan->decodes ? 1 : CLAMP(chunk_bytes / (record_bytes + 8 * plan->locator.count + 1), 1, PLAN_MAX_CHUNK_ROWS);
+        plan->decodes ? 1 : CLAMP(chunk_bytes / (record_bytes + 8 * plan->locator.count + 1), 1, CHUNK_MAX_ROWS);
     return TFRD_OK;
 }
 
@@ -130,7 +146,13 @@ static int compile_all(struct planner *planner, const struct plan_request *reque
         code = add_column(planner, request->features[i].name, request->features[i].expression, error);
     for (size_t i = 0; !code && !request->feature_count && i < schema->key_count; i++)
         code = add_stored_column(planner, &schema->keys[i], error);
-    if (code || (code = refuse_repeated_names(planner->plan, error)))
+    if (!code && request->trace)
+        code = add_column(planner, "@@index", "@index", error);
+    if (!code && request->trace)
+        code = add_column(planner, "@@valid", "@valid", error);
+    if (!code)
+        code = refuse_repeated_names(planner->plan, error);
+    if (code)
         return code;
     if (!locator_build(&planner->plan->locator))
         return error_memory(error);
@@ -139,17 +161,23 @@ static int compile_all(struct planner *planner, const struct plan_request *reque
 
 int plan_new(struct plan **result, const struct schema *schema, const struct plan_request *request, tfrd_error *error)
 {
-    struct plan *plan = *result = malloc(sizeof *plan);
+    struct plan *plan = malloc(sizeof *plan);
+    *result = plan;
     if (!plan)
         return error_memory(error);
     size_t count = request->feature_count ? request->feature_count : schema->key_count;
-    *plan = (struct plan){.columns = calloc(count + 1, sizeof *plan->columns),
+    *plan = (struct plan){.columns = calloc(count + TRACE_COLUMNS, sizeof *plan->columns),
                           .is_strict = schema->unparsed > 0,
                           .skip = request->skip,
                           .limits = request->limits,
                           .working_memory = request->working_memory};
-    struct planner planner = {
-        plan, {schema, &plan->limits, request->skip}, calloc(schema->key_count + 1, sizeof(size_t))};
+    struct planner planner = {.plan = plan, .places = calloc(schema->key_count + 1, sizeof(size_t))};
+    planner.request = (struct compile_request){.schema = schema,
+                                               .limits = &plan->limits,
+                                               .batch_size = request->batch_size,
+                                               .skip = request->skip,
+                                               .is_subset = request->is_subset,
+                                               .warnings = &plan->warnings};
     int code = plan->columns && planner.places ? compile_all(&planner, request, error) : error_memory(error);
     free(planner.places);
     if (code) {
@@ -167,13 +195,14 @@ void plan_free(struct plan *plan)
         column_deinit(&plan->columns[i]);
     free(plan->columns);
     locator_deinit(&plan->locator);
+    buffer_deinit(&plan->warnings);
     free(plan);
 }
 
 uint64_t plan_memory(const struct plan *plan)
 {
-    uint64_t bytes = sizeof *plan + plan->column_count * sizeof *plan->columns;
+    uint64_t bytes = sizeof *plan + plan->warnings.capacity;
     for (size_t i = 0; i < plan->column_count; i++)
-        bytes += plan->columns[i].owned_bytes + plan->columns[i].op_count * sizeof(struct op);
+        bytes += column_memory(&plan->columns[i]);
     return bytes;
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "feature/column.h"
-#include "feature/run/locate.h"
 
 struct plan_feature {
     const char *name, *expression;
@@ -16,6 +15,8 @@ struct plan_request {
     bool skip; /* on_error="skip": a record that fails becomes a filler row */
     struct limits limits;
     uint64_t working_memory; /* for one record's values between steps */
+    bool is_subset;          /* only some of the schema's records will be read, so the others need not fit */
+    bool trace;              /* adds two last outputs, @@index and @@valid, which give @index and @valid */
 };
 
 struct plan {
@@ -28,13 +29,14 @@ struct plan {
     uint64_t row_cost_ns;   /* a rough guess, for sizing jobs */
     size_t chunk_rows;      /* that are worked on together, a column at a time */
     bool decodes;           /* images */
+    bool draws;             /* has a random step */
     bool is_strict;         /* some records are not Examples */
     bool skip;
     struct limits limits;
-    uint64_t working_memory;
+    uint64_t working_memory; /* the most that one record's values may take between steps */
+    uint64_t working_bytes;  /* a guess at what the largest record's do take */
+    struct buffer warnings;  /* about steps that are plainly mistakes, a line each; for the caller to pass on */
 };
-
-#define PLAN_MAX_CHUNK_ROWS 64
 
 /* Copies what it needs of the schema and the request. Can take long, so not for the loop. */
 int plan_new(struct plan **plan, const struct schema *schema, const struct plan_request *request, tfrd_error *error);

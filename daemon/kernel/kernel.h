@@ -8,6 +8,7 @@
 #include "kernel/cpu.h"
 
 typedef float loose_float __attribute__((aligned(1), may_alias));
+typedef double loose_double __attribute__((aligned(1), may_alias));
 
 /* Resize weights sum to 1 << KERNEL_WEIGHT_BITS. Between the two passes a pixel has KERNEL_MIDDLE_BITS of fraction. */
 enum { KERNEL_WEIGHT_BITS = 14, KERNEL_MIDDLE_BITS = 7 };
@@ -45,6 +46,9 @@ struct kernels {
 
     /* (in[i] - mean[i]) / deviation[i] */
     void (*normalize)(float *out, const loose_float *in, size_t count, const float *mean, const float *deviation);
+
+    void (*log1p_float)(float *out, const loose_float *in, size_t count);
+    void (*log1p_double)(double *out, const loose_double *in, size_t count);
 
     /* memcpy to an output that is too large to stay in the cache. */
     void (*copy_cold)(void *out, const void *in, size_t size);

@@ -1,4 +1,5 @@
 #include "kernel/feistel.h"
+#include "kernel/log1p.h"
 #include "kernel/plain.h"
 
 void plain_scale_uint8(float *out, const uint8_t *in, size_t count, struct kernel_affine affine)
@@ -17,6 +18,17 @@ void plain_normalize(float *out, const loose_float *in, size_t count, const floa
 {
     for (size_t i = 0; i < count; i++)
         out[i] = (in[i] - mean[i]) / deviation[i];
+}
+
+void plain_log1p_float(float *out, const loose_float *in, size_t count)
+{
+    log1p_floats(out, in, count);
+}
+
+void plain_log1p_double(double *out, const loose_double *in, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = log1p_of(in[i]);
 }
 
 void plain_copy_cold(void *out, const void *in, size_t size)

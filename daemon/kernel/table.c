@@ -16,6 +16,8 @@ void kernels_init(struct kernels *kernels, enum cpu_level level)
         .scale_uint8 = plain_scale_uint8,
         .scale_float = plain_scale_float,
         .normalize = plain_normalize,
+        .log1p_float = plain_log1p_float,
+        .log1p_double = plain_log1p_double,
         .copy_cold = plain_copy_cold,
         .finish_cold = plain_finish_cold,
         .split3 = plain_split3,

@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #define MAX_FEATURES 65536
-#define MAX_TEXT (64 * KiB) /* of a name, an expression or a path */
+#define MAX_TEXT                                                                                                       \
+    (64 * KiB) /* of a name or a path. An expression, which may hold a long list, has only the message's limit */
 
 static bool read_groups(struct peer *peer, int fd, gid_t primary)
 {
@@ -129,7 +130,7 @@ static bool read_request(struct open_request *request, const struct message *mes
     for (size_t i = 0; ok && i < feature_count; i++) {
         const msgpack_object_kv *pair = &features->via.map.ptr[i];
         struct plan_feature *feature = &request->features[request->feature_count++];
-        ok = (feature->name = copy_text(&pair->key)) && (feature->expression = copy_text(&pair->val));
+        ok = (feature->name = copy_text(&pair->key)) && (feature->expression = object_strdup(&pair->val));
     }
     return ok;
 }
@@ -140,7 +141,7 @@ int access_request(struct open_request *request, const struct message *message, 
     if (!read_request(request, message))
         return error_set(error, TFRD_ERROR_USAGE,
                          "an open message needs a list of sources, an absolute folder, and at most 65536 features, "
-                         "each a string of at most 64 KiB");
+                         "each a string with a name of at most 64 KiB");
     /* A dataset that the peer may not read is looked for as a path, and so is refused like any that does not exist. */
     const char *name = request->entry_count == 1 ? request->entries[0] : NULL;
     for (size_t i = 0; name && i < config->grant_count; i++) {

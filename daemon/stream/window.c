@@ -152,7 +152,8 @@ static inline const struct block_record *begin_row(const struct window *window, 
     __builtin_prefetch(&span->records[found.record]);
     row->frame = span->data;
     row->index = span->index + found.record;
-    (void)repeat;
+    row->part = (uint32_t)window->owner->part;
+    row->repeat = repeat + found.repeat;
     return &span->records[found.record];
 }
 

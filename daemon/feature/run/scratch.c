@@ -1,57 +1,62 @@
 #include "feature/run/scratch.h"
 
-#include <stdlib.h>
-
-#include "base/macro.h"
+#include <assert.h>
+#include <sys/mman.h>
 
 #define ALIGNMENT 64
-#define LARGEST_KEPT (8 * MiB)
+#define LEAST_MAPPED (16 * MiB) /* so that limits which differ a little cause no new mapping */
 
-struct scratch_extra {
-    struct scratch_extra *next;
-};
-
-void *scratch_take(struct scratch *scratch, uint64_t count, uint64_t size)
+bool scratch_prepare(struct scratch *scratch, size_t limit, uint64_t ceiling)
 {
-    uint64_t bytes;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > scratch->limit ||
-        scratch->used + scratch->extra_bytes > scratch->limit - bytes)
-        return NULL;
-    bytes = round_up(bytes, ALIGNMENT) + ALIGNMENT;
-    if (bytes <= scratch->capacity - scratch->used) {
-        scratch->used += bytes;
-        return scratch->block + scratch->used - bytes;
+    assert(limit <= ceiling);
+    if (!scratch->base || limit > scratch->mapped) {
+        scratch_deinit(scratch);
+        size_t size = MAX(limit, LEAST_MAPPED);
+        void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (base == MAP_FAILED)
+            return false;
+        madvise(base, size, MADV_NOHUGEPAGE); /* a huge page would hold more than was taken */
+        scratch->base = base;
+        scratch->mapped = size;
     }
-    struct scratch_extra *extra = aligned_alloc(ALIGNMENT, ALIGNMENT + bytes);
-    if (!extra)
-        return NULL;
-    extra->next = scratch->extras;
-    scratch->extras = extra;
-    scratch->extra_bytes += bytes;
-    return (uint8_t *)extra + ALIGNMENT;
-}
-
-static void free_extras(struct scratch *scratch)
-{
-    for (struct scratch_extra *extra; (extra = scratch->extras); free(extra))
-        scratch->extras = extra->next;
-    scratch->extra_bytes = 0;
-}
-
-/* The block grows to hold next time what did not fit this time. */
-void scratch_release_extras(struct scratch *scratch)
-{
-    size_t wanted = MIN(2 * (scratch->used + scratch->extra_bytes), LARGEST_KEPT);
-    free_extras(scratch);
-    if (wanted <= scratch->capacity)
-        return;
-    free(scratch->block);
-    scratch->block = aligned_alloc(ALIGNMENT, wanted);
-    scratch->capacity = scratch->block ? wanted : 0;
+    *scratch = (struct scratch){.base = scratch->base,
+                                .mapped = scratch->mapped,
+                                .resident = scratch_size(scratch),
+                                .limit = limit,
+                                .ceiling = ceiling};
+    return true;
 }
 
 void scratch_deinit(struct scratch *scratch)
 {
-    free_extras(scratch);
-    free(scratch->block);
+    if (scratch->base)
+        munmap(scratch->base, scratch->mapped);
+    *scratch = (struct scratch){0};
+}
+
+static uint64_t with_slack(uint64_t bytes)
+{
+    return round_up(bytes, ALIGNMENT) + ALIGNMENT;
+}
+
+void *scratch_take(struct scratch *scratch, uint64_t count, uint64_t size)
+{
+    uint64_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > INT64_MAX)
+        bytes = INT64_MAX;
+    bytes = with_slack(bytes);
+    if (unlikely(bytes > scratch_left(scratch))) {
+        scratch->wanted = MAX(scratch->wanted, scratch->used + bytes);
+        return NULL;
+    }
+    uint8_t *piece = scratch->base + scratch->used;
+    scratch->used += bytes;
+    return piece;
+}
+
+void scratch_shorten(struct scratch *scratch, const void *piece, size_t size)
+{
+    size_t end = (size_t)((const uint8_t *)piece - scratch->base) + with_slack(size);
+    assert(end <= scratch->used);
+    scratch->used = end;
 }

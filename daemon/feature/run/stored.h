@@ -1,26 +1,25 @@
-/* Reads what a record stores under a column's key. Nothing here reads past the payload and its slack, even if its bytes
- * change meanwhile. Safe on any thread. */
+/* Reads what a record stores under a column's keys. Nothing here reads past the payload and its slack, even if its
+ * bytes change meanwhile. Safe on any thread. */
 #pragma once
 
 #include "feature/column.h"
-#include "feature/run/locate.h"
 
-struct stored {
-    const struct locator *locator;
-    struct bytes payload;
-    struct found found;
-};
+/* Gives a value of the key's form, from the row's record. With `is_final` it may be written straight to the target. */
+int stored_read(const struct column_key *key, bool is_final, struct value *value, struct row_context *row);
 
-/* Gives a value of the column's `stored` form. With `is_final` it may be written straight to the target. */
-int stored_read(const struct column *column, struct stored stored, bool is_final, struct value *value,
-                struct row_context *row);
+/* The same for all of the column's source keys, side by side along a new last axis. */
+int stored_read_stack(const struct column *column, bool is_final, struct value *value, struct row_context *row);
 
-/* Where the numbers of a column with an `array_count` lie. NULL leaves it to stored_read. */
-const uint8_t *stored_find_array(const struct column *column, const uint8_t *payload, struct found found);
-
-/* Read one number from each of `count` records, whose entries in `found` are `stride` apart. They fail, leaving it to
- * stored_read, on anything but one value in the usual encoding or a null that has a default. */
-bool stored_read_floats(const struct column *column, const uint8_t *const *payloads, const struct found *found,
-                        size_t stride, size_t count, float *out);
-bool stored_read_integers(const struct column *column, const uint8_t *const *payloads, const struct found *found,
-                          size_t stride, size_t count, int64_t *out);
+/* Whether a Feature is nothing but one run of this kind, and not an empty list. */
+static inline bool stored_is_one_run(enum example_kind kind, struct wire feature, struct bytes *run)
+{
+    uint64_t size;
+    if (wire_left(&feature) < 4 || *feature.at++ != WIRE_TAG(kind, WIRE_BYTES))
+        return false;
+    if (!wire_varint(&feature, &size) || size != wire_left(&feature) || size < 2)
+        return false;
+    if (*feature.at++ != WIRE_TAG(1, WIRE_BYTES) || !wire_varint(&feature, &size) || size != wire_left(&feature))
+        return false;
+    *run = (struct bytes){feature.at, size};
+    return size || kind == EXAMPLE_BYTES;
+}

@@ -107,20 +107,12 @@ static int run_unpack(const struct op *op, struct value *value, struct row_conte
         return TFRD_OK;
     }
     uint8_t *out = row_place(row, op->is_final, value_count(value), value->dtype);
-    if (!(value->data = out))
+    if (!out)
         return TFRD_ERROR_LIMIT;
+    value->data = out;
     for (uint64_t i = 0; !code && i < count; out += tensors[i++].count * element_size(value->dtype))
         code = copy_values(unpacking, &tensors[i], out, row);
     return code;
-}
-
-static int need_strings(struct compiler *compiler)
-{
-    if (compiler->form->dtype == TFRD_BYTES)
-        return TFRD_OK;
-    return compile_fail(compiler,
-                        "%.*s needs byte strings, but gets %s numbers\n  leave it out; cast(dtype) changes a type",
-                        (int)compiler->step->name.size, compiler->step->name.data, dtype_name(compiler->form->dtype));
 }
 
 static int add_unpack_op(struct compiler *compiler, struct unpacking unpacking, tfrd_dtype dtype,
@@ -130,67 +122,93 @@ static int add_unpack_op(struct compiler *compiler, struct unpacking unpacking, 
     struct op *op = compile_add_op(compiler, run_unpack, sizeof unpacking);
     int code = op ? TFRD_OK : TFRD_ERROR_LIMIT;
     bool is_many = form->axes > 0;
-    for (unsigned j = 0; !code && j < axes; j++)
-        code = compile_add_axis(compiler, (struct form_axis){shape[j], is_many && !range_is_fixed(shape[j])});
+    for (unsigned j = 0; !code && j < axes; j++) {
+        struct form_axis axis = {.size = shape[j],
+                                 .has_splits = is_many && !range_is_fixed(shape[j]),
+                                 .is_loose = form->facts.certainty != FACTS_EXACT};
+        code = compile_add_axis(compiler, axis);
+    }
     if (code)
         return code;
     form->dtype = dtype;
     form->has_steps = false;
-    form->content = NULL;
-    op->is_plain_raw = !unpacking.is_tensor && !unpacking.is_big_endian && dtype != TFRD_BOOL;
+    bool is_as_stored = !unpacking.is_tensor && !unpacking.is_big_endian && dtype != TFRD_BOOL;
+    op->kind = is_as_stored ? OP_RAW : OP_GENERAL;
     unpacking.result = *form;
     *(struct unpacking *)op->settings = unpacking;
     return TFRD_OK;
 }
 
+static const char *advice_for_raw(const struct schema_content *content)
+{
+    if (content->jpeg + content->png)
+        return "image: they look like JPEG or PNG files";
+    if (content->tensors)
+        return "tensor: they look like serialised tensors";
+    return "a smaller type, such as raw(uint8)";
+}
+
+/* `content` has seen some string. */
+static int check_raw(struct compiler *compiler, const struct schema_content *content, tfrd_dtype dtype)
+{
+    size_t size = dtype_size(dtype);
+    bool must_all_fit = compile_is_strict(compiler) && compiler->form->facts.certainty == FACTS_EXACT;
+    if (content->size_divisor % size && (must_all_fit || range_is_fixed(content->size)))
+        return compile_fail(compiler,
+                            "%s takes %zu bytes a value, but the strings hold %" PRId64 " to %" PRId64
+                            " bytes, not always a multiple of that\n  try %s",
+                            dtype_name(dtype), size, content->size.min, content->size.max, advice_for_raw(content));
+    if (size > 1 && content->jpeg + content->png + content->tensors == content->strings)
+        compile_warn(compiler, "raw(%s) takes the strings' headers for numbers too\n  try %s", dtype_name(dtype),
+                     advice_for_raw(content));
+    return TFRD_OK;
+}
+
 static int compile_raw(struct compiler *compiler)
 {
-    struct form *form = compiler->form;
+    const struct form *form = compiler->form;
     tfrd_dtype dtype;
-    int code = need_strings(compiler);
-    if (code || (code = compile_dtype(compiler, 0, &dtype)))
-        return code;
-    const struct schema_content *content = form->content;
-    bool is_known = content && range_is_known(content->size);
-    struct range bytes = is_known ? content->size : (struct range){0, INT32_MAX};
+    if (compile_need_strings(compiler) || compile_dtype(compiler, 0, &dtype))
+        return compiler->error->code;
+    const struct schema_content *content = form->facts.content;
     int64_t size = (int64_t)dtype_size(dtype);
-    if (is_known && content->size_divisor % (uint64_t)size && (!compiler->request->skip || range_is_fixed(bytes)))
-        return compile_fail(compiler,
-                            "%s takes %" PRId64 " bytes a value, but the strings hold %" PRId64 " to %" PRId64
-                            " bytes, not always a multiple of that\n  try %s",
-                            dtype_name(dtype), size, bytes.min, bytes.max,
-                            content->jpeg + content->png ? "image: they look like JPEG or PNG files"
-                            : content->tensors           ? "tensor: they look like serialised tensors"
-                                                         : "a smaller type, such as raw(uint8)");
-    bool is_single = form->axes == 0;
-    struct range shape = {bytes.min / size, bytes.max / size};
-    code = add_unpack_op(compiler, (struct unpacking){.is_big_endian = compiler->word == 0}, dtype, &shape, 1);
-    form->multiple =
-        is_known && content->size_divisor % (uint64_t)size == 0 ? content->size_divisor / (uint64_t)size : 0;
-    form->raw_size = is_single && range_is_fixed(bytes) ? (uint64_t)bytes.min : 0;
-    form->content = is_single ? content : NULL; /* for reshape's advice */
-    return code;
+    struct range shape = {0, INT32_MAX};
+    if (content && range_is_known(content->size)) {
+        int code = check_raw(compiler, content, dtype);
+        if (code)
+            return code;
+        shape = (struct range){content->size.min / size, content->size.max / size};
+        if (form->axes == 0 && form->facts.certainty == FACTS_EXACT && content->size_divisor % (uint64_t)size == 0)
+            compiler->facts.multiple = content->size_divisor / (uint64_t)size;
+        if (form->axes == 0 && range_is_fixed(content->size))
+            compiler->facts.raw_size = (uint64_t)content->size.min;
+    }
+    compiler->facts.content = form->axes == 0 ? content : NULL; /* for reshape's advice */
+    return add_unpack_op(compiler, (struct unpacking){.is_big_endian = compiler->word == 0}, dtype, &shape, 1);
 }
 
 static int compile_tensor(struct compiler *compiler)
 {
-    int code = need_strings(compiler);
+    int code = compile_need_strings(compiler);
     if (code)
         return code;
-    const struct schema_content *content = compiler->form->content;
+    const struct schema_content *content = compiler->form->facts.content;
     if (!content)
-        return compile_fail(compiler, "tensor must come before steps that add strings, so that its type can be known");
+        return compile_fail(compiler, "tensor needs strings as the scan saw them, to know their type and shape\n"
+                                      "  put it right after one key, or parse the bytes yourself");
+    bool must_all_fit = compile_is_strict(compiler) && compiler->form->facts.certainty == FACTS_EXACT;
     if (!content->tensors || !range_is_known(content->tensor_axes) ||
-        (content->tensors < content->strings && !compiler->request->skip))
-        return compile_fail(compiler,
-                            "%" PRIu64 " of %" PRIu64 " strings were not written by tf.io.serialize_tensor\n"
-                            "  `tfrd inspect` says what they hold; raw(dtype) reads plain numbers",
-                            content->strings - content->tensors, content->strings);
+        (content->tensors < content->strings && must_all_fit))
+        return compile_fail(
+            compiler, "%" PRIu64 " of %" PRIu64 " strings were not written by tf.io.serialize_tensor\n  %s",
+            content->strings - content->tensors, content->strings,
+            compiler->constant_count ? "put it before the steps that add strings"
+                                     : "`tfrd inspect` says what they hold; raw(dtype) reads plain numbers");
     if (!range_is_fixed(content->tensor_dtype) || !range_is_fixed(content->tensor_axes))
         return compile_fail(compiler, "the tensors differ in type or in number of axes\n"
                                       "  leave the step out, and parse the bytes yourself");
     if (content->tensor_dtype.min < 0)
-        return compile_fail(compiler, "the tensors are of a type that NumPy lacks, such as bfloat16\n"
+        return compile_fail(compiler, "the tensors are of a type that tfrd lacks, such as complex64\n"
                                       "  leave the step out, and parse the bytes yourself");
     for (int64_t j = 0; j < content->tensor_axes.min; j++) {
         if (!range_is_known(content->tensor_shape[j]))

@@ -1,4 +1,5 @@
 #include "kernel/feistel.h"
+#include "kernel/log1p.h"
 #include "kernel/x86/x86.h"
 
 /* The floats before the next cache line, where stores that bypass the cache can start. */
@@ -52,6 +53,11 @@ TARGET_AVX2 static void normalize(float *out, const loose_float *in, size_t coun
     plain_normalize(out + i, in + i, count - i, mean + i, deviation + i);
 }
 
+TARGET_AVX2 static void log1p_float(float *out, const loose_float *in, size_t count)
+{
+    log1p_floats(out, in, count);
+}
+
 TARGET_AVX2 static void copy_cold(void *to, const void *from, size_t size)
 {
     uint8_t *out = to;
@@ -103,6 +109,7 @@ void x86_init_number(struct kernels *kernels, enum cpu_level level)
         kernels->scale_uint8 = scale_uint8;
         kernels->scale_float = scale_float;
         kernels->normalize = normalize;
+        kernels->log1p_float = log1p_float;
         kernels->copy_cold = copy_cold;
         kernels->finish_cold = finish_cold;
         kernels->feistel = feistel;
