@@ -93,16 +93,18 @@ void catalog_describe(const struct catalog *catalog, size_t index, tfrd_tensor *
 int slots_new(struct slots **result, const struct message *message, int fd, tfrd_error *error)
 {
     uint64_t count = message_number(message, "count", 0), size = message_number(message, "size", 0);
+    uint64_t claim_size = message_number(message, "claims", 0) ? sizeof(slot_claim) : 0;
     struct stat status;
     if (fd < 0)
         return error_set(error, TFRD_ERROR_LIMIT,
                          "the batches' memory did not arrive: this process has too many open files\n"
                          "  close some, or raise `ulimit -n`");
     bool fits = count && count <= MAX_SLOTS && size && size % OUTPUT_ALIGNMENT == 0 && fstat(fd, &status) == 0 &&
-                size <= (uint64_t)status.st_size / count;
+                size + claim_size <= (uint64_t)status.st_size / count;
     errno = EPROTO;
     struct slots *slots = fits ? malloc(sizeof *slots + count * sizeof *slots->freed) : NULL;
-    void *data = slots ? mmap(NULL, count * size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0) : MAP_FAILED;
+    void *data =
+        slots ? mmap(NULL, count * (size + claim_size), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0) : MAP_FAILED;
     int number = errno;
     close(fd);
     if (data == MAP_FAILED) {
@@ -111,6 +113,8 @@ int slots_new(struct slots **result, const struct message *message, int fd, tfrd
         return error->code = TFRD_ERROR_LIMIT;
     }
     *slots = (struct slots){1, message_number(message, "slab", 0), data, count, size};
+    if (claim_size)
+        slots->claims = (slot_claim *)(void *)(slots->data + count * size);
     *result = slots;
     return TFRD_OK;
 }
@@ -128,7 +132,7 @@ void slots_unref(struct slots *slots)
         next = batch->next;
         free(batch);
     }
-    munmap(slots->data, slots->count * slots->size);
+    munmap(slots->data, slots->count * (slots->size + (slots->claims ? sizeof(slot_claim) : 0)));
     free(slots);
 }
 
@@ -247,6 +251,14 @@ tfrd_batch *batch_receive(struct catalog *catalog, struct slots *slots, const ms
     catalog_ref(catalog);
     slots_ref(slots);
     return batch;
+}
+
+bool batch_claim(tfrd_batch *batch)
+{
+    uint32_t state = SLOT_OFFERED;
+    slot_claim *claims = batch->slots->claims;
+    return !claims || atomic_compare_exchange_strong(&claims[batch->slot], &state, SLOT_CLAIMED) ||
+           state == SLOT_CLAIMED;
 }
 
 void batch_lend(tfrd_batch *batch)

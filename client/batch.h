@@ -21,6 +21,7 @@ struct slots {
     uint8_t *data;
     size_t count, size;           /* of slots, and of each */
     tfrd_batch *_Atomic returned; /* a stack of released batches, for the loader to collect */
+    slot_claim *claims;           /* after the slots; or NULL if the daemon never takes any back */
 
     /* The rest belongs to the loader's thread. */
     size_t lent;                     /* batches that the program holds */
@@ -56,6 +57,9 @@ void slots_unref(struct slots *slots);
 
 /* Moves the slots of the batches that have been released to `freed`. */
 void slots_collect(struct slots *slots);
+
+/* Fails if the daemon has taken its memory back. After a success it no longer can. */
+bool batch_claim(tfrd_batch *batch);
 
 /* Notes that the program now holds the batch. */
 void batch_lend(tfrd_batch *batch);

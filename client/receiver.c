@@ -61,6 +61,7 @@ static void send_open(struct receiver *receiver)
     output->fields += receiver->request.fields;
     writer_put_abilities(output, "needs", receiver->needs);
     writer_put_options(output, &receiver->options);
+    writer_put_number(output, "claims", 1);
     if (receiver->source.pins)
         writer_put_bytes(output, "pins", receiver->source.pins, receiver->source.pins_size);
     writer_end(output);
@@ -190,6 +191,10 @@ static int take_message(struct receiver *receiver, const struct message *message
         return take_error(receiver, message, error);
     if (message_is(message, "hello"))
         return take_hello(receiver, message, error);
+    if (message_is(message, "stalled")) {
+        message_error(message, &receiver->trouble);
+        return TFRD_OK;
+    }
 
     silence_restart(&receiver->silence, clock_us());
     receiver->trouble.code = TFRD_OK;
@@ -291,6 +296,18 @@ static bool is_satisfied(const struct receiver *receiver)
     return receiver->run.first || receiver->run.state == RUN_FAILED;
 }
 
+/* While a trainer sleeps, the daemon may take back the batches that wait for it. They are then asked for again. */
+static void claim_first(struct receiver *receiver)
+{
+    struct run *run = &receiver->run;
+    if (!run->first || batch_claim(run->first))
+        return;
+    run->expected = run->first->cursor;
+    while (run->first)
+        tfrd_batch_release(run_shift(run));
+    run->state = RUN_UNSENT;
+}
+
 static enum link_result send_owed(struct receiver *receiver)
 {
     if (receiver->state == RECEIVER_OPEN && receiver->run.state == RUN_UNSENT)
@@ -321,6 +338,7 @@ static int exchange(struct receiver *receiver, tfrd_error *error)
         message_deinit(&message);
         if (code)
             return recover(receiver, ending_after(receiver, error), error);
+        claim_first(receiver);
     }
 }
 
@@ -333,8 +351,9 @@ static int give_up(struct receiver *receiver, tfrd_error *error)
     else
         error_write(error, TFRD_ERROR_UNAVAILABLE, "the daemon at %s is silent: it is stopped, or stuck on a disk",
                     receiver->route.path);
-    error_append(error, "\n  gave up after %g seconds; see that the daemon runs, or raise timeout",
-                 (double)receiver->options.timeout_ms / 1000);
+    error_append(error, "\n  gave up after %g seconds; see that %s, or raise timeout",
+                 (double)receiver->options.timeout_ms / 1000,
+                 error->path[0] ? "the file can be read" : "the daemon runs");
     disconnect(receiver);
     return TFRD_ERROR_UNAVAILABLE;
 }
@@ -396,6 +415,7 @@ void receiver_end_wait(struct receiver *receiver)
 int receiver_wait(struct receiver *receiver, int timeout_ms, tfrd_error *error)
 {
     struct run *run = &receiver->run;
+    claim_first(receiver);
     int code = is_satisfied(receiver) ? TFRD_OK : work(receiver, timeout_ms, error);
     if (code == TFRD_AGAIN)
         return code;

@@ -8,6 +8,7 @@
  * Every array starts at a multiple of OUTPUT_ALIGNMENT. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "tfrd.h"
@@ -27,6 +28,11 @@ struct extent {
     uint64_t offset; /* in bytes from the start of the slot */
     uint64_t count;
 };
+
+/* A slab "with claims" has one of these for each slot, after the last slot. Client and daemon each try to swap it from
+ * SLOT_OFFERED: the client before it reads the batch, and the daemon when it needs the memory. */
+typedef _Atomic uint32_t slot_claim;
+enum { SLOT_OFFERED, SLOT_CLAIMED, SLOT_REVOKED };
 
 static inline bool output_is_variable(const struct output *output)
 {

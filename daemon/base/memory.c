@@ -6,7 +6,7 @@
 #include "base/cgroup.h"
 
 #define RETRY_MS 50
-#define PATIENCE_MS 3000 /* before a waiter takes from a loader that is at work */
+#define UNTRIMMED_SHARE 64 /* of the limit */
 #define EXPIRY_MS 1000
 
 static void run_trim(struct cleanup *cleanup)
@@ -15,9 +15,27 @@ static void run_trim(struct cleanup *cleanup)
     malloc_trim(0);
 }
 
+static void start_trim(struct memory *memory)
+{
+    if (memory->is_trimming || memory->is_closing)
+        return;
+    memory->is_trimming = true;
+    memory->heap_freed = 0;
+    workers_clean_up(memory->workers, &memory->trim);
+}
+
+void memory_note_heap_freed(struct memory *memory, uint64_t bytes)
+{
+    memory->heap_freed += bytes;
+    if (memory->heap_freed > memory->budget.limit / UNTRIMMED_SHARE)
+        start_trim(memory);
+}
+
 static void on_trimmed(struct cleanup *cleanup)
 {
-    container_of(cleanup, struct memory, trim)->is_trimming = false;
+    struct memory *memory = container_of(cleanup, struct memory, trim);
+    memory->is_trimming = false;
+    memory_note_heap_freed(memory, 0);
 }
 
 static void on_expiry(uv_timer_t *timer)
@@ -28,10 +46,8 @@ static void on_expiry(uv_timer_t *timer)
         list_for_each (reclaimer, &memory->reclaimers[rank], struct reclaimer, link)
             has_more |= reclaimer->expire && reclaimer->expire(reclaimer);
     }
-    if (!memory->is_trimming) {
-        memory->is_trimming = true;
-        workers_clean_up(memory->workers, &memory->trim);
-    }
+    if (workers_pending(memory->workers, WORK_FILL) == 0)
+        start_trim(memory);
     if (has_more)
         memory_expire_later(memory);
 }
@@ -49,13 +65,19 @@ void memory_add_reclaimer(struct memory *memory, struct reclaimer *reclaimer, en
 
 static bool reclaim_cheapest(struct memory *memory, uint64_t bytes, enum reclaim_rank most)
 {
-    for (size_t rank = 0; rank <= most; rank++) {
+    memory->is_coming = false;
+    for (size_t rank = 0; rank <= most && !memory->is_coming; rank++) {
         list_for_each (reclaimer, &memory->reclaimers[rank], struct reclaimer, link) {
             if (reclaimer->reclaim(reclaimer, bytes))
                 return true;
         }
     }
     return false;
+}
+
+void memory_note_coming(struct memory *memory)
+{
+    memory->is_coming = true;
 }
 
 bool memory_make_room(struct memory *memory, uint64_t bytes, enum reclaim_rank most)
@@ -85,7 +107,7 @@ static void on_retry(uv_timer_t *timer)
         uv_timer_stop(timer);
         return;
     }
-    bool is_impatient = memory_now_ms(memory) - first->since_ms > PATIENCE_MS;
+    bool is_impatient = memory_now_ms(memory) - first->since_ms > memory->turn_ms;
     memory_make_room(memory, first->bytes, is_impatient ? RECLAIM_BUSY : RECLAIM_IDLE);
     first->retry(first);
 }
@@ -136,6 +158,7 @@ void memory_init(struct memory *memory, struct workers *workers, uint64_t limit)
     *memory = (struct memory){.workers = workers, .machine_bytes = cgroup_memory()};
     memory->trim = (struct cleanup){.run = run_trim, .done = on_trimmed};
     budget_init(&memory->budget, NULL, limit);
+    budget_init(&memory->passing, &memory->budget, UINT64_MAX);
     for (size_t rank = 0; rank < RECLAIM_RANKS; rank++)
         list_init(&memory->reclaimers[rank]);
     list_init(&memory->waiters);
@@ -156,5 +179,6 @@ void memory_deinit(struct memory *memory)
     assert(list_is_empty(&memory->waiters));
     uv_close((uv_handle_t *)&memory->retry_timer, NULL);
     uv_close((uv_handle_t *)&memory->expiry_timer, NULL);
+    budget_deinit(&memory->passing);
     budget_deinit(&memory->budget);
 }

@@ -35,12 +35,15 @@ struct memory_waiter {
 struct memory {
     struct workers *workers;
     struct budget budget;
+    struct budget passing; /* inside it, for what no promise has to allow for: blocks, images and scans */
     uint64_t machine_bytes;
+    uint64_t turn_ms; /* for which a waiter leaves a loader that is at work alone */
     struct list reclaimers[RECLAIM_RANKS];
     struct list waiters;
     uv_timer_t retry_timer, expiry_timer;
     struct cleanup trim;
-    bool is_trimming, is_closing;
+    uint64_t heap_freed; /* since the last trim */
+    bool is_trimming, is_coming, is_closing;
 };
 
 void memory_init(struct memory *memory, struct workers *workers, uint64_t limit);
@@ -67,6 +70,12 @@ struct memory_waiter *memory_first_waiter(const struct memory *memory);
 
 /* Has the first in line try again soon. */
 void memory_note_freed(struct memory *memory);
+
+/* From a reclaimer: it has asked for memory that comes back later, so nothing dearer should be taken meanwhile. */
+void memory_note_coming(struct memory *memory);
+
+/* `bytes` have been given to free(), which keeps them. Once they add up, they go back to the kernel. */
+void memory_note_heap_freed(struct memory *memory, uint64_t bytes);
 
 /* Asks for a look, soon, at what has been lying unused. */
 void memory_expire_later(struct memory *memory);

@@ -41,19 +41,6 @@ static struct job *take_job(struct pool *pool)
     return container_of(list_shift(&least->jobs), struct job, link);
 }
 
-/* Called and left with the lock held. Returns NULL when the pool closes. */
-static struct job *await_job(struct pool *pool)
-{
-    while (pool->ready_jobs == 0 || pool->running >= pool->most_running) {
-        if (pool->is_closing)
-            return NULL;
-        pool->sleeping++;
-        pthread_cond_wait(&pool->has_work, &pool->lock);
-        pool->sleeping--;
-    }
-    return take_job(pool);
-}
-
 static void hand_back(struct pool *pool, struct job *job)
 {
     struct job *before = pool->finished;
@@ -64,32 +51,53 @@ static void hand_back(struct pool *pool, struct job *job)
         uv_async_send(&pool->wakeup);
 }
 
-/* Called and left with the lock held. */
-static void run_job(struct worker *worker, struct job *job, void **local)
+/* One job in a worker's hands. */
+struct turn {
+    struct job *job; /* or NULL */
+    uint64_t guess_ns;
+};
+
+/* These two need the lock. */
+
+static struct turn begin_turn(struct worker *worker, uint64_t now_ns)
 {
     struct pool *pool = worker->pool;
-    struct queue *queue = job->queue;
-    uint64_t start_ns = uv_hrtime(), guess_ns = queue->last_job_ns;
-    worker->job_start_ns = start_ns;
-    queue->spent_ns += guess_ns;
-    pthread_mutex_unlock(&pool->lock);
+    if (pool->ready_jobs == 0 || pool->running >= pool->most_running)
+        return (struct turn){0};
+    struct job *job = take_job(pool);
+    worker->job_start_ns = now_ns;
+    job->queue->spent_ns += job->queue->last_job_ns;
+    return (struct turn){job, job->queue->last_job_ns};
+}
 
-    job->run(job, local);
-    uint64_t spent_ns = uv_hrtime() - start_ns;
-    pool->busy_ns += spent_ns;
-
-    pthread_mutex_lock(&pool->lock);
+static void end_turn(struct worker *worker, struct turn turn, uint64_t now_ns)
+{
+    struct pool *pool = worker->pool;
+    struct queue *queue = turn.job->queue;
     size_t ready_before = ready_jobs(queue);
-    queue->spent_ns = queue->spent_ns - guess_ns + spent_ns;
-    queue->last_job_ns = spent_ns;
+    queue->last_job_ns = now_ns - worker->job_start_ns;
+    queue->spent_ns = queue->spent_ns - turn.guess_ns + queue->last_job_ns;
     queue->running--;
     pool->running--;
+    pool->busy_ns += queue->last_job_ns;
     worker->job_start_ns = 0;
     recount(queue, ready_before);
-    pthread_mutex_unlock(&pool->lock);
+}
 
-    hand_back(pool, job); /* the queue may be freed from here on */
+/* Has no job when the pool closes. */
+static struct turn await_turn(struct worker *worker)
+{
+    struct pool *pool = worker->pool;
     pthread_mutex_lock(&pool->lock);
+    struct turn turn = begin_turn(worker, uv_hrtime());
+    while (!turn.job && !pool->is_closing) {
+        pool->sleeping++;
+        pthread_cond_wait(&pool->has_work, &pool->lock);
+        pool->sleeping--;
+        turn = begin_turn(worker, uv_hrtime());
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return turn;
 }
 
 static void *work(void *argument)
@@ -99,10 +107,17 @@ static void *work(void *argument)
     void *local = NULL;
     pthread_setname_np(pthread_self(), pool->name);
 
-    pthread_mutex_lock(&pool->lock);
-    for (struct job *job = await_job(pool); job; job = await_job(pool))
-        run_job(worker, job, &local);
-    pthread_mutex_unlock(&pool->lock);
+    /* A busy worker takes the lock once for each job. */
+    for (struct turn turn = await_turn(worker); turn.job;) {
+        turn.job->run(turn.job, &local);
+        uint64_t now_ns = uv_hrtime();
+        pthread_mutex_lock(&pool->lock);
+        end_turn(worker, turn, now_ns);
+        struct turn next = begin_turn(worker, now_ns);
+        pthread_mutex_unlock(&pool->lock);
+        hand_back(pool, turn.job); /* its queue may be freed from here on */
+        turn = next.job ? next : await_turn(worker);
+    }
     if (local && pool->free_local)
         pool->free_local(local);
     return NULL;

@@ -70,7 +70,7 @@ static void on_before_waiting(uv_prepare_t *handle)
     workers_run_deferred(container_of(handle, struct workers, before_waiting));
 }
 
-int workers_init(struct workers *workers, uv_loop_t *loop, unsigned threads, void (*free_fill_local)(void *))
+int workers_init(struct workers *workers, uv_loop_t *loop, unsigned threads)
 {
     *workers = (struct workers){.loop = loop, .threads = threads};
     workers->cleanup_job = (struct job){.run = run_cleanups, .done = on_cleaned_up};
@@ -82,8 +82,7 @@ int workers_init(struct workers *workers, uv_loop_t *loop, unsigned threads, voi
     uv_prepare_start(&workers->before_waiting, on_before_waiting);
 
     static const char *const names[WORK_KINDS] = {"tfrd-fill", "tfrd-load", "tfrd-open", "tfrd-scan"};
-    int failure =
-        pool_init(&workers->pools[WORK_FILL], loop, names[WORK_FILL], threads, 4 * threads + 16, free_fill_local);
+    int failure = pool_init(&workers->pools[WORK_FILL], loop, names[WORK_FILL], threads, 4 * threads + 16, NULL);
     for (enum work_kind kind = WORK_LOAD; !failure && kind < WORK_KINDS; kind++)
         failure = pool_init(&workers->pools[kind], loop, names[kind], MOST_WAITING_THREADS, MOST_WAITING_THREADS, NULL);
     if (!failure)
@@ -137,6 +136,12 @@ void workers_submit_read(struct workers *workers, enum work_kind kind, uint64_t 
     if (!queue)
         queue = add_queue(workers, kind, device, depth);
     queue_submit(queue ? &queue->queue : &workers->pools[kind].common, job);
+}
+
+size_t workers_reads_pending(const struct workers *workers, enum work_kind kind, uint64_t device)
+{
+    const struct device_queue *queue = find_queue(workers, kind, device);
+    return queue ? queue->queue.pending : 0;
 }
 
 uint64_t workers_reads_finished(const struct workers *workers, enum work_kind kind, uint64_t device)

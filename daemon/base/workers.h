@@ -41,8 +41,8 @@ struct workers {
     struct job cleanup_job;
 };
 
-/* Returns 0 or an errno value. `free_fill_local` frees what a thread of WORK_FILL keeps between jobs. */
-int workers_init(struct workers *workers, uv_loop_t *loop, unsigned threads, void (*free_fill_local)(void *));
+/* Returns 0 or an errno value. */
+int workers_init(struct workers *workers, uv_loop_t *loop, unsigned threads);
 
 /* Needs that no job is pending. The loop must run once more before `workers` is freed. */
 void workers_deinit(struct workers *workers);
@@ -54,6 +54,8 @@ void workers_submit(struct workers *workers, enum work_kind kind, struct job *jo
  * takes no worker from another. `depth` is the number of reads that it takes at a time, or 0 for that of a disk. */
 void workers_submit_read(struct workers *workers, enum work_kind kind, uint64_t device, unsigned depth,
                          struct job *job);
+
+size_t workers_reads_pending(const struct workers *workers, enum work_kind kind, uint64_t device);
 
 /* Grows whenever a device with jobs pending finishes one. */
 uint64_t workers_reads_finished(const struct workers *workers, enum work_kind kind, uint64_t device);

@@ -14,6 +14,8 @@ static const struct metric {
     {"memory_used_bytes", "memory", "used", "Memory charged to the budget."},
     {"memory_slots_bytes", "memory", "slots", "Memory in trainers' slots."},
     {"memory_images_bytes", "memory", "images", "Memory in the image cache."},
+    {"memory_working_bytes", "memory", "working", "Memory in trainers' working space."},
+    {"spilled_bytes", "memory", "spilled", "Blocks in the spill file."},
     {"image_cache_hits_total", "image_cache", "hits", "Images taken from the cache."},
     {"image_decodes_total", "image_cache", "decodes", "Images decoded."},
     {"cpu_seconds_total", "work", "cpu_seconds", "CPU time of the daemon."},
@@ -39,9 +41,9 @@ static const char *text_of(const json_t *object, const char *name)
 }
 
 /* Sources are other users' text, which must not break the format or drive a terminal. */
-static void print_source(const json_t *object, bool is_label)
+static void print_text(const json_t *object, const char *name, bool is_label)
 {
-    for (const char *at = text_of(object, "source"); *at; at++)
+    for (const char *at = text_of(object, name); *at; at++)
         printf(is_label && strchr("\"\\", *at) ? "\\%c" : "%c", (unsigned char)*at < ' ' ? '?' : *at);
 }
 
@@ -57,7 +59,7 @@ static void print_prometheus(const json_t *status)
             const json_t *item = json_array_get(items, i);
             printf("tfrd_%s{id=\"%.0f\",source=\"", metric->name,
                    json_object_get(item, "id") ? status_number(item, NULL, "id") : (double)i);
-            print_source(item, true);
+            print_text(item, "source", true);
             printf("\"} %.15g\n", status_number(item, NULL, metric->field));
         }
     }
@@ -78,7 +80,10 @@ static void print_trainer(const json_t *trainer)
            *text_of(trainer, "address") ? text_of(trainer, "address") : who, text_of(trainer, "state"), rank,
            status_number(trainer, NULL, "epoch"), status_number(trainer, NULL, "position"),
            status_number(trainer, NULL, "records_per_second"), 100 * status_number(trainer, NULL, "waiting_share"));
-    print_source(trainer, false);
+    print_text(trainer, "source", false);
+    if (*text_of(trainer, "waits_for"))
+        printf("\n  waits for ");
+    print_text(trainer, "waits_for", false);
     putchar('\n');
 }
 
@@ -90,6 +95,9 @@ static void print_table(const json_t *status, const char *path)
     printf("memory: %s of %s, with %s of slots and %s of images\n", size_of(status, "memory", "used").text,
            size_of(status, "memory", "limit").text, size_of(status, "memory", "slots").text,
            size_of(status, "memory", "images").text);
+    if (status_number(status, "memory", "spilled") > 0)
+        printf("spill file: %s of %s\n", size_of(status, "memory", "spilled").text,
+               size_of(status, "memory", "spill_limit").text);
     printf("image cache: %.0f hits, %.0f decodes, hit rate %.0f%%\n", status_number(status, "image_cache", "hits"),
            status_number(status, "image_cache", "decodes"), 100 * status_number(status, "image_cache", "hit_rate"));
     const json_t *datasets = json_object_get(status, "datasets"), *trainers = json_object_get(status, "trainers");
@@ -100,7 +108,7 @@ static void print_table(const json_t *status, const char *path)
         printf("%7.0f %12.0f %10s %8.0f  ", status_number(dataset, NULL, "shards"),
                status_number(dataset, NULL, "records"), size_of(dataset, NULL, "bytes").text,
                status_number(dataset, NULL, "trainers"));
-        print_source(dataset, false);
+        print_text(dataset, "source", false);
         putchar('\n');
     }
     if (json_array_size(trainers))

@@ -290,6 +290,7 @@ int config_load(struct config *config, const char *path, tfrd_error *error)
 {
     *config = (struct config){.threads = cpu_count(),
                               .memory = cgroup_memory() / 4,
+                              .spill = UINT64_MAX,
                               .max_clients = 4096,
                               .max_message_size = 128 * MiB,
                               .limits = LIMITS_DEFAULT};

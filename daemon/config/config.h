@@ -24,6 +24,7 @@ struct config {
     char *socket, *listen, *key_file, *cache_folder; /* or NULL */
     struct key key;
     uint64_t threads, memory;
+    uint64_t spill;                      /* UINT64_MAX for the default, which depends on `memory` */
     uint64_t client_memory, user_memory; /* 0 for the default, which depends on who is served */
     uint64_t max_clients, user_clients, max_message_size;
     struct limits limits;

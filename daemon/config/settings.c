@@ -26,6 +26,7 @@ static const struct setting {
     {"cache_folder", PATH, AT(cache_folder)},
     {"threads", COUNT, AT(threads), 1, 1024},
     {"memory", MEMORY, AT(memory), MiB, GiB << 20},
+    {"spill", SIZE, AT(spill), 0, GiB << 14},
     {"client_memory", MEMORY, AT(client_memory), MiB, GiB << 20},
     {"user_memory", MEMORY, AT(user_memory), MiB, GiB << 20},
     {"max_clients", COUNT, AT(max_clients), 1, 16384},

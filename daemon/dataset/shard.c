@@ -34,6 +34,7 @@ struct shard *shard_get(struct catalogue *catalogue, const struct shard_file *fi
     *shard = (struct shard){
         .catalogue = catalogue, .references = 1, .is_listed = true, .modified_ns = file->identity.modified_ns};
     list_init(&shard->waiters);
+    list_init(&shard->cached_blocks);
     if (file_copy(&shard->file, file) && memory_make_room(catalogue->memory, size, RECLAIM_IDLE) &&
         map_insert(&catalogue->shards, &shard->node, hash)) {
         charge_force(&shard->charge, &catalogue->memory->budget, size);

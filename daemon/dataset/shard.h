@@ -19,8 +19,9 @@ struct shard {
     struct shard_scan *scan;
     struct list waiters;
 
-    struct block **blocks;   /* those in the block cache, by number */
-    struct mapping *mapping; /* for the next block that is mapped */
+    struct block **blocks;     /* those in the block cache, by number */
+    struct list cached_blocks; /* the same */
+    struct mapping *mapping;   /* for the next block that is mapped */
 };
 
 struct shard_waiter {

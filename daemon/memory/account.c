@@ -3,34 +3,315 @@
 #include <assert.h>
 
 #include "memory/block_cache.h"
-#include "proto/quantity.h"
 
 #define IDLE_MS 1000
+#define SMALL_SHARE 64 /* a request for less than this part of the memory need not stand in line, if it fits */
+#define STUCK_MS 5000  /* after which memory that does not come is taken to be held by something that hangs */
+
+static uint64_t now_ms(const struct accounts *accounts)
+{
+    return memory_now_ms(accounts->memory);
+}
+
+static uint64_t less(uint64_t bytes, uint64_t by)
+{
+    return bytes - MIN(bytes, by);
+}
+
+/* ---- Taking back ---- */
+
+struct choice {
+    struct account *account;
+    struct holding *holding;
+    uint64_t size;
+};
+
+bool account_is_idle(const struct account *account)
+{
+    return account->has_had_turn && now_ms(account->accounts) - account->used_ms > IDLE_MS;
+}
 
 static bool must_give_back(const struct account *account, enum reclaim_rank rank)
 {
-    const struct memory *memory = account->accounts->memory;
     if (rank == RECLAIM_BORROWED)
         return true;
     if (memory_is_waiting(&account->waiter))
-        return memory_first_waiter(memory) != &account->waiter;
-    return account->has_had_turn && (rank == RECLAIM_BUSY || memory_now_ms(memory) - account->used_ms > IDLE_MS);
+        return memory_first_waiter(account->accounts->memory) != &account->waiter;
+    return rank == RECLAIM_BUSY ? account->has_had_turn : account_is_idle(account);
+}
+
+static void choose_largest(struct choice *choice, struct account *account, enum reclaim_rank rank, bool with_shared)
+{
+    list_for_each (holding, &account->holdings, struct holding, link) {
+        uint64_t size = with_shared || !holding->is_shared ? holding->size(holding, rank) : 0;
+        if (size > choice->size)
+            *choice = (struct choice){account, holding, size};
+    }
+}
+
+/* Says whether memory was freed at once. */
+static bool take_back(struct choice choice, enum reclaim_rank rank)
+{
+    if (!choice.holding)
+        return false;
+    struct account *account = choice.account;
+    enum give_back_result result = choice.holding->give_back(choice.holding, rank);
+    if (result == IN_USE)
+        account->recalled = choice.holding;
+    if (result != GIVEN_BACK)
+        memory_note_coming(account->accounts->memory);
+    account->accounts->turn_progress_ms = now_ms(account->accounts);
+    account->on_turn(account);
+    return result == GIVEN_BACK;
 }
 
 static bool reclaim(struct reclaimer *base, uint64_t bytes)
 {
     (void)bytes;
     struct account_reclaimer *reclaimer = container_of(base, struct account_reclaimer, reclaimer);
+    struct choice choice = {0};
     list_for_each (account, &reclaimer->accounts->list, struct account, link) {
-        if (!must_give_back(account, reclaimer->rank))
-            continue;
-        list_for_each (holding, &account->holdings, struct holding, link) {
-            if (holding->give_back(holding, reclaimer->rank))
-                return true;
-        }
+        if (account->recalled && reclaimer->rank == RECLAIM_BUSY)
+            return false; /* that one may be enough */
+        if (!account->recalled && must_give_back(account, reclaimer->rank))
+            choose_largest(&choice, account, reclaimer->rank, true);
     }
-    return false;
+    return take_back(choice, reclaimer->rank);
 }
+
+bool account_take_from_idle(struct account *account)
+{
+    struct choice choice = {0};
+    list_for_each (other, &account->accounts->list, struct account, link) {
+        if (other != account && !other->recalled && account_is_idle(other))
+            choose_largest(&choice, other, RECLAIM_IDLE, true);
+    }
+    return take_back(choice, RECLAIM_IDLE);
+}
+
+static bool fits(const struct budget *budget, uint64_t bytes)
+{
+    return bytes <= less(budget->limit, budget->used);
+}
+
+/* A user's limit has no line: what the user's other loaders have borrowed is simply taken back. */
+static void make_room_for_user(struct account *account, uint64_t bytes)
+{
+    const struct budget *user = account->budget->parent;
+    for (bool has_freed = true; has_freed && !fits(user, bytes);) {
+        struct choice choice = {0};
+        list_for_each (other, &account->accounts->list, struct account, link) {
+            if (other != account && !other->recalled && other->budget->parent == user)
+                choose_largest(&choice, other, account_is_idle(other) ? RECLAIM_IDLE : RECLAIM_BORROWED, false);
+        }
+        has_freed =
+            choice.account && take_back(choice, account_is_idle(choice.account) ? RECLAIM_IDLE : RECLAIM_BORROWED);
+    }
+}
+
+/* ---- Promises ---- */
+
+void block_need_add(struct block_need *need, const struct dataset *dataset, uint64_t bytes, uint64_t window_bytes,
+                    uint64_t lanes)
+{
+    if (bytes == 0)
+        return;
+    uint64_t window = CLAMP(window_bytes, 1, bytes);
+    uint64_t windows = divide_up(bytes, window);
+    double share = (double)bytes / (double)dataset->bytes / (double)windows;
+    struct block_cost whole = block_cache_dataset_cost(dataset);
+    uint64_t copied = (uint64_t)((double)whole.copied * share), tables = (uint64_t)((double)whole.tables * share);
+    need->window_bytes += window;
+    need->cost += (copied + tables) * MIN(windows, 2);
+    need->lanes_cost += (copied + tables) * MIN(windows, 2 * lanes);
+    need->lanes_copied += copied * MIN(windows, 2 * lanes);
+}
+
+static uint64_t fixed_bytes(const struct account *account)
+{
+    return less(account->budget->used, account->slot_bytes + account->working_bytes);
+}
+
+/* What there is for `account`, which may be NULL. */
+static struct room room_for(const struct accounts *accounts, const struct account *account)
+{
+    const struct memory *memory = accounts->memory;
+    struct room room = {
+        .memory = memory->budget.limit,
+        .machine_memory = memory->machine_bytes,
+        .spill = accounts->blocks->spill.limit,
+        .fixed = less(memory->budget.used, memory->passing.used + accounts->slot_bytes + accounts->working_bytes),
+        .is_alone = true};
+    if (account) {
+        room.client_memory = account->budget->limit;
+        room.user_memory = account->budget->parent->limit;
+        room.own_fixed = fixed_bytes(account);
+    }
+    list_for_each (other, &accounts->list, struct account, link) {
+        if (other == account)
+            continue;
+        room.is_alone = false;
+        room.others_slots += need_slot_bytes(&other->promise);
+        room.others_turn = MAX(room.others_turn, need_turn_bytes(&other->promise, room.spill));
+        if (account && other->budget->parent == account->budget->parent)
+            room.user_others += need_slot_bytes(&other->promise) + fixed_bytes(other);
+    }
+    return room;
+}
+
+static void withdraw_promise(struct account *account)
+{
+    if (account->promise.slot_count == 0)
+        return;
+    account->promise = (struct need){0};
+    list_for_each (other, &account->accounts->list, struct account, link) {
+        if (other != account && other->lack == LACK_PROMISE)
+            other->on_turn(other);
+    }
+}
+
+static bool is_within(const struct need *need, const struct need *promise)
+{
+    return need_slot_bytes(need) <= need_slot_bytes(promise) && need->working_bytes <= promise->working_bytes &&
+           need->blocks.lanes_cost <= promise->blocks.lanes_cost;
+}
+
+int account_check(const struct account *account, const struct need *need, bool is_open, tfrd_error *error)
+{
+    if (is_within(need, &account->promise))
+        return TFRD_OK;
+    struct room room = room_for(account->accounts, account);
+    return admission_check(need, &room, is_open, error);
+}
+
+int account_promise(struct account *account, const struct need *need, bool is_open, tfrd_error *error)
+{
+    int code = account_check(account, need, is_open, error);
+    if (code == TFRD_OK)
+        account->promise = *need;
+    if (code == TFRD_AGAIN) {
+        withdraw_promise(account);
+        account->lack = LACK_PROMISE;
+        account->was_refused = true;
+    }
+    return code;
+}
+
+uint64_t account_room(const struct account *account)
+{
+    const struct accounts *accounts = account->accounts;
+    struct room room = room_for(accounts, account);
+    const struct need *promise = &account->promise;
+    uint64_t slots = account->slot_bytes + less(accounts->slot_bytes, account->slot_bytes + room.others_slots);
+    uint64_t own_turn = MAX(promise->working_bytes, account->working_bytes) + promise->blocks.cost;
+    uint64_t left = less(room.memory, room.fixed + room.others_slots + slots + MAX(own_turn, room.others_turn));
+    uint64_t unused_working = less(promise->working_bytes, account->working_bytes);
+    for (const struct budget *budget = account->budget; budget->parent; budget = budget->parent)
+        left = MIN(left, less(budget->limit, budget->used + unused_working));
+    return left;
+}
+
+/* ---- Waiting ---- */
+
+/* A promise outranks the limit: when the limit was lowered under it, or when memory is held by reads that hang. */
+static void on_retry(struct memory_waiter *waiter)
+{
+    struct account *account = container_of(waiter, struct account, waiter);
+    const struct accounts *accounts = account->accounts;
+    uint64_t stuck_ms = now_ms(accounts) - MAX(accounts->turn_progress_ms, waiter->since_ms);
+    struct room room = room_for(accounts, NULL);
+    account->may_overdraw = stuck_ms > STUCK_MS || room.fixed + room.others_slots + room.others_turn > room.memory;
+    account->on_turn(account);
+}
+
+bool account_is_next(const struct account *account, uint64_t bytes)
+{
+    const struct memory *memory = account->accounts->memory;
+    const struct memory_waiter *first = memory_first_waiter(memory);
+    return !first || first == &account->waiter || bytes < memory->budget.limit / SMALL_SHARE;
+}
+
+void account_wait(struct account *account, uint64_t bytes, enum lack what)
+{
+    struct memory *memory = account->accounts->memory;
+    account->was_refused = true;
+    account->lack = what;
+    memory_wait(memory, &account->waiter, MIN(bytes, memory->budget.limit));
+}
+
+bool account_need(struct account *account, uint64_t bytes, enum lack what)
+{
+    account->has_had_turn = false;
+    make_room_for_user(account, bytes);
+    if (account_is_next(account, bytes) && memory_make_room(account->accounts->memory, bytes, RECLAIM_DECODED))
+        return true;
+    if (!account->may_overdraw)
+        account_wait(account, bytes, what);
+    return account->may_overdraw;
+}
+
+bool account_borrow(struct account *account, uint64_t bytes)
+{
+    struct memory *memory = account->accounts->memory;
+    if (memory_first_waiter(memory) || !fits(account->budget, bytes) || !fits(account->budget->parent, bytes))
+        return false;
+    while (!memory_make_room(memory, bytes, RECLAIM_DECODED)) {
+        if (!spill_is_usable(&account->accounts->blocks->spill) || !account_take_from_idle(account))
+            return false;
+    }
+    return true;
+}
+
+void account_charge_working(struct account *account, struct charge *charge, uint64_t bytes)
+{
+    charge_force(charge, account->budget, bytes);
+    account->working_bytes += bytes;
+    account->accounts->working_bytes += bytes;
+}
+
+void account_refund_working(struct account *account, struct charge *charge, uint64_t bytes)
+{
+    charge_reduce(charge, bytes);
+    account->working_bytes -= bytes;
+    account->accounts->working_bytes -= bytes;
+    memory_note_freed(account->accounts->memory);
+}
+
+void account_settle(struct account *account)
+{
+    struct holding *recalled = account->recalled;
+    if (recalled &&
+        (!memory_first_waiter(account->accounts->memory) || recalled->give_back(recalled, RECLAIM_BUSY) != IN_USE)) {
+        account->recalled = NULL;
+        account->on_turn(account);
+    }
+    if (!account->was_refused)
+        account->lack = LACK_NOTHING;
+    if (account->lack == LACK_NOTHING || account->lack == LACK_PROMISE)
+        memory_stop_waiting(account->accounts->memory, &account->waiter);
+    account->was_refused = false;
+    account->may_overdraw = false;
+}
+
+void account_note_batch(struct account *account)
+{
+    account_note_work(account);
+    account->has_had_turn = true;
+}
+
+void account_note_work(struct account *account)
+{
+    account->used_ms = now_ms(account->accounts);
+    if (!account->has_had_turn || account->recalled)
+        account->accounts->turn_progress_ms = account->used_ms;
+}
+
+void account_note_rest(struct account *account)
+{
+    account->has_had_turn = true;
+}
+
+/* ---- Lifetimes ---- */
 
 void accounts_init(struct accounts *accounts, struct memory *memory, struct block_cache *blocks)
 {
@@ -43,19 +324,10 @@ void accounts_init(struct accounts *accounts, struct memory *memory, struct bloc
     }
 }
 
-static void on_retry(struct memory_waiter *waiter)
-{
-    struct account *account = container_of(waiter, struct account, waiter);
-    const struct workers *workers = account->accounts->memory->workers;
-    account->is_hopeless = workers_pending(workers, WORK_FILL) + workers_pending(workers, WORK_LOAD) == 0;
-    list_for_each (other, &account->accounts->list, struct account, link)
-        account->is_hopeless &= other == account || other->sets_held == 0;
-    account->on_turn(account);
-}
-
 void account_init(struct account *account, struct accounts *accounts, struct budget *budget, bool caches,
                   void (*on_turn)(struct account *account))
 {
+    assert(budget->parent);
     *account = (struct account){.accounts = accounts, .budget = budget, .caches = caches, .on_turn = on_turn};
     list_init(&account->holdings);
     memory_waiter_init(&account->waiter, on_retry);
@@ -64,75 +336,20 @@ void account_init(struct account *account, struct accounts *accounts, struct bud
 
 void account_deinit(struct account *account)
 {
-    assert(list_is_empty(&account->holdings));
+    assert(list_is_empty(&account->holdings) && account->slot_bytes == 0 && account->working_bytes == 0);
+    withdraw_promise(account);
     memory_stop_waiting(account->accounts->memory, &account->waiter);
     list_remove(&account->link);
 }
 
-void block_need_add(struct block_need *need, const struct dataset *dataset, uint64_t bytes, uint64_t window_bytes,
-                    uint64_t lanes)
+void account_add_holding(struct account *account, struct holding *holding)
 {
-    if (bytes == 0)
-        return;
-    uint64_t window = CLAMP(window_bytes, 1, bytes);
-    uint64_t windows = divide_up(bytes, window);
-    double share = (double)bytes / (double)dataset->bytes;
-    uint64_t window_cost = (uint64_t)((double)block_cache_dataset_cost(dataset) * share) / windows;
-    need->window_bytes += window;
-    need->cost += window_cost * MIN(windows, 2);
-    need->lanes_cost += window_cost * MIN(windows, 2 * lanes);
+    list_append(&account->holdings, &holding->link);
 }
 
-static int refuse(uint64_t window, uint64_t needed, const char *room, uint64_t limit, tfrd_error *error)
+void account_remove_holding(struct account *account, struct holding *holding)
 {
-    return error_set(
-        error, TFRD_ERROR_LIMIT,
-        "a shuffle buffer of %s needs %s, which does not fit %s, %s\n"
-        "  lower shuffle_buffer, or give the daemon more with `tfrd serve --memory` or in its configuration",
-        quantity_size(window).text, quantity_size(needed).text, room, quantity_size(limit).text);
-}
-
-int account_admit(struct account *account, const struct block_need *need, tfrd_error *error)
-{
-    const struct memory *memory = account->accounts->memory;
-    uint64_t limit = MIN(account->budget->limit, memory->budget.limit);
-    uint64_t needed = need->cost + account->budget->used;
-    if (need->window_bytes > memory->machine_bytes) /* mapped blocks must fit the page cache */
-        return refuse(need->window_bytes, need->window_bytes, "the machine's memory", memory->machine_bytes, error);
-    if (needed <= limit)
-        return TFRD_OK;
-    const char *room = limit < memory->budget.limit ? "the daemon's client_memory" : "the daemon's memory";
-    return refuse(need->window_bytes, needed, room, limit, error);
-}
-
-bool account_is_next(const struct account *account)
-{
-    const struct memory_waiter *first = memory_first_waiter(account->accounts->memory);
-    return !first || first == &account->waiter;
-}
-
-int account_wait(struct account *account, uint64_t bytes, tfrd_error *error)
-{
-    struct memory *memory = account->accounts->memory;
-    if (account->is_hopeless) {
-        uint64_t left = memory->budget.limit - MIN(memory->budget.used, memory->budget.limit);
-        return refuse(bytes, bytes, "what is left of the daemon's memory", left, error);
-    }
-    account->has_asked = true;
-    memory_wait(memory, &account->waiter, bytes);
-    return TFRD_AGAIN;
-}
-
-void account_settle(struct account *account)
-{
-    if (!account->has_asked)
-        memory_stop_waiting(account->accounts->memory, &account->waiter);
-    account->has_asked = false;
-    account->is_hopeless = false;
-}
-
-void account_note_batch(struct account *account)
-{
-    account->has_had_turn = true;
-    account->used_ms = memory_now_ms(account->accounts->memory);
+    list_remove(&holding->link);
+    if (account->recalled == holding)
+        account->recalled = NULL;
 }

@@ -9,23 +9,33 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+static void *map_memory(size_t size)
+{
+    int fd = memfd_create("tfrd-shuffle-buffer", MFD_CLOEXEC);
+    if (fd < 0)
+        return MAP_FAILED;
+    void *base = MAP_FAILED;
+    if (ftruncate(fd, (off_t)size) == 0)
+        base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+    close(fd);
+    if (base != MAP_FAILED)
+        madvise(base, size, MADV_HUGEPAGE);
+    return base;
+}
+
 static bool create(struct arena *arena)
 {
     arena->size = round_up(arena->size, ARENA_UNIT);
     arena->is_taken = calloc(arena->size / ARENA_UNIT, 1);
-    int fd = arena->is_taken ? memfd_create("tfrd-shuffle-buffer", MFD_CLOEXEC) : -1;
-    void *base = fd >= 0 && ftruncate(fd, (off_t)arena->size) == 0
-                     ? mmap(NULL, arena->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0)
-                     : MAP_FAILED;
-    if (fd >= 0)
-        close(fd);
+    void *base = MAP_FAILED;
+    if (arena->is_taken)
+        base = arena->is_file ? mmap(NULL, arena->size, PROT_READ, MAP_SHARED, arena->fd, 0) : map_memory(arena->size);
     arena->has_failed = base == MAP_FAILED;
-    if (!arena->has_failed) {
-        arena->base = base;
-        madvise(base, arena->size, MADV_HUGEPAGE);
-        madvise(base, arena->size, MADV_DONTDUMP);
-    }
-    return !arena->has_failed;
+    if (arena->has_failed)
+        return false;
+    arena->base = base;
+    madvise(base, arena->size, MADV_DONTDUMP);
+    return true;
 }
 
 void arena_deinit(struct arena *arena)
@@ -38,8 +48,11 @@ void arena_deinit(struct arena *arena)
 static uint8_t *take_from(struct arena *arena, size_t start, size_t units)
 {
     uint8_t *end = arena->is_taken + arena->size / ARENA_UNIT;
-    for (uint8_t *at = arena->is_taken + start;
-         (at = memchr(at, 0, (size_t)(end - at))) && units <= (size_t)(end - at);) {
+    uint8_t *at = arena->is_taken + start;
+    for (;;) {
+        at = memchr(at, 0, (size_t)(end - at));
+        if (!at || units > (size_t)(end - at))
+            return NULL;
         uint8_t *obstacle = memrchr(at, 1, units);
         if (!obstacle) {
             memset(at, 1, units);
@@ -48,7 +61,6 @@ static uint8_t *take_from(struct arena *arena, size_t start, size_t units)
         }
         at = obstacle;
     }
-    return NULL;
 }
 
 uint8_t *arena_take(struct arena *arena, size_t size)

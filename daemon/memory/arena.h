@@ -1,4 +1,4 @@
-/* The shared memory that holds copied and inflated blocks: one sparse memfd, handed out in runs of units.
+/* Room for copied and inflated blocks: one sparse memfd or file, mapped whole and handed out in runs of units.
  * It belongs to the loop, but for arena_populate and arena_punch. It does no accounting. */
 #pragma once
 
@@ -11,6 +11,8 @@
 /* All zeros, with `size` set, is ready for use: the memfd is made when it is first needed. */
 struct arena {
     uint64_t size; /* of the address range, which is well above what is ever in use */
+    bool is_file;  /* then `fd` is mapped instead, and only for reading */
+    int fd;
     uint8_t *base;
     uint8_t *is_taken; /* a byte for each unit */
     size_t next;       /* where the search for room starts */

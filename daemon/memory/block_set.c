@@ -3,11 +3,12 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "memory/block_cache.h"
+#include "memory/block_load.h"
+#include "memory/shard_check.h"
 
-#define JOB_BYTES (4 * MiB)
-#define JOB_BLOCKS 64
+#define UNSPILLABLE_SHARE 16
 #define AHEAD_RETRY_MS 100
+#define LOAD_OVERDRAFT_SHARE 32 /* of the memory, by which running loads may pass the limit */
 
 enum set_state { SET_NEW, SET_CHECKING, SET_CHECKED, SET_LOADING, SET_READY, SET_FAILED, SET_FREED };
 
@@ -27,36 +28,23 @@ struct block_set {
 
     enum set_state state;
     enum block_urgency urgency;
-    tfrd_error *error; /* why it failed; NULL if for want of memory */
-    size_t users, jobs;
+    tfrd_error *error;      /* why it failed; NULL if for want of memory */
+    uint64_t failed_in_run; /* of its account, if it was needed then; else UINT64_MAX */
+    bool was_taken_back;
+    bool has_copies_in_memory, has_spilled;
+    uint64_t memory_bytes; /* of its blocks, of which others may hold some too */
+    size_t users, jobs, checks;
     size_t claimed, loaded; /* the blocks before these places are being loaded, and are ready */
     uint64_t retry_ms;      /* when to try reading it ahead again */
     struct charge charge;
 
+    /* Shared with its jobs. */
+    atomic_bool is_cancelled;
+    atomic_uint_least64_t read_progress;
+    struct shard *_Atomic being_checked;
+
     size_t count, capacity;
     struct entry entries[];
-};
-
-struct checked_shard {
-    struct shard *shard;
-    int64_t modified_ns;
-};
-
-struct check_job {
-    struct job job;
-    struct block_set *set;
-    int code;
-    tfrd_error error;
-    size_t count;
-    struct checked_shard shards[];
-};
-
-struct load_job {
-    struct job job;
-    struct block_set *set;
-    struct index_request request;
-    size_t count;
-    struct block *blocks[JOB_BLOCKS];
 };
 
 static struct memory *memory_of(const struct block_set *set)
@@ -64,19 +52,24 @@ static struct memory *memory_of(const struct block_set *set)
     return set->cache->memory;
 }
 
+static bool is_held(const struct block_set *set)
+{
+    return set->state == SET_LOADING || set->state == SET_READY;
+}
+
 static void drop_blocks(struct block_set *set)
 {
-    for (size_t i = 0; i < set->count; i++) {
-        if (set->entries[i].block)
-            block_unref(set->entries[i].block);
-        set->entries[i].block = NULL;
+    for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
+        if (entry->block)
+            block_unref(entry->block);
+        entry->block = NULL;
     }
 }
 
 static void stop_holding(struct block_set *set, enum set_state state)
 {
-    if (set->state == SET_LOADING || set->state == SET_READY) {
-        set->account->sets_held--;
+    assert(set->users == 0);
+    if (is_held(set)) {
         drop_blocks(set);
         memory_note_freed(memory_of(set));
     }
@@ -88,23 +81,304 @@ static void stop_holding(struct block_set *set, enum set_state state)
 
 static void fail(struct block_set *set, const tfrd_error *error)
 {
+    free(set->error);
     set->error = error ? malloc(sizeof *error) : NULL;
     if (set->error)
         *set->error = *error;
+    set->failed_in_run = set->urgency == BLOCKS_NEEDED ? set->account->run : UINT64_MAX;
     stop_holding(set, SET_FAILED);
 }
 
-static bool give_back(struct holding *holding, enum reclaim_rank rank)
+static void finish_job(struct block_set *set)
 {
-    struct block_set *set = container_of(holding, struct block_set, holding);
-    bool is_held = set->state == SET_LOADING || set->state == SET_READY;
-    if (!is_held || set->users || (rank == RECLAIM_BORROWED && set->urgency == BLOCKS_NEEDED))
+    set->jobs--;
+    if (set->state == SET_FREED && set->jobs == 0)
+        free(set);
+}
+
+static void submit(struct block_set *set, const struct shard *shard, struct job *job)
+{
+    set->jobs++;
+    workers_submit_read(memory_of(set)->workers, WORK_LOAD, file_queue(&shard->file), file_queue_depth(&shard->file),
+                        job);
+}
+
+/* ---- Checking ---- */
+
+static void on_checked(struct job *job)
+{
+    struct check_job *check = container_of(job, struct check_job, job);
+    struct block_set *set = check->owner;
+    set->checks--;
+    if (set->state == SET_CHECKING && check->code)
+        fail(set, &check->error);
+    if (set->state == SET_CHECKING && set->checks == 0)
+        set->state = SET_CHECKED;
+    if (set->account)
+        set->account->on_turn(set->account);
+    check_job_free(check);
+    finish_job(set);
+}
+
+/* One job for each device, in the order of their numbers. */
+static void start_checks(struct block_set *set)
+{
+    set->state = set->count ? SET_CHECKING : SET_CHECKED;
+    for (size_t checked = 0, least_device = 0; checked < set->count;) {
+        uint64_t device = UINT64_MAX;
+        for (const struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
+            if (file_queue(&entry->shard->file) >= least_device)
+                device = MIN(device, file_queue(&entry->shard->file));
+        }
+        struct check_job *check = check_job_new(set->count - checked, on_checked);
+        if (!check) {
+            fail(set, NULL);
+            return;
+        }
+        for (const struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
+            if (file_queue(&entry->shard->file) == device) {
+                check_job_add(check, entry->shard);
+                checked++;
+            }
+        }
+        check->owner = set;
+        check->current = &set->being_checked;
+        set->being_checked = check->shards[0].shard;
+        set->checks++;
+        submit(set, check->shards[0].shard, &check->job);
+        least_device = device + 1;
+    }
+}
+
+/* ---- Loading ---- */
+
+static void on_loaded(struct job *job);
+
+/* A device that has nothing to do always gets a job, so that one which stalls holds up no other. */
+static bool may_start_load(const struct block_set *set, const struct block *block)
+{
+    struct memory *memory = memory_of(set);
+    const struct shard_file *file = &block->shard->file;
+    uint64_t bytes = load_job_memory(block);
+
+    /* Inflating wants a core for each job, and a disk wants several reads at a time. */
+    size_t most = memory->workers->threads + (block->shard->index->points ? 0 : 2);
+    if (set->jobs >= MAX(most, file_queue_depth(file)))
         return false;
-    stop_holding(set, SET_CHECKED);
-    set->retry_ms = memory_now_ms(memory_of(set)) + AHEAD_RETRY_MS;
-    set->account->on_turn(set->account);
+    return (set->jobs == 0 && !block->spill_run) || !budget_lacking(&memory->budget, bytes) ||
+           set->cache->load_job_bytes + bytes <= memory->budget.limit / LOAD_OVERDRAFT_SHARE ||
+           workers_reads_pending(memory->workers, WORK_LOAD, file_queue(file)) == 0;
+}
+
+static bool start_load(struct block_set *set, struct block *first)
+{
+    struct load_job *load = malloc(sizeof *load);
+    if (!load)
+        return false;
+    *load = (struct load_job){{.run = load_job_run, .done = on_loaded}, set, shard_index_request(first->shard)};
+    load->request.cancel = &set->is_cancelled;
+    load->request.progress = &set->read_progress;
+    for (; set->claimed < set->count; set->claimed++) {
+        struct block *block = set->entries[set->claimed].block;
+        if (block->state == BLOCK_EMPTY && !load_job_add(load, block))
+            break;
+    }
+    charge_force(&load->charge, &memory_of(set)->passing, load_job_memory(first));
+    set->cache->load_job_bytes += load->charge.bytes;
+    submit(set, first->shard, &load->job);
     return true;
 }
+
+static void start_loads(struct block_set *set)
+{
+    while (set->claimed < set->count) {
+        struct block *block = set->entries[set->claimed].block;
+        if (block->state != BLOCK_EMPTY) {
+            set->claimed++;
+        } else if (!may_start_load(set, block)) {
+            return;
+        } else if (!start_load(set, block)) {
+            fail(set, NULL);
+            return;
+        }
+    }
+}
+
+static void advance(struct block_set *set)
+{
+    size_t loaded_before = set->loaded;
+    while (set->loaded < set->count && set->entries[set->loaded].block->state == BLOCK_READY)
+        set->loaded++;
+    if (set->loaded > loaded_before && set->urgency == BLOCKS_NEEDED)
+        account_note_work(set->account);
+    if (set->loaded == set->count) {
+        set->state = SET_READY;
+        list_remove(&set->loading_link);
+        set->on_ready(set->context);
+        return;
+    }
+    const struct block *next = set->entries[set->loaded].block;
+    if (next->state == BLOCK_EMPTY) /* perhaps the job that had it was cancelled */
+        set->claimed = set->loaded;
+    if (next->state == BLOCK_FAILED)
+        fail(set, next->error);
+    else if (next->state == BLOCK_MISPLACED)
+        stop_holding(set, SET_CHECKED);
+    else
+        start_loads(set);
+}
+
+/* Any set may have been waiting for a job's blocks, or for its memory. */
+static void advance_all(struct block_cache *cache, enum block_urgency urgency)
+{
+    list_for_each (set, &cache->loading_sets, struct block_set, loading_link) {
+        if (set->urgency != urgency)
+            continue;
+        advance(set);
+        if (set->state != SET_LOADING)
+            set->account->on_turn(set->account);
+    }
+}
+
+static void on_loaded(struct job *job)
+{
+    struct load_job *load = container_of(job, struct load_job, job);
+    struct block_set *set = load->owner;
+    struct block_cache *cache = set->cache;
+    load_job_finish(load);
+    cache->load_job_bytes -= load->charge.bytes;
+    charge_refund(&load->charge);
+    free(load);
+    finish_job(set);
+    advance_all(cache, BLOCKS_NEEDED);
+    advance_all(cache, BLOCKS_AHEAD);
+}
+
+/* ---- Holding ---- */
+
+static struct block_cost missing_cost(const struct block_set *set)
+{
+    struct block_cost sum = {0};
+    for (const struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
+        struct block_cost cost = block_cache_cost(set->cache, entry->shard, entry->number);
+        sum.tables += cost.tables;
+        sum.copied += cost.copied;
+    }
+    return sum;
+}
+
+/* With a spill file, memory goes to whoever is at work. A set that has lost its memory once does not take another's,
+ * or slow trainers would take it from each other for ever. */
+static struct block *get_block(struct block_set *set, const struct entry *entry, uint64_t tables_to_come)
+{
+    struct block_cache *cache = set->cache;
+    if (set->account->may_overdraw && set->urgency == BLOCKS_NEEDED)
+        return block_cache_get(cache, entry->shard, entry->number, PLACE_ANYWHERE);
+    if (!spill_is_usable(&cache->spill))
+        return block_cache_get(cache, entry->shard, entry->number, PLACE_IN_MEMORY);
+
+    struct block *block = NULL;
+    if (!set->has_spilled) {
+        /* Tables, slots and working space cannot spill. */
+        const struct list *accounts = &set->account->accounts->list;
+        uint64_t for_others =
+            accounts->next != accounts->previous ? cache->memory->budget.limit / UNSPILLABLE_SHARE : 0;
+        cache->kept_free = tables_to_come + for_others;
+        do
+            block = block_cache_get(cache, entry->shard, entry->number, PLACE_IN_MEMORY);
+        while (!block && !set->was_taken_back && account_take_from_idle(set->account));
+        cache->kept_free = 0;
+    }
+    set->has_spilled |= !block;
+    return block ? block : block_cache_get(cache, entry->shard, entry->number, PLACE_IN_SPILL);
+}
+
+static bool get_blocks(struct block_set *set, uint64_t tables_to_come)
+{
+    /* Those that are there first, so that making room for the others cannot evict them. */
+    for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++)
+        entry->block = block_cache_find(entry->shard, entry->number);
+    set->has_spilled = false;
+    for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
+        if (entry->block)
+            continue;
+        tables_to_come -= MIN(tables_to_come, block_cache_cost(set->cache, entry->shard, entry->number).tables);
+        entry->block = get_block(set, entry, tables_to_come);
+        if (!entry->block) {
+            drop_blocks(set);
+            return false;
+        }
+    }
+    return true;
+}
+
+static void start_loading(struct block_set *set)
+{
+    set->memory_bytes = 0;
+    set->has_copies_in_memory = false;
+    for (const struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
+        struct block *block = entry->block;
+        bool is_small = entry->shard->dataset_bytes <= memory_of(set)->budget.limit;
+        block->is_worth_keeping |= block->mapping ? is_small : set->account->caches;
+        set->memory_bytes += block_memory(block);
+        set->has_spilled |= block->spill_run != NULL;
+        set->has_copies_in_memory |= !block->mapping && !block->spill_run;
+    }
+    set->state = SET_LOADING;
+    list_append(&set->cache->loading_sets, &set->loading_link);
+    advance(set);
+}
+
+static void hold_needed(struct block_set *set)
+{
+    struct account *account = set->account;
+    const struct spill *spill = &set->cache->spill;
+    struct block_cost cost = missing_cost(set);
+    bool can_spill = spill_is_usable(spill) && cost.copied <= spill->limit - spill->used;
+    uint64_t bytes = cost.tables + (can_spill ? 0 : cost.copied);
+    account->has_had_turn = false;
+    if (account_is_next(account, cost.tables + cost.copied) && get_blocks(set, cost.tables))
+        start_loading(set);
+    else
+        account_wait(account, bytes, LACK_BLOCKS);
+}
+
+static void hold_ahead(struct block_set *set)
+{
+    uint64_t now = memory_now_ms(memory_of(set));
+    if (now < set->retry_ms || memory_first_waiter(memory_of(set)) || account_is_idle(set->account))
+        return;
+    if (get_blocks(set, missing_cost(set).tables))
+        start_loading(set);
+    else
+        set->retry_ms = now + AHEAD_RETRY_MS;
+}
+
+/* Blocks in the spill file hold little memory and are dear to make again, so they go last. */
+static uint64_t size_to_give_back(const struct holding *holding, enum reclaim_rank rank)
+{
+    const struct block_set *set = container_of(holding, struct block_set, holding);
+    if (!is_held(set) || (rank == RECLAIM_BORROWED && (set->urgency == BLOCKS_NEEDED || set->users)))
+        return 0;
+    if (rank < RECLAIM_BUSY && set->has_spilled && !set->has_copies_in_memory)
+        return 0;
+    return set->memory_bytes;
+}
+
+static enum give_back_result give_back(struct holding *holding, enum reclaim_rank rank)
+{
+    (void)rank;
+    struct block_set *set = container_of(holding, struct block_set, holding);
+    if (set->users)
+        return IN_USE;
+    if (is_held(set))
+        stop_holding(set, SET_CHECKED);
+    set->was_taken_back = true;
+    set->retry_ms = memory_now_ms(memory_of(set)) + AHEAD_RETRY_MS;
+    return GIVEN_BACK;
+}
+
+/* ---- The interface ---- */
 
 struct block_set *block_set_new(struct account *account, size_t capacity, void (*on_ready)(void *context),
                                 void *context)
@@ -113,14 +387,14 @@ struct block_set *block_set_new(struct account *account, size_t capacity, void (
     struct block_set *set = malloc(size);
     if (!set)
         return NULL;
-    *set = (struct block_set){.holding.give_back = give_back,
+    *set = (struct block_set){.holding = {.size = size_to_give_back, .give_back = give_back, .is_shared = true},
                               .account = account,
                               .cache = account->accounts->blocks,
                               .on_ready = on_ready,
                               .context = context,
                               .capacity = capacity};
     list_init(&set->loading_link);
-    list_append(&account->holdings, &set->holding.link);
+    account_add_holding(account, &set->holding);
     charge_force(&set->charge, account->budget, size);
     return set;
 }
@@ -135,225 +409,28 @@ void block_set_free(struct block_set *set)
 {
     if (!set)
         return;
-    assert(set->users == 0);
     stop_holding(set, SET_FREED);
-    list_remove(&set->holding.link);
+    account_remove_holding(set->account, &set->holding);
     charge_refund(&set->charge);
     free(set->error);
     set->account = NULL;
+    set->is_cancelled = true;
     if (set->jobs == 0)
         free(set);
-}
-
-static void finish_job(struct block_set *set)
-{
-    set->jobs--;
-    if (set->state == SET_FREED && set->jobs == 0)
-        free(set);
-}
-
-static int compare_shards(const void *left, const void *right)
-{
-    uintptr_t a = (uintptr_t)((const struct checked_shard *)left)->shard;
-    uintptr_t b = (uintptr_t)((const struct checked_shard *)right)->shard;
-    return (a > b) - (a < b);
-}
-
-static void run_check(struct job *job, void **local)
-{
-    (void)local;
-    struct check_job *check = container_of(job, struct check_job, job);
-    qsort(check->shards, check->count, sizeof *check->shards, compare_shards);
-    for (size_t i = 0; !check->code && i < check->count; i++) {
-        struct checked_shard *one = &check->shards[i];
-        if (i && one->shard == one[-1].shard)
-            one->modified_ns = one[-1].modified_ns;
-        else
-            check->code = file_check(&one->shard->file, &one->modified_ns, &check->error);
-    }
-}
-
-static void on_checked(struct job *job)
-{
-    struct check_job *check = container_of(job, struct check_job, job);
-    struct block_set *set = check->set;
-    for (size_t i = 0; i < check->count; i++) {
-        /* A shard that was written to may only have grown. Loading its blocks again tells. */
-        struct shard *shard = check->shards[i].shard;
-        if (!check->code && shard->modified_ns != check->shards[i].modified_ns) {
-            block_cache_forget(shard);
-            shard->modified_ns = check->shards[i].modified_ns;
-        }
-        shard_unref(shard);
-    }
-    if (set->state == SET_CHECKING) {
-        set->state = SET_CHECKED;
-        if (check->code)
-            fail(set, &check->error);
-        set->account->on_turn(set->account);
-    }
-    free(check);
-    finish_job(set);
-}
-
-static void start_check(struct block_set *set)
-{
-    struct check_job *check = malloc(sizeof *check + set->count * sizeof *check->shards);
-    if (!check) {
-        fail(set, NULL);
-        return;
-    }
-    *check = (struct check_job){{.run = run_check, .done = on_checked}, set};
-    for (size_t i = 0; i < set->count; i++) {
-        struct shard *shard = set->entries[i].shard;
-        if (!check->count || check->shards[check->count - 1].shard != shard)
-            check->shards[check->count++].shard = shard_ref(shard);
-    }
-    set->state = SET_CHECKING;
-    set->jobs++;
-    workers_submit(memory_of(set)->workers, WORK_LOAD, &check->job);
-}
-
-static void run_load(struct job *job, void **local)
-{
-    (void)local;
-    struct load_job *load = container_of(job, struct load_job, job);
-    for (size_t i = 0; i < load->count; i++)
-        block_start_reading(load->blocks[i], &load->request);
-    for (size_t i = 0; i < load->count; i++)
-        block_read(load->blocks[i], &load->request);
-}
-
-static void on_loaded(struct job *job);
-
-/* Claims the next blocks that nobody is loading. */
-static bool start_load(struct block_set *set)
-{
-    struct load_job *load = malloc(sizeof *load);
-    if (!load)
-        return false;
-    *load = (struct load_job){{.run = run_load, .done = on_loaded}, set};
-    for (uint64_t bytes = 0; set->claimed < set->count && load->count < JOB_BLOCKS && bytes < JOB_BYTES;) {
-        struct block *block = set->entries[set->claimed++].block;
-        if (block->state != BLOCK_EMPTY)
-            continue;
-        block->state = BLOCK_LOADING;
-        bytes += block->shard->index->blocks[block->number].bytes;
-        load->blocks[load->count++] = block_ref(block);
-    }
-    if (!load->count) {
-        free(load);
-        return true;
-    }
-    load->request = shard_index_request(load->blocks[0]->shard);
-    set->jobs++;
-    workers_submit(memory_of(set)->workers, WORK_LOAD, &load->job);
-    return true;
-}
-
-static void advance(struct block_set *set)
-{
-    while (set->loaded < set->count && set->entries[set->loaded].block->state == BLOCK_READY)
-        set->loaded++;
-    if (set->loaded == set->count) {
-        set->state = SET_READY;
-        list_remove(&set->loading_link);
-        set->on_ready(set->context);
-        return;
-    }
-    const struct block *next = set->entries[set->loaded].block;
-    if (next->state == BLOCK_FAILED) {
-        fail(set, next->error);
-        return;
-    }
-    /* Inflating wants a core for each job, and a disk wants several reads at a time. */
-    size_t most = memory_of(set)->workers->threads + (next->shard->index->points ? 0 : 2);
-    while (set->state == SET_LOADING && set->claimed < set->count && set->jobs < most) {
-        if (!start_load(set))
-            fail(set, NULL);
-    }
-}
-
-static void on_loaded(struct job *job)
-{
-    struct load_job *load = container_of(job, struct load_job, job);
-    struct block_cache *cache = load->set->cache;
-    for (size_t i = 0; i < load->count; i++) {
-        block_finish_reading(load->blocks[i]);
-        block_unref(load->blocks[i]);
-    }
-    finish_job(load->set);
-    free(load);
-
-    /* Any set may have been waiting for these blocks. */
-    list_for_each (set, &cache->loading_sets, struct block_set, loading_link) {
-        advance(set);
-        if (set->state != SET_LOADING)
-            set->account->on_turn(set->account);
-    }
-}
-
-/* What holding it would add to the budget now. */
-static uint64_t missing_cost(const struct block_set *set)
-{
-    uint64_t cost = 0;
-    for (size_t i = 0; i < set->count; i++)
-        cost += block_cache_cost(set->cache, set->entries[i].shard, set->entries[i].number);
-    return cost;
-}
-
-/* Takes every block and starts loading, or takes none. */
-static bool hold(struct block_set *set)
-{
-    /* Those that are there first, so that making room for the others cannot evict them. */
-    for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++)
-        entry->block = block_cache_find(entry->shard, entry->number);
-    for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
-        if (!entry->block)
-            entry->block = block_cache_get(set->cache, entry->shard, entry->number);
-        if (!entry->block) {
-            drop_blocks(set);
-            return false;
-        }
-    }
-    for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
-        bool is_small = entry->shard->dataset_bytes <= memory_of(set)->budget.limit;
-        entry->block->is_worth_keeping |= entry->block->mapping ? is_small : set->account->caches;
-    }
-    set->state = SET_LOADING;
-    set->account->sets_held++;
-    list_append(&set->cache->loading_sets, &set->loading_link);
-    advance(set);
-    return true;
-}
-
-static int hold_needed(struct block_set *set, tfrd_error *error)
-{
-    set->account->has_had_turn = false;
-    if ((account_is_next(set->account) || missing_cost(set) == 0) && hold(set))
-        return TFRD_OK;
-    return account_wait(set->account, missing_cost(set), error);
-}
-
-static void hold_ahead(struct block_set *set)
-{
-    uint64_t now = memory_now_ms(memory_of(set));
-    if (now >= set->retry_ms && (memory_first_waiter(memory_of(set)) || !hold(set)))
-        set->retry_ms = now + AHEAD_RETRY_MS;
 }
 
 int block_set_request(struct block_set *set, enum block_urgency urgency, tfrd_error *error)
 {
     set->urgency = urgency;
+    if (set->state == SET_FAILED && urgency == BLOCKS_NEEDED && set->failed_in_run != set->account->run)
+        set->state = SET_NEW; /* what was wrong then may have been mended */
     if (set->state == SET_NEW)
-        start_check(set);
-    if (set->state == SET_CHECKED && urgency == BLOCKS_AHEAD)
+        start_checks(set);
+    if (set->state == SET_CHECKED && urgency == BLOCKS_NEEDED)
+        hold_needed(set);
+    else if (set->state == SET_CHECKED)
         hold_ahead(set);
-    if (set->state == SET_CHECKED && urgency == BLOCKS_NEEDED) {
-        int code = hold_needed(set, error);
-        if (code)
-            return code;
-    }
+
     if (set->state != SET_FAILED)
         return set->state == SET_READY ? TFRD_OK : TFRD_AGAIN;
     if (!set->error)
@@ -383,5 +460,19 @@ void block_set_unuse(struct block_set *set)
 
 uint64_t block_set_progress(const struct block_set *set)
 {
-    return set->loaded + set->state;
+    return set->loaded + set->state + set->read_progress;
+}
+
+const struct shard *block_sets_awaited_shard(const struct account *account)
+{
+    list_for_each (holding, &account->holdings, struct holding, link) {
+        if (holding->give_back != give_back)
+            continue;
+        const struct block_set *set = container_of(holding, struct block_set, holding);
+        if (set->urgency == BLOCKS_NEEDED && set->state == SET_CHECKING)
+            return set->being_checked;
+        if (set->urgency == BLOCKS_NEEDED && set->state == SET_LOADING)
+            return set->entries[set->loaded].shard;
+    }
+    return NULL;
 }

@@ -47,3 +47,6 @@ void block_set_unuse(struct block_set *set);
 
 /* Grows while it loads. */
 uint64_t block_set_progress(const struct block_set *set);
+
+/* A shard whose reading holds up one of an account's needed sets, or NULL. */
+const struct shard *block_sets_awaited_shard(const struct account *account);

@@ -39,7 +39,9 @@ static bool reclaim(struct reclaimer *reclaimer, uint64_t bytes)
     struct image_sets *sets = container_of(reclaimer, struct image_sets, reclaimer);
     for (int in_use = 0; in_use <= 1; in_use++) {
         list_for_each (set, &sets->list, struct image_set, link) {
-            if ((set->references > 0) == in_use && image_cache_shrink(set->cache, bytes))
+            uint64_t freed = (set->references > 0) == in_use ? image_cache_shrink(set->cache, bytes) : 0;
+            memory_note_heap_freed(sets->memory, freed);
+            if (freed)
                 return true;
         }
     }
@@ -56,7 +58,7 @@ void image_sets_init(struct image_sets *sets, struct memory *memory)
 {
     *sets = (struct image_sets){.memory = memory, .reclaimer = {.reclaim = reclaim, .expire = expire}};
     list_init(&sets->list);
-    budget_init(&sets->budget, &memory->budget, 0);
+    budget_init(&sets->budget, &memory->passing, 0);
     image_sets_update_limit(sets);
     memory_add_reclaimer(memory, &sets->reclaimer, RECLAIM_DECODED);
 }

@@ -1,8 +1,16 @@
 daemon_sources += files(
   'account.c',
+  'admission.c',
   'arena.c',
   'block_cache.c',
+  'block_load.c',
   'block_set.c',
   'image_set.c',
+  'mapping.c',
+  'run_cache.c',
+  'shard_check.c',
   'slab.c',
+  'slots.c',
+  'spill.c',
+  'workspaces.c',
 )

@@ -1,5 +1,6 @@
 #include "memory/slab.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -8,23 +9,55 @@
 
 #include "proto/quantity.h"
 
-static void unmap_slab(struct cleanup *cleanup)
+static size_t mapped_bytes(const struct slab *slab)
+{
+    return slab_bytes(slab) + (slab->has_claims ? slab->slot_count * sizeof(slot_claim) : 0);
+}
+
+static slot_claim *claim_of(const struct slab *slab, size_t slot)
+{
+    assert(slab->has_claims && slot < slab->slot_count);
+    return (slot_claim *)(void *)(slab->data + slab_bytes(slab)) + slot;
+}
+
+void slab_offer(struct slab *slab, size_t slot)
+{
+    atomic_store_explicit(claim_of(slab, slot), SLOT_OFFERED, memory_order_relaxed);
+}
+
+bool slab_revoke(struct slab *slab, size_t slot)
+{
+    uint32_t offered = SLOT_OFFERED;
+    slab->was_revoked = true;
+    return atomic_compare_exchange_strong(claim_of(slab, slot), &offered, SLOT_REVOKED);
+}
+
+/* The client's own mapping would keep them for as long as it sleeps. */
+static void punch_revoked(const struct slab *slab)
+{
+    uint64_t page = (uint64_t)getpagesize();
+    for (size_t first = 0, end; first < slab->slot_count; first = end + 1) {
+        for (end = first; end < slab->slot_count && *claim_of(slab, end) == SLOT_REVOKED;)
+            end++;
+        uint64_t from = round_up(first * slab->slot_bytes, page), to = end * slab->slot_bytes / page * page;
+        if (from < to)
+            madvise(slab->data + from, to - from, MADV_REMOVE);
+    }
+}
+
+static void unmap(struct cleanup *cleanup)
 {
     struct slab *slab = container_of(cleanup, struct slab, cleanup);
-    if (slab->data)
-        munmap(slab->data, slab->slot_count * slab->slot_bytes);
+    if (slab->was_revoked)
+        punch_revoked(slab);
+    munmap(slab->data, mapped_bytes(slab));
     if (slab->fd >= 0)
         close(slab->fd);
 }
 
-static void free_slab(struct cleanup *cleanup)
+static void on_unmapped(struct cleanup *cleanup)
 {
     free(container_of(cleanup, struct slab, cleanup));
-}
-
-void slabs_init(struct slabs *slabs, struct memory *memory)
-{
-    *slabs = (struct slabs){memory};
 }
 
 struct slab *slab_ref(struct slab *slab)
@@ -37,58 +70,51 @@ void slab_unref(struct slab *slab)
 {
     if (!slab || --slab->references)
         return;
-    slab->slabs->bytes -= slab->charge.bytes;
+    struct memory *memory = slab->accounts->memory;
+    slab->accounts->slot_bytes -= slab->charge.bytes;
     charge_refund(&slab->charge);
-    memory_note_freed(slab->slabs->memory);
-    workers_clean_up(slab->slabs->memory->workers, &slab->cleanup);
+    memory_note_freed(memory);
+    workers_clean_up(memory->workers, &slab->cleanup);
 }
 
-static int charge_slab(struct slab *slab, struct budget *budget, uint64_t bytes, tfrd_error *error)
-{
-    struct memory *memory = slab->slabs->memory;
-    struct budget *lacking = budget_lacking(budget, bytes);
-    if (!lacking || (lacking == &memory->budget && memory_make_room(memory, bytes, RECLAIM_BUSY))) {
-        charge_force(&slab->charge, budget, bytes);
-        slab->slabs->bytes += bytes;
-        return TFRD_OK;
-    }
-    const char *setting = lacking == &memory->budget ? "memory" : lacking == budget ? "client_memory" : "user_memory";
-    return error_set(error, TFRD_ERROR_LIMIT,
-                     "%zu slots of %s for batches do not fit the daemon's %s, which is %s with %s in use\n"
-                     "  lower batch_size or prefetch, or raise %s in the daemon's configuration",
-                     slab->slot_count, quantity_size(slab->slot_bytes).text, setting,
-                     quantity_size(lacking->limit).text, quantity_size(lacking->used).text, setting);
-}
-
-static int map_slab(struct slab *slab, uint64_t bytes, tfrd_error *error)
+/* Leaves errno set on failure. */
+static bool map_slab(struct slab *slab)
 {
     slab->fd = memfd_create("tfrd-slots", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    void *data = slab->fd >= 0 && ftruncate(slab->fd, (off_t)bytes) == 0 &&
-                         fcntl(slab->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0
-                     ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, slab->fd, 0)
-                     : MAP_FAILED;
+    if (slab->fd < 0 || ftruncate(slab->fd, (off_t)mapped_bytes(slab)) != 0 ||
+        fcntl(slab->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
+        return false;
+    void *data = mmap(NULL, mapped_bytes(slab), PROT_READ | PROT_WRITE, MAP_SHARED, slab->fd, 0);
     if (data == MAP_FAILED)
-        return error_system(error, errno, "the daemon cannot make %s of slots", quantity_size(bytes).text);
-    madvise(data, bytes, MADV_HUGEPAGE);
+        return false;
+    madvise(data, slab_bytes(slab), MADV_HUGEPAGE);
     slab->data = data;
-    return TFRD_OK;
+    return true;
 }
 
-int slab_new(struct slab **result, struct slabs *slabs, struct budget *budget, size_t slot_count, uint64_t slot_bytes,
+int slab_new(struct slab **result, struct account *account, size_t slot_count, uint64_t slot_bytes, bool has_claims,
              tfrd_error *error)
 {
+    assert(slot_bytes % OUTPUT_ALIGNMENT == 0);
     struct slab *slab = malloc(sizeof *slab);
     if (!slab)
         return error_memory(error);
-    *slab =
-        (struct slab){slabs, 1, -1, NULL, slot_count, slot_bytes, .cleanup = {.run = unmap_slab, .done = free_slab}};
-    uint64_t bytes;
-    if (__builtin_mul_overflow(slot_count, slot_bytes, &bytes))
-        bytes = UINT64_MAX;
-    int code = charge_slab(slab, budget, bytes, error);
-    if (code || (code = map_slab(slab, bytes, error)))
-        slab_unref(slab);
-    else
-        *result = slab;
-    return code;
+    *slab = (struct slab){.accounts = account->accounts,
+                          .references = 1,
+                          .slot_count = slot_count,
+                          .slot_bytes = slot_bytes,
+                          .has_claims = has_claims,
+                          .cleanup = {.run = unmap, .done = on_unmapped}};
+    if (!map_slab(slab)) {
+        int code =
+            error_system(error, errno, "the daemon cannot make %s of slots", quantity_size(slab_bytes(slab)).text);
+        if (slab->fd >= 0)
+            close(slab->fd);
+        free(slab);
+        return code;
+    }
+    charge_force(&slab->charge, account->budget, slab_bytes(slab));
+    account->accounts->slot_bytes += slab->charge.bytes;
+    *result = slab;
+    return TFRD_OK;
 }

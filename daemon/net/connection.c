@@ -143,10 +143,11 @@ static void await_next_turn(struct connection *connection)
     bool is_blocked = connection->transport.wants_write;
     bool has_stopped_early = turn->write_result > 0 || turn->read_result == 0;
     bool has_more_output = turn->write_result == 0 && has_output(connection);
+    int readable = connection->is_paused ? 0 : UV_READABLE;
     if (has_more_output || (has_stopped_early && connection->transport.tls))
         connection_send(connection);
     else
-        poll_for(connection, UV_READABLE | (is_blocked || turn->write_result > 0 ? UV_WRITABLE : 0));
+        poll_for(connection, readable | (is_blocked || turn->write_result > 0 ? UV_WRITABLE : 0));
 }
 
 static void start_last_turn(struct connection *connection);
@@ -203,7 +204,7 @@ static void on_next_turn(struct deferred *deferred)
     struct connection *connection = container_of(deferred, struct connection, next_turn);
     if (connection->turn.is_running)
         return; /* its end looks for more output */
-    bool reads = connection->may_have_input || connection->transport.tls;
+    bool reads = !connection->is_paused && (connection->may_have_input || connection->transport.tls);
     connection->may_have_input = false;
     if (connection->output.failed)
         lose(connection, TFRD_ERROR_LIMIT, "out of memory");

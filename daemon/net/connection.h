@@ -56,6 +56,7 @@ struct connection {
     int events; /* that are being polled for */
     struct deferred next_turn;
     bool may_have_input;
+    bool is_paused; /* it reads nothing. Whoever clears this calls connection_send */
 
     struct budget *budget; /* pays for messages that are not small */
     struct charge charge;

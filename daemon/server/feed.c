@@ -9,7 +9,7 @@
 /* A relay passes a message on only when all its batches have come, so this is what a broken link can waste. */
 #define REMOTE_MESSAGE_BYTES (64 * KiB)
 
-enum feed_state { FEED_OPENING, FEED_STREAMING, FEED_STOPPED };
+enum feed_state { FEED_OPENING, FEED_ADMITTING, FEED_STREAMING, FEED_STOPPED };
 
 struct feed {
     struct producer producer;
@@ -20,6 +20,8 @@ struct feed {
     struct open_task *task; /* while it is opening */
     struct stream stream;   /* from then on */
     struct stream_listener listener;
+    struct buffer pins, warnings;       /* of the open, until it is admitted */
+    bool makes_claims, was_open_before; /* a client that makes claims also understands "stalled" */
 
     uint64_t progress, progress_ms; /* the work's count, and when it last changed */
     bool has_warned_of_skipping;
@@ -35,7 +37,7 @@ static struct feed *feed_of(struct stream_listener *listener)
 static void on_slab(struct stream_listener *listener, struct slab *slab)
 {
     struct feed *feed = feed_of(listener);
-    session_send_slab(feed->session, slab, feed->stream.slab_number);
+    session_send_slab(feed->session, slab, feed->stream.slots.number);
 }
 
 static void warn_of_skipping(struct feed *feed, const struct batch *batch)
@@ -108,6 +110,11 @@ static void on_batches(struct stream_listener *listener, struct batch *const *ba
     }
 }
 
+static void on_warning(struct stream_listener *listener, const char *text)
+{
+    session_send_warning(feed_of(listener)->session, text);
+}
+
 static void on_failure(struct stream_listener *listener, const tfrd_error *error)
 {
     struct session *session = feed_of(listener)->session;
@@ -142,19 +149,32 @@ static void send_warnings(struct session *session, char *lines)
     }
 }
 
-static void send_opened(struct session *session, const struct opened *opened)
+static void send_opened(struct feed *feed)
 {
-    send_warnings(session, (char *)opened->warnings.data);
-    struct writer *output = session_begin_message(session, "opened");
-    writer_put_number(output, "records", opened->dataset->records);
-    writer_put_number(output, "skipped", opened->dataset->skipped);
-    writer_put_number(output, "fingerprint", opened->dataset->fingerprint);
-    writer_put_bytes(output, "pins", opened->pins.data, opened->pins.size);
+    const struct stream *stream = &feed->stream;
+    send_warnings(feed->session, (char *)feed->warnings.data);
+    struct writer *output = session_begin_message(feed->session, "opened");
+    writer_put_number(output, "records", stream->rows->count);
+    writer_put_number(output, "skipped", stream->rows->skipped);
+    writer_put_number(output, "fingerprint", stream->rows->fingerprint);
+    writer_put_bytes(output, "pins", feed->pins.data, feed->pins.size);
     writer_key(output, "outputs");
-    msgpack_pack_array(&output->packer, opened->plan->column_count);
-    for (size_t i = 0; i < opened->plan->column_count; i++)
-        write_output(output, &opened->plan->columns[i].output);
-    session_end_message(session);
+    msgpack_pack_array(&output->packer, stream->plan->column_count);
+    for (size_t i = 0; i < stream->plan->column_count; i++)
+        write_output(output, &stream->plan->columns[i].output);
+    session_end_message(feed->session);
+}
+
+static void on_admitted(struct stream_listener *listener, const tfrd_error *error)
+{
+    struct feed *feed = feed_of(listener);
+    feed->state = FEED_STREAMING;
+    if (error)
+        session_send_error(feed->session, 0, error);
+    else
+        send_opened(feed);
+    buffer_deinit(&feed->pins);
+    buffer_deinit(&feed->warnings);
 }
 
 static void on_opened(void *context, struct opened *opened, const tfrd_error *failure)
@@ -170,15 +190,24 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *fa
     }
 
     tfrd_error error;
-    feed->state = FEED_STREAMING;
-    feed->listener = (struct stream_listener){on_slab, on_batches, on_failure, on_gone, session_is_remote(session)};
+    feed->state = FEED_ADMITTING;
+    feed->pins = opened->pins;
+    feed->warnings = opened->warnings;
+    opened->pins = opened->warnings = (struct buffer){0};
+    feed->listener = (struct stream_listener){on_admitted,
+                                              on_slab,
+                                              on_batches,
+                                              on_warning,
+                                              on_failure,
+                                              on_gone,
+                                              .is_distant = session_is_remote(session),
+                                              .makes_claims = feed->makes_claims && !session_is_remote(session),
+                                              .was_open_before = feed->was_open_before};
     session_ref(session); /* until on_gone */
     charge_force(&feed->charge, &session->budget, plan_memory(opened->plan));
-    if (stream_open(&feed->stream, feed->engine, &feed->listener, opened->dataset, opened->plan, session->options,
-                    &session->budget, &error))
+    if (stream_open(&feed->stream, feed->engine, &feed->listener, opened->dataset, opened->dataset->rows, opened->plan,
+                    session->options, &session->budget, &error))
         session_send_error(session, 0, &error);
-    else
-        send_opened(session, opened);
 }
 
 /* ---- What the client asks ---- */
@@ -221,6 +250,15 @@ static int feed_handle(struct producer *producer, const struct message *message,
 
 /* ---- The rest of a producer ---- */
 
+/* It is no sign of life: it only gives the client its reason, should it wait in vain. */
+static void send_stall(struct feed *feed, const tfrd_error *stall)
+{
+    if (connection_is_sending(&feed->session->connection))
+        return;
+    writer_put_error(session_begin_message(feed->session, "stalled"), stall);
+    session_end_message(feed->session);
+}
+
 /* Tells a client that may be waiting that work goes on. */
 static bool feed_beat(struct producer *producer)
 {
@@ -229,9 +267,17 @@ static bool feed_beat(struct producer *producer)
     uint64_t progress = 0, total = 0;
     if (feed->state == FEED_OPENING) {
         open_progress(feed->task, &progress, &total);
-    } else if (!stream_is_working(&feed->stream, &progress)) {
-        feed->progress = UINT64_MAX; /* so that the next work counts as progress */
-        return false;
+    } else {
+        tfrd_error stall;
+        enum stream_life life = stream_beat(&feed->stream, &progress, &stall);
+        if (life == STREAM_OWES_NOTHING) {
+            feed->progress = UINT64_MAX; /* so that the next work counts as progress */
+            return false;
+        }
+        if (life == STREAM_STALLS && feed->makes_claims) {
+            send_stall(feed, &stall);
+            return true;
+        }
     }
     if (progress != feed->progress)
         feed->progress_ms = now_ms;
@@ -244,7 +290,9 @@ static bool feed_beat(struct producer *producer)
 static void feed_describe(const struct producer *producer, struct producer_status *status)
 {
     const struct feed *feed = container_of(producer, struct feed, producer);
-    status->state = feed->state == FEED_OPENING ? "opening" : "open";
+    status->state = feed->state == FEED_STREAMING ? "open" : "opening";
+    if (feed->state == FEED_ADMITTING || feed->state == FEED_STREAMING)
+        stream_describe_wait(&feed->stream, status->waits_for, sizeof status->waits_for);
 }
 
 static bool feed_reads(const struct producer *producer, const struct dataset *dataset)
@@ -258,7 +306,7 @@ static void feed_close(struct producer *producer)
     struct feed *feed = container_of(producer, struct feed, producer);
     if (feed->state == FEED_OPENING)
         open_cancel(feed->task);
-    else if (feed->state == FEED_STREAMING)
+    else if (feed->state != FEED_STOPPED)
         stream_close(&feed->stream);
     feed->state = FEED_STOPPED;
 }
@@ -267,6 +315,8 @@ static void feed_free(struct producer *producer)
 {
     struct feed *feed = container_of(producer, struct feed, producer);
     charge_refund(&feed->charge);
+    buffer_deinit(&feed->pins);
+    buffer_deinit(&feed->warnings);
     free(feed);
 }
 
@@ -286,6 +336,8 @@ int feed_open(struct session *session, struct engine *engine, const struct messa
     *feed = (struct feed){
         .producer = {&feed_type}, .session = session, .engine = engine, .state = FEED_STOPPED, .progress = UINT64_MAX};
     session->producer = &feed->producer;
+    feed->makes_claims = message_number(message, "claims", 0);
+    feed->was_open_before = message_field(message, "pins", MSGPACK_OBJECT_BIN);
 
     struct open_request request = {.batch_size = session->options->batch_size,
                                    .skip = session->options->skip,

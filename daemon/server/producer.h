@@ -10,6 +10,7 @@ struct dataset;
 /* For the status. */
 struct producer_status {
     const char *state;
+    char waits_for[1024]; /* "" if it owes nothing */
 };
 
 struct producer_type {

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "proto/address.h"
+#include "stream/stall.h"
 
 #define CONNECT_MS 5000 /* for each of the host's addresses, with the handshake */
 #define VANISHED_SECONDS 20
@@ -31,7 +32,13 @@ struct relay {
 
     struct connection remote;
     uint64_t connecting_since_ms, progress_ms;
-    struct slab *slab; /* changes only between the remote connection's turns */
+    struct slab *slab; /* changes only between the remote connection's turns, or while it is paused */
+
+    /* The remote daemon chooses the slots, and the connection is paused until this one has the memory for them. */
+    struct account account;
+    struct deferred request_slab;
+    struct need need;
+    uint64_t slab_number;
 };
 
 /* Ends the session. */
@@ -46,22 +53,53 @@ static void fail(struct relay *relay, int code, const char *what, const char *re
 
 /* ---- From the remote daemon ---- */
 
+static void request_slab(struct deferred *deferred)
+{
+    struct relay *relay = container_of(deferred, struct relay, request_slab);
+    const struct need *need = &relay->need;
+    if (!relay->remote.is_paused)
+        return;
+    tfrd_error error;
+    int code = account_promise(&relay->account, need, false, &error);
+    if (!code && !account_need(&relay->account, need_slot_bytes(need), LACK_SLOTS))
+        code = TFRD_AGAIN;
+    if (!code)
+        code = slab_new(&relay->slab, &relay->account, need->slot_count, need->slot_bytes, false, &error);
+    account_note_rest(&relay->account);
+    account_settle(&relay->account);
+    if (code == TFRD_AGAIN) {
+        sessions_start_heartbeat(relay->session->sessions);
+    } else if (code) {
+        session_send_error(relay->session, 0, &error);
+    } else {
+        relay->account.slot_bytes = slab_bytes(relay->slab);
+        session_send_slab(relay->session, relay->slab, relay->slab_number);
+        relay->remote.is_paused = false;
+        connection_send(&relay->remote);
+    }
+}
+
+static void on_turn(struct account *account)
+{
+    struct relay *relay = container_of(account, struct relay, account);
+    workers_defer(&relay->engine->workers, &relay->request_slab);
+}
+
 static void take_slab(struct relay *relay, const struct message *message)
 {
-    struct session *session = relay->session;
     uint64_t count = message_number(message, "count", 0);
     uint64_t size = message_number(message, "size", 0);
     if (count == 0 || count > MAX_SLOTS || size == 0 || size % OUTPUT_ALIGNMENT) {
         fail(relay, TFRD_ERROR_DATA, "has broken the protocol", "its slots have no usable size");
         return;
     }
-    tfrd_error error;
     slab_unref(relay->slab);
     relay->slab = NULL;
-    if (slab_new(&relay->slab, &relay->engine->slabs, &session->budget, count, size, &error))
-        session_send_error(session, 0, &error);
-    else
-        session_send_slab(session, relay->slab, message_number(message, "slab", 0));
+    relay->account.slot_bytes = 0;
+    relay->need = (struct need){count, size};
+    relay->slab_number = message_number(message, "slab", 0);
+    relay->remote.is_paused = true;
+    on_turn(&relay->account);
 }
 
 /* Whether a "batches" message fits the slab. Lists where its bytes go. */
@@ -225,6 +263,11 @@ static int relay_handle(struct producer *producer, const struct message *message
 static bool relay_beat(struct producer *producer)
 {
     struct relay *relay = container_of(producer, struct relay, producer);
+    if (relay->state == RELAY_CONNECTED && relay->remote.is_paused) {
+        session_send_progress(relay->session, 0, 0);
+        on_turn(&relay->account);
+        return true;
+    }
     if (relay->state != RELAY_CONNECTING || !connection_is_open(&relay->remote))
         return false;
     if (session_now_ms(relay->session) - relay->connecting_since_ms > CONNECT_MS)
@@ -234,8 +277,9 @@ static bool relay_beat(struct producer *producer)
 
 static void relay_describe(const struct producer *producer, struct producer_status *status)
 {
-    (void)producer;
+    const struct relay *relay = container_of(producer, struct relay, producer);
     status->state = "relaying";
+    stall_describe(&relay->account, status->waits_for, sizeof status->waits_for);
 }
 
 static bool relay_reads(const struct producer *producer, const struct dataset *dataset)
@@ -250,6 +294,11 @@ static void relay_close(struct producer *producer)
     struct relay *relay = container_of(producer, struct relay, producer);
     if (relay->state == RELAY_CONNECTING || relay->state == RELAY_CONNECTED)
         connection_close(&relay->remote);
+    if (relay->state != RELAY_CLOSED) {
+        list_remove(&relay->request_slab.link);
+        relay->account.slot_bytes = 0;
+        account_deinit(&relay->account);
+    }
     relay->state = RELAY_CLOSED;
 }
 
@@ -307,6 +356,8 @@ int relay_open(struct session *session, struct engine *engine, const struct mess
                             .state = RELAY_LOOKING_UP,
                             .lookup = {.run = run_lookup, .done = on_looked_up}};
     session->producer = &relay->producer;
+    account_init(&relay->account, &engine->accounts, &session->budget, false, on_turn);
+    deferred_init(&relay->request_slab, request_slab);
 
     writer_init(&relay->greeting);
     write_greeting(&relay->greeting, message);

@@ -15,6 +15,8 @@
 #include "server/systemd.h"
 #include "shard/index.h"
 
+#define SPILL_A_MEMORY 8 /* the default size of the spill file, as a multiple */
+
 #define WIND_DOWN_MS 100
 
 struct server {
@@ -269,7 +271,9 @@ static int init(struct server *server, tfrd_error *error)
 {
     static const struct session_handlers handlers = {on_request, on_count_change};
     const struct config *config = &server->config;
-    struct engine_settings engine = {(unsigned)config->threads, config->memory, config->limits, server->cache_folder};
+    uint64_t spill = config->spill == UINT64_MAX ? SPILL_A_MEMORY * config->memory : config->spill;
+    struct engine_settings engine = {(unsigned)config->threads, config->memory, spill, config->limits,
+                                     server->cache_folder};
     int failure = uv_loop_init(&server->loop);
     if (failure)
         return error_system(error, -failure, "cannot start the loop");

@@ -109,6 +109,8 @@ void session_send_slab(struct session *session, struct slab *slab, uint64_t numb
     writer_put_number(output, "slab", number);
     writer_put_number(output, "count", slab->slot_count);
     writer_put_number(output, "size", slab->slot_bytes);
+    if (slab->has_claims)
+        writer_put_number(output, "claims", 1);
     session_end_message(session);
 }
 

@@ -48,6 +48,7 @@ static json_t *describe_trainer(const struct session *session)
     put_text(trainer, "address", session_is_remote(session) ? session->peer.address : NULL);
     put_text(trainer, "source", session->source);
     put_text(trainer, "state", producer.state);
+    put_text(trainer, "waits_for", producer.waits_for[0] ? producer.waits_for : NULL);
     put_count(trainer, "rank", session->options->rank);
     put_count(trainer, "world_size", session->options->world_size);
     put_count(trainer, "batch_size", session->options->batch_size);
@@ -95,7 +96,10 @@ static json_t *describe_memory(const struct engine *engine)
     put_count(memory, "limit", engine->memory.budget.limit);
     put_count(memory, "used", engine->memory.budget.used);
     put_count(memory, "peak", engine->memory.budget.peak);
-    put_count(memory, "slots", engine->slabs.bytes);
+    put_count(memory, "slots", engine->accounts.slot_bytes);
+    put_count(memory, "working", engine->accounts.working_bytes);
+    put_count(memory, "spilled", engine->blocks.spill.used);
+    put_count(memory, "spill_limit", engine->blocks.spill.limit);
     put_count(memory, "images", engine->images.budget.used);
     return memory;
 }
@@ -125,6 +129,7 @@ static json_t *describe_work(const struct engine *engine)
     put_count(work, "shards_scanned", engine->catalogue.shards_scanned);
     put_count(work, "blocks_loaded", engine->blocks.blocks_loaded);
     put_count(work, "blocks_inflated", engine->blocks.blocks_inflated);
+    put_count(work, "blocks_spilled", engine->blocks.blocks_spilled);
     put_count(work, "bytes_loaded", engine->blocks.bytes_loaded);
     put_count(work, "records_served", engine->records_served);
     put_real(work, "scan_seconds", workers_busy_seconds(&engine->workers, WORK_SCAN));

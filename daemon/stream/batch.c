@@ -1,14 +1,9 @@
 #include "stream/batch.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define COLD_SLAB (8 * MiB) /* more than the cache would keep until the trainer reads it */
-#define LARGEST_KEPT_ROWS (4 * MiB)
-
-struct fill_local {
-    struct fill_workspace *workspace;
-    struct buffer rows;
-};
 
 struct batch *batch_new(struct selection *selection, struct slab *slab, size_t extent_count)
 {
@@ -22,22 +17,37 @@ struct batch *batch_new(struct selection *selection, struct slab *slab, size_t e
     return batch;
 }
 
-void batch_free(struct batch *batch)
+void batch_free(struct batch *batch, struct account *account)
 {
+    assert(batch->jobs == 0);
+    if (batch->assembly) {
+        fill_assembly_free(batch->assembly);
+        account_refund_working(account, &batch->assembly_charge, batch->assembly_charge.bytes);
+    }
     selection_free(batch->selection);
     slab_unref(batch->slab);
     free(batch->error);
     free(batch);
 }
 
-static int fill_part(const struct fill_setup *setup, struct fill_part *part, struct fill_local *space,
+bool batch_borrow_assembly(struct batch *batch, const struct plan *plan, struct account *account)
+{
+    uint64_t bytes = batch->slab->slot_bytes - plan->fixed_bytes;
+    batch->assembly = account_borrow(account, bytes) ? fill_assembly_new() : NULL;
+    if (!batch->assembly)
+        return false;
+    fill_assembly_reset(batch->assembly, batch->step.rows);
+    account_charge_working(account, &batch->assembly_charge, bytes);
+    return true;
+}
+
+static int fill_part(const struct fill_job *fill, struct fill_part *part, struct workspace *workspace,
                      tfrd_error *error)
 {
     struct batch *batch = part->batch;
-    const struct slab *slab = batch->slab;
-    if (!space || !space->workspace)
-        return error_memory(error);
-    struct fill_row *rows = selection_gather(batch->selection, part->first, part->count, &space->rows);
+    struct fill_row *rows = NULL;
+    if (workspace)
+        rows = selection_gather(batch->selection, part->first, part->count, &workspace->rows);
     if (!rows)
         return error_memory(error);
     struct fill_task task = {.rows = rows,
@@ -46,57 +56,55 @@ static int fill_part(const struct fill_setup *setup, struct fill_part *part, str
                              .valid_rows = batch->step.valid,
                              .seed = batch->selection->seed,
                              .epoch = batch->selection->epoch,
-                             .slot = slab_slot(slab, batch->slot),
-                             .slot_bytes = slab->slot_bytes,
-                             .is_cold = slab->slot_count * slab->slot_bytes > COLD_SLAB,
+                             .slot = slab_slot(batch->slab, batch->slot),
+                             .slot_bytes = batch->slab->slot_bytes,
+                             .is_cold = slab_bytes(batch->slab) > COLD_SLAB,
                              .extents = batch->extents,
-                             .cache = setup->cache,
-                             .counters = setup->counters,
-                             .cancel = &batch->is_discarded};
-    int code = fill_run(setup->plan, space->workspace, &task, &part->result, error);
+                             .cache = fill->setup->cache,
+                             .counters = fill->setup->counters,
+                             .cancel = &batch->is_discarded,
+                             .assembly = batch->assembly,
+                             .working_bytes = fill->workspaces->grant};
+    int code = fill_run(fill->setup->plan, workspace->fill, &task, &part->result, error);
     if (part->result.failed_row != SIZE_MAX)
         selection_blame(batch->selection, &rows[part->result.failed_row], error);
-    if (space->rows.capacity > LARGEST_KEPT_ROWS)
-        buffer_deinit(&space->rows);
     return code;
-}
-
-/* A mapping goes on showing a file that has been replaced, so only a look at the path can tell. */
-static int watch_shard(const struct fill_job *fill, tfrd_error *error)
-{
-    const struct dataset *dataset = fill->setup.dataset;
-    const struct shard_file *file = &dataset->shards[fill->watched_shard % dataset->shard_count]->file;
-    int64_t modified_ns;
-    return file->is_remote ? TFRD_OK : file_check(file, &modified_ns, error);
 }
 
 void fill_job_run(struct job *job, void **local)
 {
+    (void)local;
     struct fill_job *fill = container_of(job, struct fill_job, job);
-    struct fill_local *space = *local ? *local : (*local = calloc(1, sizeof *space));
-    if (space && !space->workspace)
-        space->workspace = fill_workspace_new();
+    struct workspace *workspace = workspaces_take(fill->workspaces);
     uint64_t start = uv_hrtime();
     tfrd_error error;
     for (struct fill_part *part = fill->parts; part < fill->parts + fill->part_count; part++) {
         if (part->batch->is_discarded)
             continue;
-        if (part > fill->parts || !(part->code = watch_shard(fill, &error)))
-            part->code = fill_part(&fill->setup, part, space, &error);
-        if ((part->code || part->result.skipped) && (part->error = malloc(sizeof error)))
+        int64_t modified_ns;
+        if (part == fill->parts && fill->watched_shard)
+            part->code = file_check(&fill->watched_shard->file, &modified_ns, &error);
+        if (!part->code)
+            part->code = fill_part(fill, part, workspace, &error);
+        if (part->code || part->result.skipped)
+            part->error = malloc(sizeof error);
+        if (part->error)
             *part->error = error;
-        fill->rows += part->batch->is_discarded ? 0 : part->count;
+        if (!part->batch->is_discarded && part->result.working_bytes <= fill->workspaces->grant)
+            fill->rows += part->count;
     }
     fill->spent_ns = uv_hrtime() - start;
+    if (workspace)
+        workspaces_put(fill->workspaces, workspace);
 }
 
-void fill_job_free_local(void *local)
+/* A failure outranks a skipped row, and of two alike the earlier counts. */
+static bool outranks(const struct fill_part *part, const struct batch *batch)
 {
-    struct fill_local *space = local;
-    if (space->workspace)
-        fill_workspace_free(space->workspace);
-    buffer_deinit(&space->rows);
-    free(space);
+    bool has_failed = part->code != TFRD_OK;
+    if (has_failed != batch->has_failed)
+        return has_failed;
+    return part->error && (!batch->error || part->first < batch->error_row);
 }
 
 void batch_finish_part(struct fill_part *part)
@@ -104,14 +112,14 @@ void batch_finish_part(struct fill_part *part)
     struct batch *batch = part->batch;
     batch->jobs--;
     batch->bytes = MAX(batch->bytes, part->result.bytes);
+    batch->working_bytes = MAX(batch->working_bytes, part->result.working_bytes);
     batch->skipped += part->result.skipped;
-    bool is_earlier = !batch->error || part->first < batch->error_row;
-    if (part->code ? !batch->has_failed || is_earlier : part->error && !batch->has_failed && is_earlier) {
-        free(batch->error);
-        batch->error = part->error;
-        batch->error_row = part->first;
-        batch->has_failed = part->code;
-    } else {
+    if (!outranks(part, batch)) {
         free(part->error);
+        return;
     }
+    free(batch->error);
+    batch->error = part->error;
+    batch->error_row = part->first;
+    batch->has_failed = part->code != TFRD_OK;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "memory/slab.h"
+#include "memory/workspaces.h"
 #include "stream/reader.h"
 
 #define JOB_MAX_BATCHES 64
@@ -18,8 +19,12 @@ struct batch {
     size_t jobs;         /* that have not returned */
     atomic_bool is_discarded;
 
+    struct fill_assembly *assembly; /* if it has outputs of variable length and several parts */
+    struct charge assembly_charge;
+
     uint64_t bytes, skipped;
-    tfrd_error *error; /* why it failed, or else why the first row was skipped; or NULL */
+    uint64_t working_bytes; /* the most that a part needed; if more than its grant, the batch must be made again */
+    tfrd_error *error;      /* why it failed, or else why the first row was skipped; or NULL */
     bool has_failed;
     uint64_t error_row;
     struct extent extents[];
@@ -28,7 +33,6 @@ struct batch {
 /* What every job of a stream reads. */
 struct fill_setup {
     const struct plan *plan;
-    const struct dataset *dataset;
     struct image_cache *cache; /* or NULL */
     struct cache_counters *counters;
 };
@@ -44,8 +48,9 @@ struct fill_part {
 struct fill_job {
     struct job job;
     void *owner;
-    struct fill_setup setup;
-    size_t watched_shard; /* which it checks for having been replaced, on the way */
+    const struct fill_setup *setup;
+    struct workspaces *workspaces;
+    const struct shard *watched_shard; /* which it checks for having been replaced, on the way; or NULL */
     uint64_t spent_ns, rows;
     size_t part_count;
     struct fill_part parts[JOB_MAX_BATCHES];
@@ -53,13 +58,18 @@ struct fill_job {
 
 /* Takes the selection, also on failure, and a reference to the slab. NULL for want of memory. */
 struct batch *batch_new(struct selection *selection, struct slab *slab, size_t extent_count);
-void batch_free(struct batch *batch);
+void batch_free(struct batch *batch, struct account *account);
 
-/* A job's `run`, for WORK_FILL. */
+/* Borrows the memory in which several jobs can gather its variable outputs. Says whether there was any. */
+bool batch_borrow_assembly(struct batch *batch, const struct plan *plan, struct account *account);
+
+/* A job's `run`. */
 void fill_job_run(struct job *job, void **local);
 
 /* Back on the loop: folds one part's outcome into its batch. */
 void batch_finish_part(struct fill_part *part);
 
-/* Frees what a worker keeps between jobs. */
-void fill_job_free_local(void *local);
+static inline bool batch_is_filled(const struct batch *batch)
+{
+    return batch->jobs == 0 && batch->rows_given == batch->step.rows;
+}

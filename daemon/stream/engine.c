@@ -1,19 +1,16 @@
 #include "stream/engine.h"
 
-#include "stream/batch.h"
-
 int engine_init(struct engine *engine, uv_loop_t *loop, const struct engine_settings *settings, tfrd_error *error)
 {
     *engine = (struct engine){0};
-    int failure = workers_init(&engine->workers, loop, settings->threads, fill_job_free_local);
+    int failure = workers_init(&engine->workers, loop, settings->threads);
     if (failure)
         return error_system(error, failure, "cannot start the workers");
     memory_init(&engine->memory, &engine->workers, settings->memory);
     catalogue_init(&engine->catalogue, &engine->memory, settings->limits, settings->cache_folder);
-    block_cache_init(&engine->blocks, &engine->catalogue);
+    block_cache_init(&engine->blocks, &engine->catalogue, settings->spill);
     datasets_offer_idle(&engine->catalogue);
     image_sets_init(&engine->images, &engine->memory);
-    slabs_init(&engine->slabs, &engine->memory);
     accounts_init(&engine->accounts, &engine->memory, &engine->blocks);
     return TFRD_OK;
 }

@@ -6,11 +6,10 @@
 #include "memory/account.h"
 #include "memory/block_cache.h"
 #include "memory/image_set.h"
-#include "memory/slab.h"
 
 struct engine_settings {
     unsigned threads;
-    uint64_t memory;
+    uint64_t memory, spill;
     struct limits limits;
     const char *cache_folder; /* or NULL; borrowed */
 };
@@ -21,7 +20,6 @@ struct engine {
     struct catalogue catalogue;
     struct block_cache blocks;
     struct image_sets images;
-    struct slabs slabs;
     struct accounts accounts;
     uint64_t records_served;
 };

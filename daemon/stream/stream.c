@@ -1,17 +1,17 @@
 #include "stream/stream.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-#define HELD_SLOTS 2              /* a training loop holds this batch and the last */
-#define PREFETCH_BYTES (64 * MiB) /* at full speed a few milliseconds of work, which is what a wake-up can take */
-#define PREFETCH_LEAST 3
-#define PREFETCH_MOST 126
-#define PREFETCH_MOST_DISTANT 1022
-#define SHORT_JOB_NS 600000 /* small batches share a job up to this, to spare wake-ups */
-#define LONG_JOB_NS 2000000 /* a large batch is split into jobs of this, to be fair and to use every worker */
-#define JOBS_A_WORKER 6
+#include "base/log.h"
+
 #define PUBLISHED_AT_ONCE 64
+#define FIRST_GRANT_SHARE 16 /* of the memory, at most: the plan's guess may be far too high */
+#define SLOTS_REVIEW_MS 1000
+
+#define ADMISSION_BEATS (2 * BEATS_A_SECOND) /* for loaders that are just closing */
+#define WARNING_BEATS (10 * BEATS_A_SECOND)
 
 static void pump_soon(struct stream *stream)
 {
@@ -23,68 +23,33 @@ static void on_turn(struct account *account)
     pump_soon(container_of(account, struct stream, account));
 }
 
-static size_t choose_slot_count(const struct stream *stream, uint64_t slot_bytes)
-{
-    if (stream->prefetch)
-        return stream->prefetch + HELD_SLOTS;
-    const struct engine *engine = stream->engine;
-    uint64_t batch_ns = stream->row_ns * stream->reader.share.batch_size;
-    uint64_t count = CLAMP(PREFETCH_BYTES / slot_bytes, PREFETCH_LEAST, PREFETCH_MOST);
-    if (stream->listener->is_distant)
-        count = CLAMP(PREFETCH_BYTES / 2 / slot_bytes, 2 * PREFETCH_LEAST, PREFETCH_MOST_DISTANT);
-    if (stream->reader.window_steps) /* running further ahead would read windows that the trainer may never want */
-        count = MIN(count, MAX(stream->reader.window_steps / 2, PREFETCH_LEAST));
-    if (stream->plan->extent_count || batch_ns < LONG_JOB_NS) /* one batch cannot keep many workers busy */
-        count = MAX(count, MIN(engine->workers.threads + 1, PREFETCH_MOST));
-
-    /* Of memory that is getting short, each new client takes less. */
-    uint64_t limit = MIN(stream->account.budget->limit, engine->memory.budget.limit);
-    uint64_t taken = MIN(engine->slabs.bytes, engine->memory.budget.limit);
-    uint64_t share = MIN(limit / 4, (engine->memory.budget.limit - taken) / 16);
-    return CLAMP(share / slot_bytes, 1 + HELD_SLOTS, count + HELD_SLOTS);
-}
-
-static int renew_slab(struct stream *stream, uint64_t slot_bytes, tfrd_error *error)
-{
-    slot_bytes = round_up(slot_bytes, OUTPUT_ALIGNMENT);
-    size_t count = choose_slot_count(stream, slot_bytes);
-    assert(count > HELD_SLOTS);
-    slab_unref(stream->slab);
-    free(stream->free_slots);
-    free(stream->is_lent);
-    stream->slab = NULL;
-    stream->slab_number++;
-    stream->is_slab_announced = false;
-    stream->free_count = 0;
-    stream->free_slots = calloc(count, sizeof *stream->free_slots);
-    stream->is_lent = calloc(count, sizeof *stream->is_lent);
-    if (!stream->free_slots || !stream->is_lent)
-        return error_memory(error);
-    int code = slab_new(&stream->slab, &stream->engine->slabs, stream->account.budget, count, slot_bytes, error);
-    while (!code && count)
-        stream->free_slots[stream->free_count++] = (uint32_t)--count;
-    return code;
-}
+/* ---- Stopping and going back ---- */
 
 static void free_discarded(struct stream *stream, struct batch *batch)
 {
-    if (batch->slab == stream->slab)
-        stream->free_slots[stream->free_count++] = (uint32_t)batch->slot;
-    batch_free(batch);
+    if (batch->slab == stream->slots.slab)
+        slots_put_back(&stream->slots, batch->slot);
+    batch_free(batch, &stream->account);
 }
 
+/* The next batch to be made is then the first that was not published. */
 static void discard_batches(struct stream *stream)
 {
+    if (!list_is_empty(&stream->batches))
+        stream->cursor = list_first(&stream->batches, struct batch, link)->cursor;
     while (!list_is_empty(&stream->batches)) {
         struct batch *batch = container_of(list_shift(&stream->batches), struct batch, link);
         batch->is_discarded = true;
-        if (!batch->jobs)
+        if (batch->jobs == 0)
             free_discarded(stream, batch);
     }
     free(stream->failure);
     stream->failure = NULL;
+    stream->dispatcher.workspaces.is_in_use = false;
+    pump_soon(stream);
 }
 
+/* `error` is NULL for want of memory. */
 static void fail(struct stream *stream, const tfrd_error *error)
 {
     tfrd_error no_memory;
@@ -94,221 +59,347 @@ static void fail(struct stream *stream, const tfrd_error *error)
     discard_batches(stream);
 }
 
-/* Makes the batches from this one on again, in larger slots. */
-static void outgrow(struct stream *stream, const struct batch *batch)
+static void fail_in_turn(struct stream *stream, const tfrd_error *error)
+{
+    stream->failure = malloc(sizeof *error);
+    if (stream->failure)
+        *stream->failure = *error;
+    else
+        fail(stream, error);
+    pump_soon(stream);
+}
+
+/* ---- Memory ---- */
+
+static void on_slots_taken_back(struct slots *slots, bool client_has_lost)
+{
+    struct stream *stream = container_of(slots, struct stream, slots);
+    discard_batches(stream);
+    if (client_has_lost && stream->state == STREAM_RUNNING)
+        stream->state = STREAM_STOPPED;
+}
+
+static void renew_slots(struct stream *stream)
+{
+    slots_drop(&stream->slots);
+    discard_batches(stream);
+    stream->is_promised = false;
+}
+
+static struct need least_need(const struct stream *stream, struct block_need blocks)
+{
+    return (struct need){.slot_count = LEAST_SLOTS,
+                         .slot_bytes = stream->slot_size.bytes,
+                         .working_bytes = stream->working_size.bytes + stream->dispatcher.workspaces.overhead,
+                         .blocks = blocks};
+}
+
+int stream_check_need(const struct stream *stream, struct block_need blocks, tfrd_error *error)
+{
+    struct need need = least_need(stream, blocks);
+    int code = account_check(&stream->account, &need, false, error);
+    return code == TFRD_AGAIN ? TFRD_OK : code;
+}
+
+static int try_promise(struct stream *stream, tfrd_error *error)
+{
+    struct need need = least_need(stream, reader_need(&stream->reader, stream->cursor));
+    need.slot_count = slots_promised(&stream->slots);
+    return account_promise(&stream->account, &need, stream->state == STREAM_ADMITTING, error);
+}
+
+static int promise(struct stream *stream, tfrd_error *error)
+{
+    int code = try_promise(stream, error);
+    if (code && elastic_size_drop_margin(&stream->working_size))
+        code = try_promise(stream, error);
+    if (code && !stream->slots.slab && elastic_size_drop_margin(&stream->slot_size))
+        code = try_promise(stream, error);
+    if (code && slots_promised(&stream->slots) > LEAST_SLOTS) {
+        slots_drop(&stream->slots);
+        code = try_promise(stream, error);
+    }
+    if (code == TFRD_AGAIN) /* the old promise has gone */
+        slots_drop(&stream->slots);
+    stream->is_promised = code == TFRD_OK;
+    return code;
+}
+
+static struct slot_wish slot_wish(const struct stream *stream)
+{
+    struct prefetch_facts facts = {.slot_bytes = stream->slot_size.bytes,
+                                   .batch_ns = stream->dispatcher.row_ns * stream->reader.share.batch_size,
+                                   .window_steps = stream->reader.window_steps,
+                                   .threads = stream->engine->workers.threads,
+                                   .is_distant = stream->listener->is_distant};
+    size_t prefetch = stream->prefetch ? stream->prefetch : sizing_prefetch(&facts);
+    return (struct slot_wish){prefetch + HELD_SLOTS, stream->slot_size.bytes, stream->prefetch > 0};
+}
+
+/* A trainer that was given few slots, or had them taken back, gets more once there is room again. */
+static void review_slots(struct stream *stream)
+{
+    uint64_t now = memory_now_ms(&stream->engine->memory);
+    const struct slab *slab = stream->slots.slab;
+    if (!slab || now - stream->slots_reviewed_ms < SLOTS_REVIEW_MS)
+        return;
+    stream->slots_reviewed_ms = now;
+    struct slot_wish wish = slot_wish(stream);
+    size_t count = slots_affordable(&stream->slots, wish);
+    bool is_worth_it = count >= 2 * slab->slot_count || (count == wish.count && 2 * count >= 3 * slab->slot_count);
+    if (is_worth_it && account_borrow(&stream->account, count * wish.slot_bytes))
+        renew_slots(stream);
+}
+
+static bool wants_batch(const struct stream *stream)
+{
+    return stream->state == STREAM_RUNNING && !stream->failure && (!stream->slots.slab || stream->slots.free_count);
+}
+
+/* TFRD_OK once it has all that a new batch needs, but for its blocks. */
+static int request_memory(struct stream *stream, tfrd_error *error)
+{
+    struct workspaces *workspaces = &stream->dispatcher.workspaces;
+    int code = stream->is_promised ? TFRD_OK : promise(stream, error);
+    if (code == TFRD_AGAIN && dispatcher_jobs(&stream->dispatcher) == 0)
+        workspaces_drop(workspaces);
+    if (code)
+        return code;
+    if (workspaces->grant != stream->working_size.bytes) {
+        if (dispatcher_jobs(&stream->dispatcher))
+            return TFRD_AGAIN;
+        workspaces_drop(workspaces);
+        workspaces->grant = stream->working_size.bytes;
+    }
+    if (!stream->slots.slab)
+        stream->slots_reviewed_ms = memory_now_ms(&stream->engine->memory);
+    code = slots_request(&stream->slots, slot_wish(stream), error);
+    if (code)
+        return code;
+    return workspaces_request(workspaces) ? TFRD_OK : TFRD_AGAIN;
+}
+
+static void admit(struct stream *stream)
 {
     tfrd_error error;
-    uint64_t bytes = batch->bytes + batch->bytes / 4;
-    stream->cursor = batch->cursor;
-    discard_batches(stream);
-    if (renew_slab(stream, bytes, &error))
-        fail(stream, &error);
+    int code = promise(stream, &error);
+    if (code == TFRD_AGAIN && (stream->listener->was_open_before || stream->watch.beats < ADMISSION_BEATS))
+        return;
+    stream->state = STREAM_STOPPED;
+    stream->listener->on_admitted(stream->listener, code ? &error : NULL);
 }
 
-static bool is_filled(const struct batch *batch)
+/* ---- Publishing ---- */
+
+static bool is_good(const struct stream *stream, const struct batch *batch)
 {
-    return !batch->jobs && batch->rows_given == batch->step.rows;
+    return batch_is_filled(batch) && !batch->has_failed && batch->bytes <= batch->slab->slot_bytes &&
+           batch->working_bytes <= stream->dispatcher.workspaces.grant;
 }
 
-/* Returns the first batch that is filled and still cannot go out, or NULL. */
-static struct batch *publish_some(struct stream *stream, bool *has_more)
+/* Publishes one message's worth, and returns how many that was. */
+static size_t publish_some(struct stream *stream)
 {
-    struct batch *ready[PUBLISHED_AT_ONCE], *stuck = NULL;
+    struct batch *ready[PUBLISHED_AT_ONCE];
     size_t count = 0;
     list_for_each (batch, &stream->batches, struct batch, link) {
-        if (!is_filled(batch) || count == PUBLISHED_AT_ONCE ||
-            (count && batch->cursor.lanes != ready[0]->cursor.lanes)) {
-            *has_more = is_filled(batch);
+        if (count == PUBLISHED_AT_ONCE || !is_good(stream, batch) ||
+            (count && batch->cursor.lanes != ready[0]->cursor.lanes))
             break;
-        }
-        if (batch->has_failed || batch->bytes > stream->slab->slot_bytes) {
-            stuck = batch;
-            break;
-        }
         list_remove(&batch->link);
-        stream->is_lent[batch->slot] = true;
-        stream->engine->records_served += batch->step.valid;
+        slots_lend(&stream->slots, batch->slot);
         ready[count++] = batch;
     }
-    if (count && !stream->is_slab_announced)
-        stream->listener->on_slab(stream->listener, stream->slab);
-    stream->is_slab_announced |= count > 0;
-    if (count)
-        stream->listener->on_batches(stream->listener, ready, count);
-    for (size_t i = 0; i < count; i++)
-        batch_free(ready[i]);
-    return stuck;
+    if (count == 0)
+        return 0;
+    if (stream->announced_slab != stream->slots.number)
+        stream->listener->on_slab(stream->listener, stream->slots.slab);
+    stream->announced_slab = stream->slots.number;
+    stream->listener->on_batches(stream->listener, ready, count);
+
+    bool have_slots_shrunk = false, has_grant_shrunk = false;
+    for (size_t i = 0; i < count; i++) {
+        stream->engine->records_served += ready[i]->step.valid;
+        have_slots_shrunk |= elastic_size_note_use(&stream->slot_size, ready[i]->bytes);
+        has_grant_shrunk |= elastic_size_note_use(&stream->working_size, ready[i]->working_bytes);
+        batch_free(ready[i], &stream->account);
+    }
+    if (have_slots_shrunk)
+        renew_slots(stream);
+    if (has_grant_shrunk) {
+        discard_batches(stream);
+        stream->is_promised = false;
+    }
+    return count;
+}
+
+/* For a first batch that is filled and cannot go out. One that lacked room is made again, with those after it. */
+static void mend(struct stream *stream, const struct batch *batch)
+{
+    if (batch->working_bytes > stream->dispatcher.workspaces.grant) {
+        elastic_size_grow(&stream->working_size, batch->working_bytes);
+        discard_batches(stream);
+        stream->is_promised = false;
+    } else if (batch->has_failed) {
+        fail(stream, batch->error);
+    } else {
+        elastic_size_grow(&stream->slot_size, batch->bytes);
+        renew_slots(stream);
+    }
 }
 
 static void publish(struct stream *stream)
 {
-    struct batch *stuck;
-    bool has_more;
-    do {
-        has_more = false;
-        stuck = publish_some(stream, &has_more);
-    } while (has_more);
-    if (stuck && stuck->has_failed)
-        fail(stream, stuck->error);
-    else if (stuck)
-        outgrow(stream, stuck);
-    else if (stream->failure && list_is_empty(&stream->batches))
-        fail(stream, stream->failure);
-}
-
-static void on_filled(struct job *job)
-{
-    struct fill_job *fill = container_of(job, struct fill_job, job);
-    struct stream *stream = fill->owner;
-    for (size_t i = 0; i < fill->part_count; i++) {
-        struct batch *batch = fill->parts[i].batch;
-        batch_finish_part(&fill->parts[i]);
-        if (batch->is_discarded && !batch->jobs)
-            free_discarded(stream, batch);
-    }
-    if (fill->rows)
-        stream->row_ns = (7 * stream->row_ns + fill->spent_ns / fill->rows) / 8 + 1;
-    free(fill);
-    stream->jobs--;
-    pump_soon(stream);
-}
-
-static void fail_in_turn(struct stream *stream, const tfrd_error *error)
-{
-    if (!(stream->failure = malloc(sizeof *error))) {
-        fail(stream, error);
+    while (stream->state == STREAM_RUNNING && publish_some(stream))
+        continue;
+    if (stream->state != STREAM_RUNNING)
         return;
+    if (list_is_empty(&stream->batches)) {
+        stream->dispatcher.workspaces.is_in_use = false;
+        if (stream->failure)
+            fail(stream, stream->failure);
+    } else if (batch_is_filled(list_first(&stream->batches, struct batch, link))) {
+        mend(stream, list_first(&stream->batches, struct batch, link));
     }
-    *stream->failure = *error;
-    pump_soon(stream);
 }
 
-/* The batch that has rows left to give to a job: the last one, or a new one if a slot and its windows are there. */
-static struct batch *next_batch(struct stream *stream)
+/* ---- Making batches ---- */
+
+static int begin_batch(struct stream *stream, struct batch **result, tfrd_error *error)
 {
-    struct batch *batch = container_of(stream->batches.previous, struct batch, link);
-    if (!list_is_empty(&stream->batches) && batch->rows_given < batch->step.rows)
-        return batch;
-    if (!stream->free_count || stream->failure || stream->state != STREAM_RUNNING)
-        return NULL;
-    tfrd_error error;
     struct share_step step = reader_step(&stream->reader, stream->cursor);
     struct selection *selection;
-    int code = reader_find(&stream->reader, stream->cursor, &step, &selection, &error);
-    if (!code && !(batch = batch_new(selection, stream->slab, stream->plan->extent_count)))
-        code = error_memory(&error);
-    if (code && code != TFRD_AGAIN)
-        fail_in_turn(stream, &error);
+    int code = reader_find(&stream->reader, stream->cursor, &step, &selection, error);
     if (code)
-        return NULL;
-    account_note_batch(&stream->account);
+        return code;
+    struct batch *batch = batch_new(selection, stream->slots.slab, stream->plan->extent_count);
+    if (!batch)
+        return error_memory(error);
     batch->cursor = stream->cursor;
     batch->step = step;
-    batch->slot = stream->free_slots[--stream->free_count];
+    batch->slot = slots_take(&stream->slots);
     stream->cursor = reader_after(&stream->reader, stream->cursor, &step);
     list_append(&stream->batches, &batch->link);
+    stream->dispatcher.workspaces.is_in_use = true;
+    account_note_batch(&stream->account);
+    *result = batch;
+    return TFRD_OK;
+}
+
+static struct batch *next_batch(struct dispatcher *dispatcher)
+{
+    struct stream *stream = container_of(dispatcher, struct stream, dispatcher);
+    if (!list_is_empty(&stream->batches)) {
+        struct batch *last = container_of(stream->batches.previous, struct batch, link);
+        if (last->rows_given < last->step.rows)
+            return last;
+    }
+    if (!wants_batch(stream) || stream->account.recalled)
+        return NULL;
+    struct batch *batch = NULL;
+    tfrd_error error;
+    int code = begin_batch(stream, &batch, &error);
+    if (code && code != TFRD_AGAIN)
+        fail_in_turn(stream, &error);
     return batch;
 }
 
-/* Equal parts, so that the last is no straggler. */
-static uint64_t part_rows(const struct stream *stream, const struct batch *batch)
+static void on_part_done(struct dispatcher *dispatcher, struct batch *batch)
 {
-    uint64_t rows = batch->step.rows;
-    uint64_t parts = stream->plan->extent_count ? 1 : MAX(rows * stream->row_ns / LONG_JOB_NS, 1);
-    return MIN(divide_up(rows, parts), rows - batch->rows_given);
+    struct stream *stream = container_of(dispatcher, struct stream, dispatcher);
+    if (batch->is_discarded && batch->jobs == 0)
+        free_discarded(stream, batch);
+    pump_soon(stream);
 }
 
-static bool start_job(struct stream *stream)
+static void make_batches(struct stream *stream)
 {
-    struct engine *engine = stream->engine;
-    size_t most = CLAMP(stream->slab->slot_count / (2 * MIN(engine->workers.threads, 4)), 1, JOB_MAX_BATCHES);
-    struct fill_job *fill = malloc(sizeof *fill);
-    if (!fill) {
+    if (list_is_empty(&stream->batches)) {
+        if (!wants_batch(stream) || stream->account.recalled)
+            return;
+        tfrd_error error;
+        int code = request_memory(stream, &error);
+        if (code && code != TFRD_AGAIN)
+            fail(stream, &error);
+        if (code)
+            return;
+    }
+    if (!dispatcher_run(&stream->dispatcher, stream->slots.slab->slot_count))
         fail(stream, NULL);
-        return false;
-    }
-    memset(fill, 0, offsetof(struct fill_job, parts));
-    for (uint64_t cost = 0; fill->part_count < most && cost < SHORT_JOB_NS;) {
-        struct batch *batch = next_batch(stream);
-        if (!batch)
-            break;
-        uint64_t rows = part_rows(stream, batch);
-        fill->parts[fill->part_count++] = (struct fill_part){batch, batch->rows_given, rows};
-        batch->rows_given += rows;
-        batch->jobs++;
-        cost += rows * stream->row_ns;
-    }
-    if (!fill->part_count) {
-        free(fill);
-        return false;
-    }
-    fill->job = (struct job){.run = fill_job_run, .done = on_filled};
-    fill->owner = stream;
-    fill->setup = (struct fill_setup){stream->plan, stream->dataset, stream->images ? stream->images->cache : NULL,
-                                      &engine->images.counters};
-    fill->watched_shard = stream->jobs_ever++;
-    stream->jobs++;
-    workers_submit(&engine->workers, WORK_FILL, &fill->job);
-    return true;
+}
+
+/* The trainer may stop at this epoch's end, so of the next one only the first window is read. */
+static bool should_read_ahead(const struct stream *stream)
+{
+    return stream->state == STREAM_RUNNING && stream->is_promised &&
+           (stream->cursor.epoch <= stream->entered_epoch || !stream->reader.window_steps || !stream->cursor.position);
 }
 
 static void finish_closing(struct stream *stream)
 {
+    dispatcher_deinit(&stream->dispatcher);
+    slots_deinit(&stream->slots);
     account_deinit(&stream->account);
     image_set_unref(stream->images);
     plan_free(stream->plan);
     rows_unref(stream->rows);
     dataset_unref(stream->dataset);
-    free(stream->free_slots);
-    free(stream->is_lent);
+    list_remove(&stream->pump.link);
     stream->listener->on_gone(stream->listener);
 }
 
 static void pump(struct deferred *deferred)
 {
     struct stream *stream = container_of(deferred, struct stream, pump);
-    if (stream->state == STREAM_CLOSED && !stream->jobs && !reader_is_busy(&stream->reader)) {
-        finish_closing(stream);
-        return;
-    }
+    if (stream->state == STREAM_ADMITTING)
+        admit(stream);
+    publish(stream);
     if (stream->state == STREAM_RUNNING)
-        publish(stream);
-    while (stream->state == STREAM_RUNNING && stream->jobs < JOBS_A_WORKER * stream->engine->workers.threads &&
-           start_job(stream))
-        ;
-    /* The trainer may stop at this epoch's end, so of the next one only the first window is read. */
-    bool is_wanted =
-        stream->cursor.epoch <= stream->entered_epoch || !stream->reader.window_steps || !stream->cursor.position;
-    if (stream->state == STREAM_RUNNING && is_wanted)
+        make_batches(stream);
+    if (should_read_ahead(stream))
         reader_look_ahead(&stream->reader);
+    if (!wants_batch(stream) || !stream->is_promised)
+        account_note_rest(&stream->account);
     account_settle(&stream->account);
+    if (stream->state == STREAM_CLOSED && dispatcher_jobs(&stream->dispatcher) == 0 && !reader_is_busy(&stream->reader))
+        finish_closing(stream);
 }
 
-static int admit(struct stream *stream, struct cursor cursor, tfrd_error *error)
+/* ---- The interface ---- */
+
+static void reset_sizes(struct stream *stream)
 {
-    struct block_need need = reader_need(&stream->reader, cursor);
-    return account_admit(&stream->account, &need, error);
+    const struct plan *plan = stream->plan;
+    uint64_t limit = MIN(stream->account.budget->limit, stream->engine->memory.budget.limit);
+    elastic_size_init(&stream->slot_size, MAX(plan->slot_bytes, 1), UINT64_MAX / 2);
+    elastic_size_init(&stream->working_size, MIN(plan->working_bytes, limit / FIRST_GRANT_SHARE), plan->working_memory);
 }
 
 int stream_open(struct stream *stream, struct engine *engine, struct stream_listener *listener, struct dataset *dataset,
-                struct plan *plan, const struct options *options, struct budget *budget, tfrd_error *error)
+                struct rows *rows, struct plan *plan, const struct options *options, struct budget *budget,
+                tfrd_error *error)
 {
+    static const struct dispatcher_handlers handlers = {next_batch, on_part_done};
     *stream = (struct stream){.engine = engine,
                               .listener = listener,
+                              .state = STREAM_ADMITTING,
                               .dataset = dataset,
-                              .rows = rows_ref(dataset->rows),
+                              .rows = rows_ref(rows),
                               .plan = plan,
-                              .prefetch = options->prefetch,
-                              .row_ns = plan->row_cost_ns};
+                              .prefetch = options->prefetch};
     deferred_init(&stream->pump, pump);
     list_init(&stream->batches);
     account_init(&stream->account, &engine->accounts, budget, options->cache, on_turn);
+    slots_init(&stream->slots, &stream->account, listener->makes_claims, on_slots_taken_back);
     reader_init(&stream->reader, dataset, stream->rows, &stream->account);
     if (plan->decodes && options->cache)
         stream->images = image_set_get(&engine->images, dataset->fingerprint);
+    struct fill_setup setup = {plan, stream->images ? stream->images->cache : NULL, &engine->images.counters};
+    dispatcher_init(&stream->dispatcher, &handlers, &stream->account, setup, dataset, options->batch_size);
+    reset_sizes(stream);
+    pump_soon(stream);
     int code = reader_configure(&stream->reader, options, error);
-    if (code || (code = renew_slab(stream, plan->slot_bytes, error)) ||
-        (code = admit(stream, (struct cursor){0}, error)))
+    if (code)
         stream_close(stream);
     return code;
 }
@@ -318,29 +409,32 @@ void stream_close(struct stream *stream)
     if (stream->state == STREAM_CLOSED)
         return;
     stream->state = STREAM_CLOSED;
+    slots_drop(&stream->slots);
     discard_batches(stream);
     reader_close(&stream->reader);
-    slab_unref(stream->slab);
-    stream->slab = NULL;
-    pump_soon(stream);
 }
 
 int stream_start(struct stream *stream, const struct options *options, struct cursor cursor, tfrd_error *error)
 {
-    struct reader *reader = &stream->reader;
+    assert(stream->state == STREAM_STOPPED || stream->state == STREAM_RUNNING);
     stream->state = STREAM_STOPPED;
+    stream->account.run++;
+    stream->watch = (struct stall_watch){0};
     discard_batches(stream);
-    pump_soon(stream);
-    int code = stream->slab ? TFRD_OK : renew_slab(stream, stream->plan->slot_bytes, error);
-    if (code || (code = reader_configure(reader, options, error)))
-        return code;
-    code = reader_seek(reader, &cursor, error);
-    if (code)
-        return code;
-    code = admit(stream, cursor, error);
+    slots_note_start(&stream->slots);
+    if (!stream->is_promised) { /* it may have outgrown all memory, for a record that it will now pass by */
+        slots_drop(&stream->slots);
+        reset_sizes(stream);
+    }
+    int code = reader_configure(&stream->reader, options, error);
+    if (!code)
+        code = reader_seek(&stream->reader, &cursor, error);
     if (code)
         return code;
     stream->cursor = cursor;
+    code = promise(stream, error);
+    if (code && code != TFRD_AGAIN)
+        return code;
     stream->entered_epoch = cursor.epoch;
     stream->state = STREAM_RUNNING;
     return TFRD_OK;
@@ -348,31 +442,60 @@ int stream_start(struct stream *stream, const struct options *options, struct cu
 
 bool stream_release(struct stream *stream, uint64_t slab_number, uint64_t slot)
 {
-    if (slab_number < stream->slab_number)
-        return true;
-    if (slab_number > stream->slab_number || !stream->slab || slot >= stream->slab->slot_count ||
-        !stream->is_lent[slot])
-        return false;
-    stream->is_lent[slot] = false;
-    stream->free_slots[stream->free_count++] = (uint32_t)slot;
     pump_soon(stream);
-    return true;
+    return slots_release(&stream->slots, slab_number, slot);
 }
 
 void stream_note_position(struct stream *stream, uint64_t epoch, uint64_t position)
 {
+    if (stream->state == STREAM_RUNNING && stream->is_promised)
+        review_slots(stream);
     if (position && epoch > stream->entered_epoch) {
         stream->entered_epoch = epoch;
         pump_soon(stream);
     }
 }
 
-bool stream_is_working(const struct stream *stream, uint64_t *progress)
+static bool owes(const struct stream *stream)
 {
-    if (stream->state != STREAM_RUNNING)
-        return false;
-    *progress = stream->jobs_ever - stream->jobs + reader_progress(&stream->reader);
-    if (memory_is_waiting(&stream->account.waiter))
-        *progress += memory_now_ms(&stream->engine->memory);
-    return stream->free_count || !list_is_empty(&stream->batches);
+    return stream->state == STREAM_ADMITTING || wants_batch(stream) || !list_is_empty(&stream->batches);
+}
+
+static void warn_of_waiting(struct stream *stream)
+{
+    char what[1024], text[1100];
+    if (!stall_describe(&stream->account, what, sizeof what))
+        return;
+    snprintf(text, sizeof text, "the loader has waited %d seconds for %s", WARNING_BEATS / BEATS_A_SECOND, what);
+    log_warning("%s", text);
+    stream->listener->on_warning(stream->listener, text);
+}
+
+enum stream_life stream_beat(struct stream *stream, uint64_t *progress, tfrd_error *stall)
+{
+    if (!owes(stream)) {
+        stream->watch = (struct stall_watch){0};
+        return STREAM_OWES_NOTHING;
+    }
+    *progress = stream->dispatcher.workspaces.queue.finished + reader_progress(&stream->reader);
+    uint64_t beats = stall_watch_beat(&stream->watch, &stream->account, *progress);
+    if (beats == WARNING_BEATS)
+        warn_of_waiting(stream);
+    if (stream->account.lack == LACK_PROMISE)
+        pump_soon(stream);
+    if (stall_report(&stream->account, beats, stall)) {
+        account_note_rest(&stream->account);
+        return STREAM_STALLS;
+    }
+    if (stream->account.lack != LACK_NOTHING || block_sets_awaited_shard(&stream->account))
+        *progress += beats;
+    return STREAM_WORKS;
+}
+
+void stream_describe_wait(const struct stream *stream, char *text, size_t size)
+{
+    if (!owes(stream))
+        snprintf(text, size, "%s", "");
+    else if (!stall_describe(&stream->account, text, size))
+        snprintf(text, size, "workers");
 }

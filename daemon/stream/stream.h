@@ -1,26 +1,37 @@
 /* One trainer's endless run of batches: it keeps the free slots filling, and publishes the batches in order.
  *
- * A stream has a bounded number of jobs out, and the workers take jobs in order, so trainers get fair turns. One whose
- * slots are full does nothing at all. */
+ * All its work starts in `pump`, which runs once before the loop waits if anything has changed. Pump asks, in this
+ * order, for a promise, slots, a workspace and blocks, and stops at the first that has to wait. So a batch that has
+ * been begun lacks nothing. A stream whose slots are full does nothing at all. */
 #pragma once
 
-#include "stream/batch.h"
+#include "memory/slots.h"
+#include "stream/dispatcher.h"
 #include "stream/engine.h"
+#include "stream/sizing.h"
+#include "stream/stall.h"
 
-/* None of these may call back into the stream. */
+/* None of these may call back into the stream, but for stream_close from `on_admitted`. */
 struct stream_listener {
-    void (*on_slab)(struct stream_listener *listener, struct slab *slab); /* all later batches lie in it */
+    void (*on_admitted)(struct stream_listener *listener, const tfrd_error *error); /* NULL, or why it is refused */
+    void (*on_slab)(struct stream_listener *listener, struct slab *slab);           /* all later batches lie in it */
     void (*on_batches)(struct stream_listener *listener, struct batch *const *batches, size_t count);
+    void (*on_warning)(struct stream_listener *listener, const char *text);
     void (*on_failure)(struct stream_listener *listener, const tfrd_error *error); /* it then waits for a new start */
     void (*on_gone)(struct stream_listener *listener); /* after stream_close, when its last job has returned */
-    bool is_distant;                                   /* its slots take a round trip over a network to come back */
+
+    bool is_distant;      /* its slots take a round trip over a network to come back */
+    bool makes_claims;    /* on the batches that it reads */
+    bool was_open_before; /* so it waits for admission for as long as that takes */
 };
+
+enum stream_state { STREAM_ADMITTING, STREAM_STOPPED, STREAM_RUNNING, STREAM_CLOSED };
 
 struct stream {
     struct engine *engine;
-    struct deferred pump;
-    struct account account;
     struct stream_listener *listener;
+    enum stream_state state;
+    struct deferred pump;
     struct dataset *dataset;
     struct rows *rows;
     struct plan *plan;
@@ -28,29 +39,34 @@ struct stream {
     struct reader reader;
     uint64_t prefetch; /* as asked for */
 
-    struct slab *slab;
-    uint64_t slab_number;
-    bool is_slab_announced;
-    uint32_t *free_slots; /* a stack, so that the warmest is used first */
-    size_t free_count;
-    bool *is_lent; /* to the client, by slot */
+    struct account account;
+    struct elastic_size slot_size, working_size;
+    bool is_promised; /* those sizes, and the windows from the cursor on */
+    struct slots slots;
+    uint64_t announced_slab; /* by number */
+    uint64_t slots_reviewed_ms;
+    struct dispatcher dispatcher;
 
-    enum { STREAM_STOPPED, STREAM_RUNNING, STREAM_CLOSED } state;
-    struct cursor cursor; /* of the next batch to make */
-    tfrd_error *failure;  /* that stands in for it, once the earlier ones are out */
-    struct list batches;  /* not yet published, in order */
-    size_t jobs, jobs_ever;
-    uint64_t row_ns;        /* as measured */
+    struct cursor cursor;   /* of the next batch to make */
+    tfrd_error *failure;    /* that stands in for it, once the earlier ones are out */
+    struct list batches;    /* not yet published, in order */
     uint64_t entered_epoch; /* the latest that the trainer is known to have begun */
+    struct stall_watch watch;
 };
 
-/* Takes the dataset's reference and the plan. On failure it is closed already, and `on_gone` follows. */
+/* Takes the dataset's reference and the plan. On failure it is closed already, and `on_gone` follows. Otherwise
+ * `on_admitted` does, and until then the stream can only be closed. */
 int stream_open(struct stream *stream, struct engine *engine, struct stream_listener *listener, struct dataset *dataset,
-                struct plan *plan, const struct options *options, struct budget *budget, tfrd_error *error);
+                struct rows *rows, struct plan *plan, const struct options *options, struct budget *budget,
+                tfrd_error *error);
 void stream_close(struct stream *stream);
 
-/* Drops what is not yet published, and goes on from `cursor`, whose lanes may be 0 for the usual number. */
+/* Drops what is not yet published, and goes on from `cursor`, whose lanes may be 0 for the usual number. Refuses a
+ * cursor whose windows could never fit. */
 int stream_start(struct stream *stream, const struct options *options, struct cursor cursor, tfrd_error *error);
+
+/* Whether a loader with this need could ever be served. It takes no promise, and never waits. */
+int stream_check_need(const struct stream *stream, struct block_need blocks, tfrd_error *error);
 
 /* Fails if the client does not hold that slot. Slots of an earlier slab are simply forgotten. */
 bool stream_release(struct stream *stream, uint64_t slab_number, uint64_t slot);
@@ -58,5 +74,14 @@ bool stream_release(struct stream *stream, uint64_t slab_number, uint64_t slot);
 /* Where the trainer says that it is. */
 void stream_note_position(struct stream *stream, uint64_t epoch, uint64_t position);
 
-/* Whether a batch is owed: then the client may be waiting, and `progress` grows as long as work goes on. */
-bool stream_is_working(const struct stream *stream, uint64_t *progress);
+enum stream_life {
+    STREAM_OWES_NOTHING,
+    STREAM_WORKS,  /* `progress` grows as long as there is hope */
+    STREAM_STALLS, /* on the file that `stall` names */
+};
+
+/* Call it BEATS_A_SECOND times a second for as long as an answer or a batch is owed, for which the client may wait. */
+enum stream_life stream_beat(struct stream *stream, uint64_t *progress, tfrd_error *stall);
+
+/* Writes what it waits for, or "" if it owes nothing. */
+void stream_describe_wait(const struct stream *stream, char *text, size_t size);

@@ -1,0 +1,113 @@
+#include "memory/admission.h"
+
+#include <inttypes.h>
+
+#include "base/macro.h"
+#include "proto/quantity.h"
+
+#define BEYOND_ANY_LIMIT (UINT64_C(1) << 56) /* sums of a few of these do not overflow */
+#define MORE_MEMORY "give the daemon more with `tfrd serve --memory` or in its configuration"
+
+struct limit {
+    const char *setting;
+    uint64_t bytes;
+};
+
+uint64_t need_slot_bytes(const struct need *need)
+{
+    uint64_t bytes;
+    if (__builtin_mul_overflow(need->slot_count, need->slot_bytes, &bytes))
+        return BEYOND_ANY_LIMIT;
+    return MIN(bytes, BEYOND_ANY_LIMIT);
+}
+
+uint64_t need_turn_bytes(const struct need *need, uint64_t spill)
+{
+    const struct block_need *blocks = &need->blocks;
+    uint64_t spilled = blocks->lanes_copied <= spill ? blocks->lanes_copied : 0;
+    return need->working_bytes + blocks->lanes_cost - spilled;
+}
+
+static struct limit smaller(struct limit a, struct limit b)
+{
+    return b.bytes < a.bytes ? b : a;
+}
+
+static int refuse_slots(const struct need *need, struct limit limit, tfrd_error *error)
+{
+    return error_set(error, TFRD_ERROR_LIMIT,
+                     "%" PRIu64 " slots of %s for batches, with %s of working space, do not fit the daemon's %s, "
+                     "which is %s\n  lower batch_size, or raise %s in the daemon's configuration",
+                     need->slot_count, quantity_size(need->slot_bytes).text, quantity_size(need->working_bytes).text,
+                     limit.setting, quantity_size(limit.bytes).text, limit.setting);
+}
+
+static int refuse_windows(const struct need *need, uint64_t needed, const char *whose, struct limit limit,
+                          tfrd_error *error)
+{
+    return error_set(error, TFRD_ERROR_LIMIT,
+                     "a shuffle buffer of %s needs %s, which does not fit the %s's %s, %s\n"
+                     "  lower shuffle_buffer, or " MORE_MEMORY,
+                     quantity_size(need->blocks.window_bytes).text, quantity_size(needed).text, whose, limit.setting,
+                     quantity_size(limit.bytes).text);
+}
+
+static int refuse_lanes(const struct need *need, const struct room *room, tfrd_error *error)
+{
+    return error_set(error, TFRD_ERROR_LIMIT,
+                     "the state was saved on more nodes, so the rest of its epoch reads %s of windows side by side\n"
+                     "  that fits neither the daemon's memory, %s, nor its spill file, %s\n"
+                     "  resume on more nodes, raise spill, or " MORE_MEMORY,
+                     quantity_size(need->blocks.lanes_cost).text, quantity_size(room->memory).text,
+                     quantity_size(room->spill).text);
+}
+
+static int check_alone(const struct need *need, const struct room *room, bool is_open, tfrd_error *error)
+{
+    struct limit memory = {"memory", room->memory};
+    struct limit for_blocks = smaller(memory, (struct limit){"client_memory", room->client_memory});
+    struct limit for_slots = smaller(for_blocks, (struct limit){"user_memory", room->user_memory});
+    uint64_t slots = room->own_fixed + need_slot_bytes(need);
+    if (slots + need->working_bytes > for_slots.bytes)
+        return refuse_slots(need, for_slots, error);
+
+    /* Mapped blocks cost the budget little, but must fit the page cache. */
+    if (need->blocks.window_bytes > room->machine_memory)
+        return refuse_windows(need, need->blocks.window_bytes, "machine",
+                              (struct limit){"memory", room->machine_memory}, error);
+    uint64_t in_one_lane = slots + need->working_bytes + need->blocks.cost;
+    if (is_open && in_one_lane > for_blocks.bytes)
+        return refuse_windows(need, in_one_lane, "daemon", for_blocks, error);
+    if (slots + need_turn_bytes(need, room->spill) <= room->memory)
+        return TFRD_OK;
+    if (in_one_lane <= room->memory)
+        return refuse_lanes(need, room, error);
+    return refuse_windows(need, in_one_lane, "daemon", memory, error);
+}
+
+static int refuse_for_now(const struct room *room, uint64_t own, uint64_t total, struct limit limit, tfrd_error *error)
+{
+    error_write(error, TFRD_ERROR_LIMIT,
+                "the loader needs %s, and %s of the daemon's %s, which is %s, is kept for %s\n"
+                "  %slower batch_size or shuffle_buffer, or raise %s in the daemon's configuration",
+                quantity_size(own).text, quantity_size(total - own).text, limit.setting,
+                quantity_size(limit.bytes).text, room->is_alone ? "indexes" : "other loaders",
+                room->is_alone ? "" : "close some loaders, ", limit.setting);
+    return room->is_alone ? TFRD_ERROR_LIMIT : TFRD_AGAIN;
+}
+
+int admission_check(const struct need *need, const struct room *room, bool is_open, tfrd_error *error)
+{
+    int code = check_alone(need, room, is_open, error);
+    if (code)
+        return code;
+    uint64_t slots = need_slot_bytes(need), turn = need_turn_bytes(need, room->spill);
+    uint64_t own = room->own_fixed + slots + need->working_bytes;
+    if (own + room->user_others > room->user_memory)
+        return refuse_for_now(room, own, own + room->user_others, (struct limit){"user_memory", room->user_memory},
+                              error);
+    uint64_t total = room->fixed + room->others_slots + slots + MAX(turn, room->others_turn);
+    if (total > room->memory)
+        return refuse_for_now(room, slots + turn, total, (struct limit){"memory", room->memory}, error);
+    return TFRD_OK;
+}

@@ -1,0 +1,43 @@
+#include "stream/stall.h"
+
+#include <stdio.h>
+
+#include "memory/block_set.h"
+#include "proto/quantity.h"
+
+#define STALLED_BEATS (2 * BEATS_A_SECOND)
+
+uint64_t stall_watch_beat(struct stall_watch *watch, const struct account *account, uint64_t progress)
+{
+    const struct shard *shard = block_sets_awaited_shard(account);
+    if (shard)
+        progress += workers_reads_finished(account->accounts->memory->workers, WORK_LOAD, file_queue(&shard->file));
+    watch->beats = progress == watch->progress ? watch->beats + 1 : 0;
+    watch->progress = progress;
+    return watch->beats;
+}
+
+bool stall_report(const struct account *account, uint64_t beats, tfrd_error *error)
+{
+    const struct shard *shard = block_sets_awaited_shard(account);
+    if (!shard || file_queue_depth(&shard->file) || account->lack != LACK_NOTHING || beats < STALLED_BEATS)
+        return false;
+    error_write(error, TFRD_ERROR_UNAVAILABLE, "reading has stalled: its disk or mount does not answer");
+    error_locate(error, shard->file.path, -1, -1);
+    return true;
+}
+
+bool stall_describe(const struct account *account, char *text, size_t size)
+{
+    static const char *const uses[] = {
+        [LACK_SLOTS] = "slots", [LACK_WORKING_SPACE] = "working space", [LACK_BLOCKS] = "blocks"};
+    const struct shard *shard = block_sets_awaited_shard(account);
+    if (account->lack == LACK_PROMISE)
+        snprintf(text, size, "memory that is kept for other loaders");
+    else if (account->lack != LACK_NOTHING)
+        snprintf(text, size, "its turn at %s of memory, for %s", quantity_size(account->waiter.bytes).text,
+                 uses[account->lack]);
+    else if (shard)
+        snprintf(text, size, "a read of %s", shard->file.path);
+    return account->lack != LACK_NOTHING || shard;
+}
