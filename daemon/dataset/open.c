@@ -160,6 +160,7 @@ static int prepare(struct open_task *task, tfrd_error *error)
         return refuse_emptiness(task, error);
     struct plan_request plan_request = {request->features, request->feature_count, request->batch_size,
                                         request->skip,     task->limits,           request->working_memory};
+    plan_request.trace = request->trace;
     if ((code = plan_new(&task->opened.plan, &dataset->schema, &plan_request, error)))
         return code;
     if (task->opened.plan->locator.count && !request->skip && (code = refuse_unparsed(dataset, error)))

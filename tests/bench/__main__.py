@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from bench import scale, speed, transfer
+from bench import augment, scale, speed, transfer
 
 BENCHMARKS = {
     "speed": speed.against_peers,
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "shards": scale.many_shards,
     "remote": transfer.remote,
     "pack": transfer.pack,
+    "augment": augment.rand_augment,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

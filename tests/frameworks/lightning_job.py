@@ -1,5 +1,4 @@
-"""Trains under Lightning's own DDP launcher, logging each step. Arguments: source, folder, run, devices, batch size,
-and the global step at which to stop."""
+"""Fits on two devices under Lightning's own launcher, and then tests on one. Its argument is the source."""
 
 import json
 import sys
@@ -10,34 +9,31 @@ import torch
 
 import tfrd.torch
 
-source, folder, run = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
-devices, batch_size, last_step = map(int, sys.argv[4:])
+loader = tfrd.torch.Loader(sys.argv[1], batch_size=10, shuffle=False)
+seen = {"steps before fit": len(loader), "train": [], "test": []}
 
 
-class Model(lightning.LightningModule):
+class Module(lightning.LightningModule):
     def __init__(self):
         super().__init__()
-        self.layer = torch.nn.Linear(1, 10)
+        self.weight = torch.nn.Parameter(torch.ones(()))
 
     def training_step(self, batch):
-        with open(folder / f"log-{run}-{self.global_rank}", "a") as log:
-            print(json.dumps([self.current_epoch, batch["id"].tolist()]), file=log)
-        return torch.nn.functional.cross_entropy(self.layer(batch["id"][:, None] / 1000), batch["label"])
+        seen["train"] += batch["id"].tolist()
+        return self.weight * 0
+
+    def test_step(self, batch):
+        seen["test"] += batch["id"].tolist()
 
     def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0.1)
+        return torch.optim.SGD(self.parameters(), 0.1)
 
 
-class Stop(lightning.Callback):
-    def on_train_batch_end(self, trainer, *_):
-        if trainer.global_step == last_step:
-            trainer.save_checkpoint(folder / "step.ckpt")
-            trainer.should_stop = True
-
-
-loader = tfrd.torch.Loader(source, ["id", "label"], batch_size=batch_size)
-each_epoch = lightning.pytorch.callbacks.ModelCheckpoint(folder, f"{run}-{{epoch}}", save_top_k=-1)
-options = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-trainer = lightning.Trainer(max_epochs=2, devices=devices, strategy="ddp", callbacks=[Stop(), each_epoch], **options)
-resumed = folder / f"{run}.from"
-trainer.fit(Model(), loader, ckpt_path=resumed.read_text() if resumed.exists() else None)
+options = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+trainer = lightning.Trainer(max_epochs=1, devices=2, strategy="ddp", **options)
+trainer.fit(Module(), loader)
+rank = trainer.global_rank
+if rank == 0:
+    lightning.Trainer(devices=1, **options).test(Module(), loader, verbose=False)
+Path(f"rank-{rank}").write_text(json.dumps(seen))
+torch.distributed.barrier()

@@ -30,11 +30,6 @@ def parsed(pattern, spec, compression=""):
     return batch
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def test_what_tensorflow_writes_has_tensorflows_values():
     def strings(value):
         return tf.train.Feature(bytes_list=tf.train.BytesList(value=[value]))

@@ -1,9 +1,10 @@
-"""PyTorch, torchrun and Lightning."""
+"""PyTorch and torchrun."""
 
 import json
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -17,11 +18,6 @@ import tfrd.torch
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "client/examples"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
-
-
-@pytest.fixture(autouse=True)
-def _on_loopback(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
 def test_batches_are_plain_dicts_of_tensors_that_outlive_their_slots(daemon, numbered):
@@ -46,6 +42,28 @@ def test_inside_a_dataloader_with_workers_it_refuses(daemon, numbered):
         list(torch.utils.data.DataLoader(loader, batch_size=None, num_workers=2))
 
 
+class Rows(torch.utils.data.IterableDataset):
+    """Opens a plain loader in each worker, and gives its records or else its warning."""
+
+    def __init__(self, source, place):
+        self.source, self.place = source, place
+
+    def __iter__(self):
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            seen = ids(tfrd.Loader(self.source, ["id"], **self.place(torch.utils.data.get_worker_info().id)))
+        return iter([str(warning.message) for warning in said] or seen)
+
+
+def test_a_plain_loader_in_workers_warns_unless_each_has_a_rank(daemon, numbered):
+    def read(place):
+        return list(torch.utils.data.DataLoader(Rows(numbered, place), batch_size=None, num_workers=2))
+
+    for place in ({}, {"rank": "auto"}, {"rank": 1, "world_size": 2}):
+        assert any("repeats the same records" in str(item) for item in read(lambda _, place=place: place))
+    assert sorted(read(lambda worker: {"rank": worker, "world_size": 2})) == list(range(1000))
+
+
 def test_two_nodes_of_two_ranks_are_killed_and_resume_on_three(serve, large, tmp_path):
     port, job = f"--master-port={free_port()}", [HERE / "torchrun_job.py", large, tmp_path]
     nodes = [
@@ -64,30 +82,7 @@ def test_two_nodes_of_two_ranks_are_killed_and_resume_on_three(serve, large, tmp
     assert sorted(i for steps in counted for step in steps for i in step) == list(range(12000))
 
 
-def test_lightning_resumes_mid_epoch_and_at_an_epochs_end(daemon, numbered, tmp_path):
-    def run(name, devices, batch_size, last_step=-1, resume=None):
-        """Each epoch's records, by Lightning's own count of epochs."""
-        if resume:
-            (tmp_path / f"{name}.from").write_text(str(tmp_path / resume))
-        arguments = [numbered, tmp_path, name, *map(str, (devices, batch_size, last_step))]
-        subprocess.run([sys.executable, HERE / "lightning_job.py", *arguments], check=True)
-        logs = [list(map(json.loads, log.read_text().splitlines())) for log in tmp_path.glob(f"log-{name}-*")]
-        assert len(logs) == devices and len(set(map(len, logs))) == 1
-        return [[i for log in logs for number, step in log if number == epoch for i in step] for epoch in range(2)]
-
-    epoch_one = tfrd.Loader(numbered, ["id"], batch_size=20, world_size=2)
-    epoch_one.set_epoch(1)
-    first, second = run("first", 2, 20, last_step=10), run("second", 3, 7, resume="step.ckpt")
-    assert sorted(first[0] + second[0]) == sorted(second[1]) == list(range(1000))
-    for name, resume in (("third", "second-epoch=0.ckpt"), ("fifth", "step.ckpt")):
-        if name == "fifth":
-            run("fourth", 2, 20, last_step=25)  # saved inside the epoch's last step
-        resumed = run(name, 2, 20, resume=resume)
-        assert resumed[0] == [] and sorted(resumed[1]) == list(range(1000))
-        assert ids([epoch_one.peek()]) == json.loads((tmp_path / f"log-{name}-0").read_text().splitlines()[0])[1]
-
-
-def test_the_torch_and_lightning_examples_run(daemon, digits, tmp_path):
+def test_the_example_runs(daemon, digits, tmp_path):
     command = [
         *TORCHRUN,
         f"--master-port={free_port()}",
@@ -98,5 +93,3 @@ def test_the_torch_and_lightning_examples_run(daemon, digits, tmp_path):
     ]
     assert "rank 1, epoch 2" in subprocess.check_output(command, cwd=tmp_path, text=True)
     assert torch.load(tmp_path / "saved")["loader"]["epoch"] == 3
-    output = subprocess.check_output([sys.executable, EXAMPLES / "train_lightning.py", digits], cwd=tmp_path, text=True)
-    assert "finished after 12 steps" in output

@@ -43,8 +43,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """`tfrd.torch` and `tfrd.tensorflow` import their frameworks only when they are asked for."""
-    if name in ("torch", "tensorflow"):
+    """`tfrd.torch` and the like import their frameworks only when they are asked for."""
+    if name in ("accelerate", "keras", "tensorflow", "torch", "transformers"):
         import importlib
 
         return importlib.import_module(f"{__name__}.{name}")

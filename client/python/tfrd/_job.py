@@ -60,6 +60,11 @@ def is_under_accelerate() -> bool:
     return any(_callers_in("accelerate.data_loader"))
 
 
+def is_keras_predicting() -> bool:
+    trainers = (f"keras.src.backend.{backend}.trainer" for backend in ("tensorflow", "jax", "torch"))
+    return any(frame.f_code.co_name == "predict" for frame in _callers_in(*trainers))
+
+
 def refuse_second_sharding(world_size: int) -> None:
     if world_size > 1:
         raise UsageError(

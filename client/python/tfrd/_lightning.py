@@ -43,7 +43,7 @@ def _resume_after_an_epoch(fit: Any) -> None:
         _set_steps_taken(fit, fit.max_batches)
     elif fit.restarted_mid_epoch:  # only the epoch's closing hooks are left, and perhaps its validation
         _set_steps_taken(fit, fit.max_batches)
-        steps.val_loop._has_run = not steps.val_loop.restarted_mid_evaluation
+        fit._data_fetcher.done = True
     else:  # the next epoch begins, and would otherwise end after one step
         steps.batch_progress.reset_on_run()
 

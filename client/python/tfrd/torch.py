@@ -1,29 +1,24 @@
 """tfrd.torch.Loader: batches as PyTorch tensors, in place of a DataLoader."""
 
-from collections.abc import Iterator
+import copy
+import os
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 import torch.utils.data
 
-from . import _loader
-from ._arguments import Features, Source
-from ._errors import UsageError
+from . import _job, _lightning, _loader
+from ._arguments import Features, Source, is_mix
+from ._batch import Batch, Output
+from ._errors import DataError, UsageError
+from ._pipeline import Pipeline, Place
 from ._ragged import Ragged
+from ._tensors import for_another_process, tensors
+from ._transform import Failure, Recipe, Task
 
-
-def _holds_bytes(value: Any) -> bool:
-    return isinstance(value, Ragged) and (value.is_bytes or _holds_bytes(value.values))
-
-
-def _convert(value: Any) -> Any:
-    if not isinstance(value, Ragged):
-        return torch.from_numpy(value)
-    return value.tolist() if _holds_bytes(value) else Ragged(torch.from_numpy(value.offsets), _convert(value.values))
-
-
-def _tensors(batch: dict[str, Any]) -> dict[str, Any]:
-    return {name: _convert(value) for name, value in batch.items()}
+_INDEX, _VALID = "@@index", "@@valid"  # the outputs that the option `trace` adds
+_ALONE = {"rank": 0, "world_size": 1, "nodes": 1, "replicas": 1}
 
 
 class _Sampler:
@@ -33,29 +28,210 @@ class _Sampler:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
-        self._loader.set_epoch(epoch)
+        _lightning.begin_epoch(self._loader, epoch)
+
+
+class _QuietLoader(_loader.Loader):
+    """A second look at a source, whose damage the first has told of."""
+
+    def _warn(self, stacklevel: int) -> None:
+        pass
+
+
+def _check_processing(transform: Any, collate_fn: Any, workers: Any) -> None:
+    for name, function in (("transform", transform), ("collate_fn", collate_fn)):
+        if function is not None and not callable(function):
+            raise UsageError(f"{name} must be a function, not {function!r}")
+    if not isinstance(workers, int) or workers < 0:
+        raise UsageError(f"workers must be a whole number from 0, not {workers!r}")
 
 
 class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[misc]
     """tfrd.Loader that yields plain dicts of tensors, which share the batch's memory. `rank` defaults to "auto".
 
     Variable-length data is a Ragged of tensors, and byte strings are lists.
+
+    transform: takes one record as a dict of tensors, and returns anything that collate_fn takes. The global generators
+        of random, NumPy and torch are seeded for each record, and the trainer's own are left as they were.
+    collate_fn: makes a batch of a list of records. With a transform, it defaults to PyTorch's.
+    workers: processes that run those two; with 0 the trainer does. The batches are the same at any number.
+    pin_memory: copies each batch into page-locked memory, from which `.to(device, non_blocking=True)` is asynchronous.
     """
 
-    def __init__(self, source: Source, features: Features = None, **options: Any) -> None:
-        super().__init__(source, features, **{"rank": "auto", **options})
+    batch_sampler = None  # Lightning reads it
+
+    _recipe = Recipe(None, None)
+    _workers = 0
+    _pins_memory = False
+    _pipeline: Pipeline | None = None  # of the `for` that is running
+    _left_at: dict[str, Any] | None = None  # the state in which a `break` left a pipeline
+    _stand_in: dict[str, Any] | None = None
+
+    def __init__(
+        self,
+        source: Source,
+        features: Features = None,
+        *,
+        transform: Callable[[dict[str, Any]], Any] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        workers: int = 0,
+        pin_memory: bool = False,
+        **options: Any,
+    ) -> None:
+        _check_processing(transform, collate_fn, workers)
+        if "num_workers" in options:
+            raise UsageError('there is no option "num_workers"\n  `workers` run a transform, and the daemon needs none')
+        self._recipe = Recipe(transform, collate_fn)
+        self._workers = 0 if self._recipe.is_empty else workers
+        self._pins_memory = bool(pin_memory)
+        tracing: dict[str, Any] = {} if self._recipe.is_empty else {"trace": True}
+        super().__init__(source, features, **{"rank": "auto", **options, **tracing})
 
     @property
     def sampler(self) -> _Sampler:
         return _Sampler(self)
 
+    @property
+    def collate_fn(self) -> Callable[[list[Any]], Any] | None:
+        return self._recipe.collate_fn
+
+    @property
+    def schema(self) -> dict[str, Output]:
+        """What the daemon gives, before any transform."""
+        return {name: output for name, output in super().schema.items() if name not in (_INDEX, _VALID)}
+
+    def _guard(self) -> Any:
+        """Lightning's ddp_fork and Accelerate's notebook_launcher fork their ranks from a process that has loaders."""
+        if self._handle and os.getpid() != self._pid and not _job.dataloader_worker():
+            pickled, epoch = self.__getstate__(), self.epoch
+            self._pipeline = self._left_at = None
+            self.close()
+            self.__setstate__(pickled)
+            self.set_epoch(epoch)
+        return super()._guard()
+
+    # ---- Batches ----
+
     def __iter__(self) -> Iterator[Any]:
-        if torch.utils.data.get_worker_info() is not None:
+        if _job.dataloader_worker():
             raise UsageError(
                 "a tfrd loader cannot run in a DataLoader's workers, each of which would repeat all the data\n"
-                "  use it in place of the DataLoader: the daemon already works in parallel"
+                "  use it in place of the DataLoader: the daemon works in parallel, and `workers` run a transform"
             )
-        return map(_tensors, super().__iter__())
+        self._check_callers()
+        return self._batches(tensors) if self._recipe.is_empty and not self._pins_memory else self._processed()
+
+    def _processed(self) -> Iterator[Any]:
+        self._end_pipeline()
+        self._left_at = None
+        with self._new_pass() as token:
+            try:
+                while self._pass is token:
+                    if not self._pipeline:  # at the start, and after set_epoch or load_state_dict inside the `for`
+                        tasks = self._tasks(token)
+                        self._pipeline = Pipeline(tasks, self._place(), self._recipe, self._workers, self._pins_memory)
+                    if not self._pipeline.has_next():
+                        self._pipeline.close()
+                        self._pipeline = None
+                        return
+                    yield self._pipeline.take()
+                raise _loader.overtaken()
+            finally:
+                if self._pass is token and self._handle and os.getpid() == self._pid:
+                    self._end_pipeline()
+
+    def _tasks(self, token: object) -> Iterator[tuple[Task, Place]]:
+        for batch in self._take(token):
+            place = self._place()
+            task = self._task(batch, place.state["seed"])
+            if self._workers:
+                task = task._replace(outputs={name: for_another_process(value) for name, value in task.outputs.items()})
+            del batch  # its slot need not wait for the worker
+            yield task, place
+
+    def _task(self, batch: Batch, seed: str) -> Task:
+        if self._recipe.is_empty:
+            return Task(batch, [], [], (), None, "", 0, False)
+        source, features, options = self._arguments
+        indices, valid, info = batch.pop(_INDEX), batch.pop(_VALID).tolist(), self._info()
+        expressions = {name: name for name in batch} | (dict(features) if isinstance(features, Mapping) else {})
+        return Task(
+            outputs=dict(batch),
+            indices=indices.tolist(),
+            valid=valid,
+            flags=tuple(name for name, expression in expressions.items() if expression.lstrip().startswith("@valid")),
+            stand_in=None if any(valid) else self._first_good_record(),
+            epoch_key=f"{seed} {batch.epoch}",
+            first_place=batch.position + info.rank * info.batch_size,
+            may_repeat=isinstance(indices, Ragged) or options.get("indices") is not None or is_mix(source),
+        )
+
+    def _first_good_record(self) -> dict[str, Any]:
+        if self._stand_in is None:
+            source, features, options = self._arguments
+            in_order = {**options, **_ALONE, "shuffle": False, "batch_size": 1, "epochs": 1, "prefetch": 1}
+            with _QuietLoader(source, features, **in_order) as loader:
+                good = next((batch for batch in loader if batch[_VALID][0]), None)
+            if good is None:
+                raise DataError("every record is damaged, so the transform has none to run on\n  try `tfrd verify`")
+            self._stand_in = copy.deepcopy({name: good[name] for name in self.schema})
+        return self._stand_in
 
     def peek(self) -> Any:
-        return _tensors(super().peek())
+        """A copy of the next batch, transformed and collated. Nothing moves."""
+        if self._pipeline and self._pipeline.has_next():
+            return copy.deepcopy(self._pipeline.peek())
+        result = self._recipe[self._task(super().peek(), self.state_dict()["seed"])]
+        if isinstance(result, Failure):
+            raise result.exception()
+        return result
+
+    # ---- The place, as the trainer has seen it ----
+
+    def _place(self) -> Place:
+        return Place(super().state_dict(), super().epoch)
+
+    def _end_pipeline(self) -> None:
+        """Takes the C loader back from where the workers had got to."""
+        pipeline, self._pipeline = self._pipeline, None
+        if not pipeline:
+            return
+        pipeline.close()
+        if pipeline.has_handed:
+            super().set_epoch(pipeline.place.next_epoch)
+            self._left_at = pipeline.place.state
+        else:
+            super().load_state_dict(pipeline.place.state)
+
+    @property
+    def epoch(self) -> int:
+        return self._pipeline.place.next_epoch if self._pipeline else super().epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        self._guard()
+        self._end_pipeline()
+        super().set_epoch(epoch)
+        self._left_at = None
+
+    def state_dict(self) -> dict[str, Any]:
+        shown = self._pipeline.place.state if self._pipeline else self._left_at
+        return copy.deepcopy(shown) if shown else super().state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._guard()
+        self._end_pipeline()
+        super().load_state_dict(state)
+        self._left_at = None
+
+    def close(self) -> None:
+        if self._pipeline and os.getpid() == self._pid:
+            self._end_pipeline()
+        super().close()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return *super().__getstate__(), self._recipe, self._workers, self._pins_memory
+
+    def __setstate__(self, pickled: tuple[Any, ...]) -> None:
+        if len(pickled) > 5:  # version 0.1 had no transform
+            self._recipe, self._workers, self._pins_memory = pickled[5:]
+        super().__setstate__(pickled[:5])

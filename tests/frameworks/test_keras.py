@@ -1,0 +1,100 @@
+"""Whole jobs under Keras."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from page import run_section
+from support import records
+
+import tfrd
+import tfrd.keras
+import tfrd.tensorflow
+
+pytestmark = [pytest.mark.usefixtures("daemon"), pytest.mark.filterwarnings("ignore:Your input ran out")]
+COUNT = 103
+FEATURES = {"x": f"id | one_hot({COUNT})", "y": "id | cast(float32)"}
+
+
+@pytest.fixture
+def source(tmp_path):
+    return records.write(tmp_path / "data", [{"id": i} for i in range(COUNT)])
+
+
+def counting_model(**options):
+    """Training on a record adds 1 to its weight, and a prediction is that weight."""
+    model = keras.Sequential([keras.Input([COUNT]), keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")])
+    model.compile(keras.optimizers.SGD(1.0), lambda _, output: -keras.ops.sum(output), jit_compile=False, **options)
+    return model
+
+
+class Stopped(Exception):
+    pass
+
+
+@pytest.mark.parametrize("steps_per_execution", [1, 3])
+def test_fit_resumes_mid_epoch_at_a_larger_batch_and_at_a_smaller(source, steps_per_execution):
+    model, saved = counting_model(steps_per_execution=steps_per_execution), {}
+    held_out = tfrd.tensorflow.dataset(source, FEATURES, label="y", shuffle=False)
+
+    def fit(batch_size, stop=None):
+        data = tfrd.tensorflow.dataset(source, FEATURES, label="y", batch_size=batch_size)
+        tracker = tfrd.keras.Tracker(data)
+        if saved:
+            tracker.load_state_dict(saved)
+
+        def save(batch, logs):
+            if (tracker.epoch, batch + 1) == stop:
+                saved.update(tracker.state_dict())
+                raise Stopped
+
+        callbacks = [tracker, keras.callbacks.LambdaCallback(on_train_batch_end=save)]
+        options = {"validation_data": held_out, "callbacks": callbacks, "shuffle": False, "verbose": 0}
+        model.fit(data.prefetch(4), initial_epoch=tracker.epoch, epochs=3, **options)
+
+    for batch_size, stop in ((5, (0, 6)), (20, (1, 3))):
+        with pytest.raises(Stopped):
+            fit(batch_size, stop)
+        assert (
+            model.get_weights()[0].sum() == saved["epoch"] * COUNT + saved["position"] == {5: 30, 20: 163}[batch_size]
+        )
+    fit(7)
+    assert model.predict(held_out, verbose=0).tolist() == [[3]] * COUNT
+    assert model.evaluate(held_out, verbose=0) < 0
+
+
+def test_a_resumed_pass_is_the_rest_of_its_epoch_and_the_length_stays(source):
+    before = tfrd.Loader(source, batch_size=10)
+    seen = [i for _, batch in zip(range(4), before, strict=False) for i in batch["id"].tolist()]
+    data = tfrd.tensorflow.dataset(source, batch_size=10)
+    numbers = data.map(lambda batch: batch["id"]).prefetch(2)
+    data.loader.load_state_dict(before.state_dict())
+    assert sorted([*seen, *np.concatenate(list(numbers))]) == sorted(np.concatenate(list(numbers))) == [*range(COUNT)]
+    assert len(data) == len(numbers) == 11
+
+
+def test_predictions_come_in_file_order_or_with_a_warning(source):
+    model = counting_model()
+    model.set_weights([np.arange(COUNT)[:, None]])
+    ordered = tfrd.tensorflow.dataset(source, FEATURES, label="y", shuffle=False)
+    next(iter(ordered.skip(1)))
+    assert model.predict(ordered, verbose=0)[:, 0].tolist() == list(range(COUNT))
+    shuffled = tfrd.tensorflow.dataset(source, FEATURES, label="y")
+    with pytest.warns(tfrd.DataWarning, match="shuffle=False"):
+        model.predict(shuffled, verbose=0)
+    with pytest.warns(tfrd.DataWarning, match="no split"):
+        shuffled.skip(2)
+
+
+def test_ranks_that_appear_after_the_dataset_are_an_error(source, monkeypatch):
+    data = tfrd.tensorflow.dataset(source, rank="auto")
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="ranks have changed"):
+        list(data)
+
+
+def test_the_pages_example(digits):
+    variables = run_section("Keras and TensorFlow", digits)
+    assert [state["position"] for state in variables["states"]] == [*range(64, 500, 64), 0] * 2
+    assert variables["predictions"].shape == (500, 10)
