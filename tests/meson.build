@@ -3,6 +3,7 @@ if get_option('tests')
   unit_tests = [
     'base',
     'convert',
+    'mix',
     'number',
     'order',
     'proto',
@@ -12,7 +13,8 @@ if get_option('tests')
     'rows',
   ]
   foreach name : unit_tests
-    test(name, executable('test_' + name, 'unit/test_@0@.c'.format(name), dependencies: [daemon, check]), timeout: 120)
+    program = executable('test_' + name, 'unit/test_@0@.c'.format(name), dependencies: [daemon, check])
+    test(name, program, timeout: 120, workdir: meson.project_source_root())
   endforeach
   test_kernel = executable('test_kernel', 'unit/test_kernel.c', dependencies: [daemon, check])
   foreach level : ['avx2', 'avx512', 'neon']

@@ -55,6 +55,8 @@ struct rows {
     struct chosen_block *blocks; /* ascending */
     size_t block_count;
     struct spool details;
+    struct spool sizes; /* a float for each row, if there are buckets */
+    char *warning;      /* of the records that were left out, or NULL */
 
     enum packing packing;
     uint64_t row_length;      /* under PACKING_SPLIT */
@@ -105,6 +107,12 @@ static inline struct row_record rows_record(const struct rows *rows, const struc
     if (block->form == CHOSEN_RUN)
         return (struct row_record){block->first + row, 0};
     return rows_look_up(rows, block, row);
+}
+
+/* What `bucket_by` gave for a row, or 0 if that was less. Only for a table that has `sizes`. */
+static inline float rows_size(const struct rows *rows, size_t unit, uint32_t row)
+{
+    return ((const float *)rows->sizes.data)[rows->unit_rows[unit] + row];
 }
 
 /* One record's share of a packed row. */

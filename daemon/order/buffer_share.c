@@ -6,20 +6,12 @@
 
 static void weigh_claims(struct buffer_claim *claims, size_t count)
 {
-    double heaviest = 0;
     size_t claimants = 0;
-    for (size_t i = 0; i < count; i++) {
-        heaviest = MAX(heaviest, claims[i].weight);
-        claimants += claims[i].weight > 0;
-    }
-    assert(claimants > 0);
-    double sum = 0;
     for (size_t i = 0; i < count; i++)
-        sum += claims[i].weight / heaviest;
-    for (size_t i = 0; i < count; i++) {
-        double share = claims[i].weight / heaviest / sum;
-        claims[i].strength = claims[i].weight > 0 ? share + 1.0 / (double)claimants : 0;
-    }
+        claimants += claims[i].share > 0;
+    assert(claimants > 0);
+    for (size_t i = 0; i < count; i++)
+        claims[i].strength = claims[i].share > 0 ? claims[i].share + 1.0 / (double)claimants : 0;
 }
 
 /* Grants `amount` by strength, but none more than its size. Each round that fills a claim frees some for the rest. */
@@ -55,7 +47,7 @@ void share_buffer(struct buffer_claim *claims, size_t count, struct shuffle_buff
     for (size_t i = 0; i < count; i++) {
         claims[i].size = total_bytes(claims[i].blocks);
         claims[i].bytes = MIN(usual_block_bytes(claims[i].blocks), claims[i].size);
-        if (claims[i].weight > 0)
+        if (claims[i].share > 0)
             largest_block = MAX(largest_block, usual_block_bytes(claims[i].blocks));
     }
     grant(claims, count, MAX(ORDER_LEAST_BLOCKS * largest_block, buffer.is_records ? 0 : buffer.amount));

@@ -8,7 +8,7 @@
 
 struct buffer_claim {
     const struct block_totals *blocks;
-    double weight;
+    double share;   /* of the rows */
     uint64_t bytes; /* the result; no more than the part has */
 
     /* Used on the way. */

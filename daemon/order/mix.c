@@ -7,7 +7,6 @@
 #include <xxhash.h>
 
 #include "base/macro.h"
-#include "base/random.h"
 #include "order/buffer_share.h"
 
 #define SCHEDULE_SALT UINT64_C(0x6d6978) /* keeps the schedule's draws apart from the deals' */
@@ -54,6 +53,19 @@ uint64_t mix_count_lanes(const struct mix *mix)
     return lanes;
 }
 
+/* The weights are scaled first, since their sum may be more than a double holds. */
+static void find_shares(struct mix *mix)
+{
+    double heaviest = 0;
+    for (size_t i = 0; i < mix->part_count; i++)
+        heaviest = MAX(heaviest, mix->parts[i].weight);
+    double sum = 0;
+    for (size_t i = 0; i < mix->part_count; i++)
+        sum += mix->parts[i].weight / heaviest;
+    for (size_t i = 0; i < mix->part_count; i++)
+        mix->parts[i].share = mix->parts[i].weight / heaviest / sum;
+}
+
 bool mix_finish(struct mix *mix, uint64_t seed)
 {
     double *weights = calloc(mix->part_count, sizeof *weights);
@@ -61,6 +73,7 @@ bool mix_finish(struct mix *mix, uint64_t seed)
         return false;
     for (size_t i = 0; i < mix->part_count; i++)
         weights[i] = mix->parts[i].weight;
+    find_shares(mix);
     mix->lanes = mix_count_lanes(mix);
     assert(mix->lanes > 0);
     uint64_t key = random_derive(random_derive(SCHEDULE_SALT, seed), mix->origin);
@@ -139,6 +152,7 @@ static struct mix *list_parts(const struct mix_request *request)
         }
     }
     qsort(mix->parts, mix->part_count, sizeof *mix->parts, compare_names);
+    find_shares(mix);
     return mix;
 }
 
@@ -147,9 +161,10 @@ static bool choose_forms(struct mix *mix, const struct mix_request *request)
     struct buffer_claim *claims = calloc(mix->part_count, sizeof *claims);
     if (!claims)
         return false;
+    find_shares(mix);
     for (size_t i = 0; i < mix->part_count; i++) {
         claims[i].blocks = request->sources[mix->parts[i].source].blocks;
-        claims[i].weight = mix->parts[i].weight;
+        claims[i].share = mix->parts[i].share;
     }
     struct shuffle_buffer unshuffled = {.amount = UNSHUFFLED_BYTES};
     share_buffer(claims, mix->part_count, request->shuffles ? request->shuffle_buffer : unshuffled);
@@ -179,22 +194,12 @@ static int check_data(const struct mix *mix, const struct mix *saved, tfrd_error
     return saved->earlier ? check_data(mix, saved->earlier, error) : TFRD_OK;
 }
 
-static double heaviest_weight(const struct mix *mix)
-{
-    double heaviest = 0;
-    for (size_t i = 0; i < mix->part_count; i++)
-        heaviest = MAX(heaviest, mix->parts[i].weight);
-    return heaviest;
-}
-
 /* For mixes of the same parts. */
 static bool have_same_shares(const struct mix *mix, const struct mix *saved)
 {
-    double heaviest_now = heaviest_weight(mix);
-    double heaviest_then = heaviest_weight(saved);
     for (size_t i = 0; i < mix->part_count; i++) {
-        double now = mix->parts[i].weight / heaviest_now;
-        double then = saved->parts[i].weight / heaviest_then;
+        double now = mix->parts[i].share;
+        double then = saved->parts[i].share;
         if (fabs(now - then) > SAME_SHARE * MAX(now, then))
             return false;
     }

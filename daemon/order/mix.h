@@ -8,6 +8,7 @@
  * Pure, and part of the order: any change of output needs a new ORDER_VERSION. Safe on any thread. */
 #pragma once
 
+#include "base/random.h"
 #include "order/order.h"
 #include "order/schedule.h"
 
@@ -43,6 +44,7 @@ struct cycle_form {
 struct mix_part {
     char *name;
     double weight;
+    double share; /* of the sum of the weights */
     uint64_t fingerprint, rows;
     size_t source;           /* its number in the request; SIZE_MAX if it is not there */
     uint64_t served;         /* rows before the origin, over all cycles */
@@ -108,3 +110,9 @@ static inline struct cycle_form mix_cycle_form(const struct mix_part *part, uint
 
 /* The seed of a part's own order. */
 uint64_t mix_part_seed(uint64_t seed, const char *name);
+
+/* What sets the random steps' draws for one cycle of one part apart from all others. */
+static inline uint32_t mix_cycle_repeat(uint64_t part_seed, uint64_t cycle)
+{
+    return (uint32_t)random_derive(part_seed, cycle);
+}

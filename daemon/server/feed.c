@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/start.h"
 #include "stream/stream.h"
 
 #define STALL_MS 120000 /* work that shows no progress for this long no longer counts as life */
@@ -67,22 +68,13 @@ static void write_item(struct writer *writer, const struct batch *batch, size_t 
     }
 }
 
-static void put_cursor(struct writer *writer, const char *key, struct cursor cursor)
-{
-    writer_key(writer, key);
-    msgpack_pack_array(&writer->packer, 3);
-    msgpack_pack_uint64(&writer->packer, cursor.epoch);
-    msgpack_pack_uint64(&writer->packer, cursor.position);
-    msgpack_pack_uint64(&writer->packer, cursor.lanes);
-}
-
 static void send_batches(struct feed *feed, struct batch *const *batches, size_t count)
 {
     struct session *session = feed->session;
     const struct batch *last = batches[count - 1];
     struct writer *output = session_begin_message(session, "batches");
     writer_put_number(output, "run", session->run);
-    writer_put_number(output, "lanes", batches[0]->cursor.lanes);
+    put_cursor_form(output, batches[0]->cursor);
     put_cursor(output, "next", reader_after(&feed->stream.reader, last->cursor, &last->step));
     writer_key(output, "items");
     msgpack_pack_array(&output->packer, count);
@@ -152,11 +144,12 @@ static void send_warnings(struct session *session, char *lines)
 static void send_opened(struct feed *feed)
 {
     const struct stream *stream = &feed->stream;
+    const struct rows *rows = stream->parts.all->rows;
     send_warnings(feed->session, (char *)feed->warnings.data);
     struct writer *output = session_begin_message(feed->session, "opened");
-    writer_put_number(output, "records", stream->rows->count);
-    writer_put_number(output, "skipped", stream->rows->skipped);
-    writer_put_number(output, "fingerprint", stream->rows->fingerprint);
+    writer_put_number(output, "records", rows->count);
+    writer_put_number(output, "skipped", rows->skipped);
+    writer_put_number(output, "fingerprint", rows->fingerprint);
     writer_put_bytes(output, "pins", feed->pins.data, feed->pins.size);
     writer_key(output, "outputs");
     msgpack_pack_array(&output->packer, stream->plan->column_count);
@@ -190,6 +183,17 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *fa
     }
 
     tfrd_error error;
+    struct parts parts = {.all = malloc(sizeof *parts.all), .count = 1};
+    if (!parts.all) {
+        dataset_unref(opened->dataset);
+        plan_free(opened->plan);
+        feed->state = FEED_STOPPED;
+        (void)error_memory(&error);
+        session_send_error(session, 0, &error);
+        return;
+    }
+    *parts.all = (struct part){
+        .dataset = opened->dataset, .rows = rows_ref(opened->rows), .plan = opened->plan, .owns_plan = true};
     feed->state = FEED_ADMITTING;
     feed->pins = opened->pins;
     feed->warnings = opened->warnings;
@@ -205,8 +209,7 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *fa
                                               .was_open_before = feed->was_open_before};
     session_ref(session); /* until on_gone */
     charge_force(&feed->charge, &session->budget, plan_memory(opened->plan));
-    if (stream_open(&feed->stream, feed->engine, &feed->listener, opened->dataset, opened->dataset->rows, opened->plan,
-                    session->options, &session->budget, &error))
+    if (stream_open(&feed->stream, feed->engine, &feed->listener, &parts, session->options, &session->budget, &error))
         session_send_error(session, 0, &error);
 }
 
@@ -225,26 +228,13 @@ static int release(struct feed *feed, const struct message *message, tfrd_error 
     return TFRD_OK;
 }
 
-/* A run that cannot start fails alone, and the session goes on. */
-static int start(struct feed *feed, const struct message *message, tfrd_error *error)
-{
-    struct session *session = feed->session;
-    if (session->run == 0 || session->options->batch_size != feed->stream.reader.share.batch_size)
-        return error_set(error, TFRD_ERROR_USAGE,
-                         "a start message needs a run above 0, and the batch_size of the open");
-    struct cursor cursor = {session->epoch, session->position, message_number(message, "lanes", 0)};
-    if (stream_start(&feed->stream, session->options, cursor, error))
-        session_send_error(session, session->run, error);
-    return TFRD_OK;
-}
-
 static int feed_handle(struct producer *producer, const struct message *message, tfrd_error *error)
 {
     struct feed *feed = container_of(producer, struct feed, producer);
     if (feed->state == FEED_STREAMING && message_is(message, "release"))
         return release(feed, message, error);
     if (feed->state == FEED_STREAMING && message_is(message, "start"))
-        return start(feed, message, error);
+        return start_run(feed->session, &feed->stream, message, error);
     return message_refuse(message, error);
 }
 
@@ -298,7 +288,11 @@ static void feed_describe(const struct producer *producer, struct producer_statu
 static bool feed_reads(const struct producer *producer, const struct dataset *dataset)
 {
     const struct feed *feed = container_of(producer, struct feed, producer);
-    return feed->state == FEED_STREAMING && feed->stream.dataset == dataset;
+    for (size_t i = 0; feed->state == FEED_STREAMING && i < feed->stream.parts.count; i++) {
+        if (feed->stream.parts.all[i].dataset == dataset)
+            return true;
+    }
+    return false;
 }
 
 static void feed_close(struct producer *producer)

@@ -6,6 +6,7 @@ daemon_sources += files(
   'relay.c',
   'server.c',
   'session.c',
+  'start.c',
   'status.c',
   'systemd.c',
   'users.c',

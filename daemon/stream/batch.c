@@ -60,11 +60,12 @@ static int fill_part(const struct fill_job *fill, struct fill_part *part, struct
                              .slot_bytes = batch->slab->slot_bytes,
                              .is_cold = slab_bytes(batch->slab) > COLD_SLAB,
                              .extents = batch->extents,
-                             .cache = fill->setup->cache,
+                             .cache = fill->setup->sources->cache,
                              .counters = fill->setup->counters,
                              .cancel = &batch->is_discarded,
                              .assembly = batch->assembly,
-                             .working_bytes = fill->workspaces->grant};
+                             .working_bytes = fill->workspaces->grant,
+                             .sources = fill->setup->is_mix ? fill->setup->sources : NULL};
     int code = fill_run(fill->setup->plan, workspace->fill, &task, &part->result, error);
     if (part->result.failed_row != SIZE_MAX)
         selection_blame(batch->selection, &rows[part->result.failed_row], error);

@@ -32,8 +32,9 @@ struct batch {
 
 /* What every job of a stream reads. */
 struct fill_setup {
-    const struct plan *plan;
-    struct image_cache *cache; /* or NULL */
+    const struct plan *plan;           /* whose outputs all parts give */
+    const struct fill_source *sources; /* one for each part */
+    bool is_mix;
     struct cache_counters *counters;
 };
 

@@ -8,10 +8,10 @@
 #define WATCH_MS 5
 
 void dispatcher_init(struct dispatcher *dispatcher, const struct dispatcher_handlers *handlers, struct account *account,
-                     struct fill_setup setup, const struct dataset *dataset, uint64_t batch_size)
+                     struct fill_setup setup, const struct parts *parts, uint64_t batch_size)
 {
     *dispatcher =
-        (struct dispatcher){handlers, account, setup, .row_ns = setup.plan->row_cost_ns, .watched_dataset = dataset};
+        (struct dispatcher){handlers, account, setup, .row_ns = setup.plan->row_cost_ns, .watched_parts = parts};
     workspaces_init(&dispatcher->workspaces, account, 0, sizing_workspace_overhead(batch_size));
 }
 
@@ -51,12 +51,14 @@ static uint64_t choose_part_rows(struct dispatcher *dispatcher, struct batch *ba
 
 static const struct shard *next_watched_shard(struct dispatcher *dispatcher)
 {
-    const struct dataset *dataset = dispatcher->watched_dataset;
+    const struct parts *parts = dispatcher->watched_parts;
     uint64_t now = memory_now_ms(dispatcher->account->accounts->memory);
     if (now - dispatcher->watched_ms < WATCH_MS)
         return NULL;
     dispatcher->watched_ms = now;
-    const struct shard *shard = dataset->shards[dispatcher->watches++ % dataset->shard_count];
+    uint64_t watch = dispatcher->watches++;
+    const struct dataset *dataset = parts->all[watch % parts->count].dataset;
+    const struct shard *shard = dataset->shards[watch / parts->count % dataset->shard_count];
     return shard->file.is_remote ? NULL : shard;
 }
 

@@ -21,12 +21,12 @@ struct dispatcher {
     uint64_t row_ns; /* as measured */
 
     /* A mapping goes on showing a file that has been replaced, so now and then a job looks at one shard's path. */
-    const struct dataset *watched_dataset;
+    const struct parts *watched_parts;
     uint64_t watches, watched_ms;
 };
 
 void dispatcher_init(struct dispatcher *dispatcher, const struct dispatcher_handlers *handlers, struct account *account,
-                     struct fill_setup setup, const struct dataset *dataset, uint64_t batch_size);
+                     struct fill_setup setup, const struct parts *parts, uint64_t batch_size);
 
 /* Needs that no job is out. */
 void dispatcher_deinit(struct dispatcher *dispatcher);

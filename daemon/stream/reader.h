@@ -1,39 +1,46 @@
-/* One stream's view of the order: which rows make up the batch at a cursor, and which cursor comes next. It belongs to
- * the loop. */
+/* One stream's view of the order: which rows make up the batch at a cursor, and which cursor comes next. It cuts a
+ * sequence into steps, and under bucket_by reads it through sorted pools. It belongs to the loop. */
 #pragma once
 
-#include "stream/dealer.h"
-#include "stream/selection.h"
+#include "stream/resume.h"
 
-struct cursor {
-    uint64_t epoch, position;
-    uint64_t lanes; /* of this epoch */
+/* Where a client wants to go on. */
+struct reader_start {
+    const struct options *options;
+    struct cursor cursor; /* its lanes and buckets may be zeros, for the usual ones */
+    struct bytes mix;     /* as saved; empty for one source, or from a mix's first row */
+    bool is_check;        /* the client only asks whether it could */
+    bool has_any_nodes;   /* and does not know its nodes yet */
 };
 
 struct reader {
-    struct dealer dealer;
+    struct sequence sequence;
+    struct account *account;
     struct share share;
-    uint64_t seed, nodes;
-    struct cycle_form form; /* of an epoch that starts afresh */
-    uint64_t window_steps;  /* that one window lasts, if the rows are shuffled in several; else 0 */
+    bool shuffles, has_buckets;
+    uint64_t seed;
+    uint64_t nodes;               /* 0 if they are not known */
+    uint64_t window_steps;        /* that one window lasts, if one source is shuffled in several; else 0 */
+    struct resumption resumption; /* of the last start */
 
-    struct selection_list list;
-    bool has_found; /* the last batch that it was asked for */
+    struct selection_list list, pool_list;
+    uint64_t serial;   /* of the last of those */
+    struct list pools; /* that the last batch drew on */
+    bool has_found;    /* the last batch that it was asked for */
 };
 
-/* The dataset and the rows must last until it is no longer busy. */
-void reader_init(struct reader *reader, const struct dataset *dataset, const struct rows *rows,
-                 struct account *account);
+/* The parts must last until it is deinitialised, which it must be also on failure. */
+int reader_init(struct reader *reader, const struct parts *parts, const struct options *options,
+                struct account *account, tfrd_error *error);
 
-/* Lets go of everything. It must stay where it is while it is busy: batches may hold its windows, and jobs be out. */
+/* Lets go of everything. It can be deinitialised once it is no longer busy: batches may still hold its windows, and
+ * jobs be out. */
 void reader_close(struct reader *reader);
 bool reader_is_busy(const struct reader *reader);
+void reader_deinit(struct reader *reader);
 
-/* Sets the order. */
-int reader_configure(struct reader *reader, const struct options *options, tfrd_error *error);
-
-/* Checks a client's cursor, and fills in what it leaves open. */
-int reader_seek(struct reader *reader, struct cursor *cursor, tfrd_error *error);
+/* Sets the order, checks the cursor, and fills in what that leaves open. No rows can be found after a failure. */
+int reader_start(struct reader *reader, struct reader_start *start, tfrd_error *error);
 
 /* The blocks that it must hold at one time, from `cursor` on. */
 struct block_need reader_need(const struct reader *reader, struct cursor cursor);

@@ -9,6 +9,7 @@ void selection_list_reset(struct selection_list *list, uint64_t serial)
     list->serial = serial;
     list->count = 0;
     list->windows.size = 0;
+    list->pools.size = 0;
     list->stretches.size = 0;
     list->tags.size = 0;
 }
@@ -16,6 +17,7 @@ void selection_list_reset(struct selection_list *list, uint64_t serial)
 void selection_list_deinit(struct selection_list *list)
 {
     buffer_deinit(&list->windows);
+    buffer_deinit(&list->pools);
     buffer_deinit(&list->stretches);
     buffer_deinit(&list->tags);
 }
@@ -30,6 +32,18 @@ bool selection_list_window(struct selection_list *list, struct window *window)
     *room = window;
     window->listed_in = list->serial;
     return true;
+}
+
+bool selection_list_pool(struct selection_list *list, struct row_pool *pool)
+{
+    if (pool->listed_in == list->serial)
+        return true;
+    for (size_t i = 0; i < pool->rows->window_count; i++) {
+        if (!selection_list_window(list, pool->rows->windows[i]))
+            return false;
+    }
+    pool->listed_in = list->serial;
+    return buffer_append(&list->pools, &pool, sizeof pool);
 }
 
 bool selection_list_stretch(struct selection_list *list, const struct stretch *stretch)
@@ -58,20 +72,24 @@ struct selection *selection_new(const struct selection_list *list)
 {
     assert(list->count > 0);
     struct selection *selection =
-        malloc(sizeof *selection + list->windows.size + list->stretches.size + list->tags.size);
+        malloc(sizeof *selection + list->windows.size + list->pools.size + list->stretches.size + list->tags.size);
     if (!selection)
         return NULL;
     *selection = (struct selection){
         .count = list->count,
         .window_count = list->windows.size / sizeof *selection->windows,
+        .pool_count = list->pools.size / sizeof *selection->pools,
         .stretch_count = list->stretches.size / sizeof *selection->stretches,
     };
     uint8_t *end = (uint8_t *)(selection + 1);
     selection->windows = copy_array(&end, &list->windows);
+    selection->pools = copy_array(&end, &list->pools);
     selection->stretches = copy_array(&end, &list->stretches);
     selection->tags = copy_array(&end, &list->tags);
     for (size_t i = 0; i < selection->window_count; i++)
         window_ref(selection->windows[i]);
+    for (size_t i = 0; i < selection->pool_count; i++)
+        selection->pools[i]->references++;
     return selection;
 }
 
@@ -92,8 +110,82 @@ void selection_free(struct selection *selection)
             block_set_unuse(selection->windows[i]->blocks);
         window_unref(selection->windows[i]);
     }
+    for (size_t i = 0; i < selection->pool_count; i++)
+        row_pool_unref(selection->pools[i]);
     free(selection);
 }
+
+/* ---- Pools ---- */
+
+#define SPARE_A_ROW 3 /* two numbers for bucket_arrange, and room for the size */
+
+uint64_t row_pool_bytes(uint64_t rows)
+{
+    return rows * (sizeof(struct row_place) + 2 * sizeof(uint32_t) + SPARE_A_ROW * sizeof(uint64_t));
+}
+
+struct row_pool *row_pool_new(const struct selection_list *list, const struct pool_order *order, struct budget *budget)
+{
+    assert(list->count == order->count && list->pools.size == 0);
+    struct row_pool *pool = malloc(sizeof *pool);
+    if (!pool)
+        return NULL;
+    *pool = (struct row_pool){
+        .references = 1,
+        .rows = selection_new(list),
+        .order = *order,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .places = malloc(order->count * sizeof *pool->places),
+        .sorted = malloc(order->count * sizeof *pool->sorted),
+        .spare = malloc(order->count * (SPARE_A_ROW * sizeof *pool->spare)),
+    };
+    list_init(&pool->link);
+    if (!pool->rows || !pool->places || !pool->sorted || !pool->spare) {
+        row_pool_unref(pool);
+        return NULL;
+    }
+    charge_force(&pool->charge, budget, row_pool_bytes(order->count) + list->stretches.size);
+    return pool;
+}
+
+void row_pool_unref(struct row_pool *pool)
+{
+    assert(pool->references > 0);
+    if (--pool->references > 0)
+        return;
+    selection_free(pool->rows);
+    charge_refund(&pool->charge);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool->places);
+    free(pool->sorted);
+    free(pool->spare);
+    free(pool);
+}
+
+static void sort_pool(struct row_pool *pool)
+{
+    uint32_t count = pool->order.count;
+    float *sizes = (float *)(pool->spare + 2 * (size_t)count);
+    selection_locate(pool->rows, 0, count, pool->places);
+    for (uint32_t i = 0; i < count; i++)
+        sizes[i] = window_row_size(pool->places[i].window, pool->places[i].place);
+    bucket_arrange(&pool->order, sizes, pool->sorted, pool->spare);
+    free(pool->spare);
+    pool->spare = NULL;
+}
+
+static void await_sorted(struct row_pool *pool)
+{
+    if (atomic_load_explicit(&pool->is_sorted, memory_order_acquire))
+        return;
+    pthread_mutex_lock(&pool->lock);
+    if (pool->spare)
+        sort_pool(pool);
+    atomic_store_explicit(&pool->is_sorted, true, memory_order_release);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+/* ---- Finding rows ---- */
 
 /* How many of a stretch's items come before a row of the selection. */
 static uint32_t items_before(const struct selection *selection, const struct stretch *stretch, uint32_t row)
@@ -129,22 +221,44 @@ static void permute(const struct stretch *stretch, uint32_t item, size_t count, 
         permute_by_key(window->count, stretch->key, places, count);
 }
 
+/* These two take a stretch's items from `item` to `end`. `out` starts with row `first` of the selection. */
+
+static void locate_in_window(const struct selection *selection, const struct stretch *stretch, uint32_t item,
+                             uint32_t end, uint32_t first, struct row_place *out)
+{
+    uint64_t places[PERMUTATION_BATCH];
+    bool is_in_order = stretch->tags_at == STRETCH_IN_ORDER;
+    for (; item < end; item += PERMUTATION_BATCH) {
+        uint32_t count = MIN(end - item, PERMUTATION_BATCH);
+        permute(stretch, item, count, places);
+        for (uint32_t i = 0; i < count; i++) {
+            uint32_t row = is_in_order ? stretch->at + item + i : selection->tags[stretch->tags_at + item + i];
+            out[row - first] = (struct row_place){stretch->window, places[i], stretch->repeat};
+        }
+    }
+}
+
+static void locate_in_pool(const struct stretch *stretch, uint32_t item, uint32_t end, uint32_t first,
+                           struct row_place *out)
+{
+    struct row_pool *pool = stretch->pool;
+    assert(stretch->first + (uint64_t)(stretch->count - 1) * stretch->stride < pool->order.count);
+    await_sorted(pool);
+    for (; item < end; item++)
+        out[stretch->at + item - first] = pool->places[pool->sorted[stretch->first + (uint64_t)item * stretch->stride]];
+}
+
 /* For rows from `first` to `end`, which do not go round. */
 static void locate_range(const struct selection *selection, uint32_t first, uint32_t end, struct row_place *out)
 {
-    uint64_t places[PERMUTATION_BATCH];
-    for (size_t s = 0; s < selection->stretch_count; s++) {
-        const struct stretch *stretch = &selection->stretches[s];
-        uint32_t last = items_before(selection, stretch, end);
-        for (uint32_t item = items_before(selection, stretch, first); item < last; item += PERMUTATION_BATCH) {
-            uint32_t count = MIN(last - item, PERMUTATION_BATCH);
-            permute(stretch, item, count, places);
-            for (uint32_t i = 0; i < count; i++) {
-                bool is_in_order = stretch->tags_at == STRETCH_IN_ORDER;
-                uint32_t row = is_in_order ? stretch->at + item + i : selection->tags[stretch->tags_at + item + i];
-                out[row - first] = (struct row_place){stretch->window, places[i], stretch->repeat};
-            }
-        }
+    for (size_t i = 0; i < selection->stretch_count; i++) {
+        const struct stretch *stretch = &selection->stretches[i];
+        uint32_t first_item = items_before(selection, stretch, first);
+        uint32_t end_item = items_before(selection, stretch, end);
+        if (stretch->pool)
+            locate_in_pool(stretch, first_item, end_item, first, out);
+        else
+            locate_in_window(selection, stretch, first_item, end_item, first, out);
     }
 }
 
@@ -163,7 +277,7 @@ static bool is_one_stretch(const struct selection *selection, uint64_t end)
 {
     const struct stretch *stretch = selection->stretches;
     return selection->stretch_count == 1 && end <= selection->count && stretch->tags_at == STRETCH_IN_ORDER &&
-           stretch->repeat == 0;
+           !stretch->pool && stretch->repeat == 0;
 }
 
 static void gather_stretch(const struct stretch *stretch, uint32_t first, size_t count, struct fill_row *rows)

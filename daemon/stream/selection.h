@@ -1,17 +1,38 @@
 /* The rows of one batch, as stretches of windows. The loop lists them, which costs little for each row; a job then
- * permutes them and finds their records.
+ * permutes them and finds their records. Under bucket_by a stretch may instead be of a pool, which is a larger
+ * selection read in a sorted order.
  *
  * A selection is made and freed on the loop. It is immutable, so any job may read it meanwhile. */
 #pragma once
 
+#include <pthread.h>
+
 #include "base/buffer.h"
+#include "order/bucket.h"
 #include "stream/window.h"
 
 #define STRETCH_IN_ORDER UINT32_MAX
 
-/* Items first, first + stride, and so on, of one permuted window. */
+/* One lane's rows of a pool. The first job that reads it sorts it, while any other that does so waits. */
+struct row_pool {
+    struct list link;
+    size_t references;
+    struct charge charge;
+    uint64_t epoch, first_position, listed_in; /* for its reader */
+
+    struct selection *rows; /* in the order that they would have had */
+    struct pool_order order;
+    pthread_mutex_t lock;
+    atomic_bool is_sorted;
+    struct row_place *places; /* of those rows */
+    uint32_t *sorted;         /* which of them comes at each place */
+    uint64_t *spare;          /* until it is sorted */
+};
+
+/* Items first, first + stride, and so on, of one permuted window or of one pool. */
 struct stretch {
     const struct window *window;
+    struct row_pool *pool;
     uint64_t first;
     uint32_t stride, count;
     uint32_t at;      /* the first row of the selection that they are, if they are consecutive there */
@@ -27,15 +48,16 @@ struct stretch {
 struct selection_list {
     uint64_t serial; /* not 0, and another for each list that a window may be in */
     uint32_t count;  /* of rows */
-    struct buffer windows, stretches, tags;
+    struct buffer windows, pools, stretches, tags;
 };
 
 struct selection {
     uint64_t seed, epoch; /* of the random steps' draws */
     uint32_t count;
     bool is_in_use; /* its windows' blocks */
-    size_t window_count, stretch_count;
-    struct window **windows;
+    size_t window_count, pool_count, stretch_count;
+    struct window **windows; /* its pools' too */
+    struct row_pool **pools;
     struct stretch *stretches;
     uint32_t *tags;
 };
@@ -43,8 +65,9 @@ struct selection {
 void selection_list_reset(struct selection_list *list, uint64_t serial);
 void selection_list_deinit(struct selection_list *list);
 
-/* These fail only for want of memory. A window is listed once, and takes no reference until selection_new. */
+/* These fail only for want of memory. Windows and pools get no reference until selection_new. */
 bool selection_list_window(struct selection_list *list, struct window *window);
+bool selection_list_pool(struct selection_list *list, struct row_pool *pool);
 bool selection_list_stretch(struct selection_list *list, const struct stretch *stretch);
 
 static inline struct window **listed_windows(const struct selection_list *list, size_t *count)
@@ -59,6 +82,13 @@ void selection_free(struct selection *selection); /* takes NULL too */
 
 /* Keeps its blocks, which are ready, in memory until it is freed. */
 void selection_use(struct selection *selection);
+
+/* Makes a pool of a list's rows. Returns a reference, or NULL for want of memory. */
+struct row_pool *row_pool_new(const struct selection_list *list, const struct pool_order *order, struct budget *budget);
+void row_pool_unref(struct row_pool *pool);
+
+/* The most that a pool of so many rows takes. */
+uint64_t row_pool_bytes(uint64_t rows);
 
 /* The rest is for jobs. Rows past the last go round again, which is how filler rows are made. */
 

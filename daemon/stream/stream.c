@@ -94,9 +94,10 @@ static struct need least_need(const struct stream *stream, struct block_need blo
                          .blocks = blocks};
 }
 
-int stream_check_need(const struct stream *stream, struct block_need blocks, tfrd_error *error)
+/* Whether it could ever be served from a cursor on. */
+static int check_need(const struct stream *stream, struct cursor cursor, tfrd_error *error)
 {
-    struct need need = least_need(stream, blocks);
+    struct need need = least_need(stream, reader_need(&stream->reader, cursor));
     int code = account_check(&stream->account, &need, false, error);
     return code == TFRD_AGAIN ? TFRD_OK : code;
 }
@@ -204,7 +205,7 @@ static size_t publish_some(struct stream *stream)
     size_t count = 0;
     list_for_each (batch, &stream->batches, struct batch, link) {
         if (count == PUBLISHED_AT_ONCE || !is_good(stream, batch) ||
-            (count && batch->cursor.lanes != ready[0]->cursor.lanes))
+            (count && !cursors_are_alike(&batch->cursor, &ready[0]->cursor)))
             break;
         list_remove(&batch->link);
         slots_lend(&stream->slots, batch->slot);
@@ -340,10 +341,12 @@ static void finish_closing(struct stream *stream)
     dispatcher_deinit(&stream->dispatcher);
     slots_deinit(&stream->slots);
     account_deinit(&stream->account);
-    image_set_unref(stream->images);
-    plan_free(stream->plan);
-    rows_unref(stream->rows);
-    dataset_unref(stream->dataset);
+    reader_deinit(&stream->reader);
+    for (size_t i = 0; stream->images && i < stream->parts.count; i++)
+        image_set_unref(stream->images[i]);
+    free(stream->images);
+    free(stream->sources);
+    parts_deinit(&stream->parts);
     list_remove(&stream->pump.link);
     stream->listener->on_gone(stream->listener);
 }
@@ -369,36 +372,54 @@ static void pump(struct deferred *deferred)
 
 static void reset_sizes(struct stream *stream)
 {
-    const struct plan *plan = stream->plan;
+    uint64_t slot_bytes = 1, working_bytes = 0;
+    for (size_t i = 0; i < stream->parts.count; i++) {
+        slot_bytes = MAX(slot_bytes, stream->parts.all[i].plan->slot_bytes);
+        working_bytes = MAX(working_bytes, stream->parts.all[i].plan->working_bytes);
+    }
     uint64_t limit = MIN(stream->account.budget->limit, stream->engine->memory.budget.limit);
-    elastic_size_init(&stream->slot_size, MAX(plan->slot_bytes, 1), UINT64_MAX / 2);
-    elastic_size_init(&stream->working_size, MIN(plan->working_bytes, limit / FIRST_GRANT_SHARE), plan->working_memory);
+    elastic_size_init(&stream->slot_size, slot_bytes, UINT64_MAX / 2);
+    elastic_size_init(&stream->working_size, MIN(working_bytes, limit / FIRST_GRANT_SHARE),
+                      stream->plan->working_memory);
 }
 
-int stream_open(struct stream *stream, struct engine *engine, struct stream_listener *listener, struct dataset *dataset,
-                struct rows *rows, struct plan *plan, const struct options *options, struct budget *budget,
-                tfrd_error *error)
+static bool list_sources(struct stream *stream, bool caches)
+{
+    stream->images = calloc(stream->parts.count, sizeof *stream->images);
+    stream->sources = calloc(stream->parts.count, sizeof *stream->sources);
+    if (!stream->images || !stream->sources)
+        return false;
+    for (size_t i = 0; i < stream->parts.count; i++) {
+        const struct part *part = &stream->parts.all[i];
+        if (part->plan->decodes && caches)
+            stream->images[i] = image_set_get(&stream->engine->images, part->dataset->fingerprint);
+        stream->sources[i] = (struct fill_source){part->plan, stream->images[i] ? stream->images[i]->cache : NULL};
+    }
+    return true;
+}
+
+int stream_open(struct stream *stream, struct engine *engine, struct stream_listener *listener, struct parts *parts,
+                const struct options *options, struct budget *budget, tfrd_error *error)
 {
     static const struct dispatcher_handlers handlers = {next_batch, on_part_done};
     *stream = (struct stream){.engine = engine,
                               .listener = listener,
                               .state = STREAM_ADMITTING,
-                              .dataset = dataset,
-                              .rows = rows_ref(rows),
-                              .plan = plan,
+                              .parts = *parts,
+                              .plan = parts->all->plan,
                               .prefetch = options->prefetch};
+    *parts = (struct parts){0};
     deferred_init(&stream->pump, pump);
     list_init(&stream->batches);
     account_init(&stream->account, &engine->accounts, budget, options->cache, on_turn);
     slots_init(&stream->slots, &stream->account, listener->makes_claims, on_slots_taken_back);
-    reader_init(&stream->reader, dataset, stream->rows, &stream->account);
-    if (plan->decodes && options->cache)
-        stream->images = image_set_get(&engine->images, dataset->fingerprint);
-    struct fill_setup setup = {plan, stream->images ? stream->images->cache : NULL, &engine->images.counters};
-    dispatcher_init(&stream->dispatcher, &handlers, &stream->account, setup, dataset, options->batch_size);
+    int code = reader_init(&stream->reader, &stream->parts, options, &stream->account, error);
+    if (!code && !list_sources(stream, options->cache))
+        code = error_memory(error);
+    struct fill_setup setup = {stream->plan, stream->sources, stream->parts.is_mix, &engine->images.counters};
+    dispatcher_init(&stream->dispatcher, &handlers, &stream->account, setup, &stream->parts, options->batch_size);
     reset_sizes(stream);
     pump_soon(stream);
-    int code = reader_configure(&stream->reader, options, error);
     if (code)
         stream_close(stream);
     return code;
@@ -414,7 +435,7 @@ void stream_close(struct stream *stream)
     reader_close(&stream->reader);
 }
 
-int stream_start(struct stream *stream, const struct options *options, struct cursor cursor, tfrd_error *error)
+int stream_start(struct stream *stream, struct reader_start *start, tfrd_error *error)
 {
     assert(stream->state == STREAM_STOPPED || stream->state == STREAM_RUNNING);
     stream->state = STREAM_STOPPED;
@@ -426,16 +447,16 @@ int stream_start(struct stream *stream, const struct options *options, struct cu
         slots_drop(&stream->slots);
         reset_sizes(stream);
     }
-    int code = reader_configure(&stream->reader, options, error);
-    if (!code)
-        code = reader_seek(&stream->reader, &cursor, error);
+    int code = reader_start(&stream->reader, start, error);
     if (code)
         return code;
-    stream->cursor = cursor;
+    if (start->is_check)
+        return check_need(stream, start->cursor, error);
+    stream->cursor = start->cursor;
     code = promise(stream, error);
     if (code && code != TFRD_AGAIN)
         return code;
-    stream->entered_epoch = cursor.epoch;
+    stream->entered_epoch = start->cursor.epoch;
     stream->state = STREAM_RUNNING;
     return TFRD_OK;
 }

@@ -32,10 +32,10 @@ struct stream {
     struct stream_listener *listener;
     enum stream_state state;
     struct deferred pump;
-    struct dataset *dataset;
-    struct rows *rows;
-    struct plan *plan;
-    struct image_set *images;
+    struct parts parts;
+    const struct plan *plan;     /* the first part's, whose outputs all have */
+    struct image_set **images;   /* for each part, or NULL */
+    struct fill_source *sources; /* for each part */
     struct reader reader;
     uint64_t prefetch; /* as asked for */
 
@@ -54,19 +54,15 @@ struct stream {
     struct stall_watch watch;
 };
 
-/* Takes the dataset's reference and the plan. On failure it is closed already, and `on_gone` follows. Otherwise
+/* Takes the parts. On failure it is closed already, and `on_gone` follows. Otherwise
  * `on_admitted` does, and until then the stream can only be closed. */
-int stream_open(struct stream *stream, struct engine *engine, struct stream_listener *listener, struct dataset *dataset,
-                struct rows *rows, struct plan *plan, const struct options *options, struct budget *budget,
-                tfrd_error *error);
+int stream_open(struct stream *stream, struct engine *engine, struct stream_listener *listener, struct parts *parts,
+                const struct options *options, struct budget *budget, tfrd_error *error);
 void stream_close(struct stream *stream);
 
-/* Drops what is not yet published, and goes on from `cursor`, whose lanes may be 0 for the usual number. Refuses a
- * cursor whose windows could never fit. */
-int stream_start(struct stream *stream, const struct options *options, struct cursor cursor, tfrd_error *error);
-
-/* Whether a loader with this need could ever be served. It takes no promise, and never waits. */
-int stream_check_need(const struct stream *stream, struct block_need blocks, tfrd_error *error);
+/* Drops what is not yet published, and goes on from the start's cursor, which it fills in. Refuses one whose windows
+ * could never fit. A check leaves it stopped, takes no promise, and never waits. */
+int stream_start(struct stream *stream, struct reader_start *start, tfrd_error *error);
 
 /* Fails if the client does not hold that slot. Slots of an earlier slab are simply forgotten. */
 bool stream_release(struct stream *stream, uint64_t slab_number, uint64_t slot);

@@ -152,7 +152,7 @@ static inline const struct block_record *begin_row(const struct window *window, 
     __builtin_prefetch(&span->records[found.record]);
     row->frame = span->data;
     row->index = span->index + found.record;
-    row->part = (uint32_t)window->owner->part;
+    row->part = window->owner->part;
     row->repeat = repeat + found.repeat;
     return &span->records[found.record];
 }
@@ -194,6 +194,8 @@ void windows_find_rows(const struct row_place *places, size_t count, struct fill
 
 bool window_blame(const struct window *window, const struct fill_row *row, tfrd_error *error)
 {
+    if (row->part != window->owner->part)
+        return false;
     const struct dataset *dataset = window->owner->dataset;
     for (size_t i = 0; i < window->piece_count; i++) {
         const struct span_choice *choice = &window->choices[i];

@@ -78,6 +78,14 @@ static inline size_t window_piece_at(const struct window *window, uint64_t place
     return piece;
 }
 
+/* What bucket_by gives for the row at a place. It needs no blocks. */
+static inline float window_row_size(const struct window *window, uint64_t place)
+{
+    size_t number = window_piece_at(window, place);
+    struct piece piece = window->pieces[number];
+    return rows_size(window->owner->rows, piece.block, piece.first + (uint32_t)(place - window->spans[number].first));
+}
+
 /* These two find the records of at most PERMUTATION_BATCH rows: of one window, and of any. */
 void window_find_rows(const struct window *window, const uint64_t *places, size_t count, struct fill_row *rows);
 void windows_find_rows(const struct row_place *places, size_t count, struct fill_row *rows);

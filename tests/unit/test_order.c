@@ -1,6 +1,8 @@
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
+#include "base/buffer.h"
 #include "base/random.h"
 #include "order/order.h"
 #include "order/permutation.h"
@@ -201,7 +203,69 @@ START_TEST(the_order_of_this_version_never_changes)
     ck_assert_uint_eq(digest_of_epoch("10000 records", 8, 2), UINT64_C(8475100714296855149));
 }
 
+/* The example's blocks are letters, and its records a letter and a digit. */
+static void draw_record(struct buffer *picture, uint64_t record)
+{
+    buffer_printf(picture, " %c%d", (int)('a' + record / 2), (int)(record % 2));
+}
+
+static void draw_windows(struct buffer *picture)
+{
+    for (size_t window = 0; window < world.deal.window_count; window++) {
+        struct piece pieces[12];
+        size_t count = deal_pieces(&world.deal, window, pieces);
+        buffer_printf(picture, "lane %d, window %zu:  ", world.deal.cuts[window] >= world.count / 2, window);
+        for (size_t i = 0; i < count; i++)
+            buffer_printf(picture, " %c", 'a' + pieces[i].block);
+        buffer_printf(picture, "   ->  ");
+        for (uint64_t place = world.deal.cuts[window]; place < world.deal.cuts[window + 1]; place++)
+            draw_record(picture, world.sequence[place]);
+        buffer_printf(picture, "\n");
+    }
+}
+
+static void draw_steps(struct buffer *picture)
+{
+    for (uint64_t rank = 0; rank < 2; rank++) {
+        struct share share = {world.count, 4, 2, rank, LAST_BATCH_KEEP};
+        buffer_printf(picture, "rank %" PRIu64 ":", rank);
+        for (uint64_t position = 0; position < world.count; position += 8) {
+            struct share_step step = share_step(&share, position);
+            struct run run;
+            ck_assert(step_next_run(2, position, &step, &(struct run_cursor){0}, &run));
+            buffer_printf(picture, "  [");
+            for (uint64_t i = 0; i < run.count; i++)
+                draw_record(picture, world.sequence[place_of_position(world.count, 2, run.start) + i]);
+            buffer_printf(picture, " ]");
+        }
+        buffer_printf(picture, "\n");
+    }
+}
+
+START_TEST(the_manual_pictures_what_the_code_does)
+{
+    make_blocks(NULL, 12, 2, true);
+    ck_assert(order_init(&world.order, &world.blocks, true, 0, 3 * BLOCK));
+    ck_assert(deal_init(&world.deal, &world.order, 0, count_lanes(&world.blocks, 3 * BLOCK, 2)));
+    world.sequence = calloc(world.count, sizeof *world.sequence);
+    for (size_t window = 0; window < world.deal.window_count; window++)
+        permute_window(window);
+    struct buffer windows = {0}, steps = {0};
+    draw_windows(&windows);
+    draw_steps(&steps);
+    free_epoch();
+
+    static char manual[64 * KiB];
+    FILE *file = fopen("docs/order.md", "r");
+    ck_assert(file && fread(manual, 1, sizeof manual - 1, file) > 0);
+    fclose(file);
+    ck_assert_msg(strstr(manual, (char *)windows.data) && strstr(manual, (char *)steps.data),
+                  "docs/order.md should show\n%s%s", windows.data, steps.data);
+    buffer_deinit(&windows);
+    buffer_deinit(&steps);
+}
+
 UNIT_MAIN("order", every_record_comes_once_though_the_job_changes_size_midway,
           an_epoch_has_the_promised_steps_and_fillers_only_when_it_must,
           each_window_fits_the_buffer_and_samples_the_whole_dataset, the_computed_permutation_is_even,
-          the_order_of_this_version_never_changes)
+          the_order_of_this_version_never_changes, the_manual_pictures_what_the_code_does)
