@@ -34,7 +34,7 @@ static void read_as_client(const struct message *message)
         tfrd_batch_release(batch);
         free(atomic_exchange(&slots.returned, NULL));
     }
-    catalog_release(catalog);
+    catalog_unref(catalog);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
