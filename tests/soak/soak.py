@@ -120,8 +120,8 @@ class Soak:
     def leave_a_stopped_trainer(self):
         """It holds its slots and never wakes. The oldest such is killed."""
         program = f"""import os, signal, tfrd
-for batch in tfrd.Loader({self.data["gzip"]!r}, {jobs.PAGES[0]}, batch_size=256, timeout={PATIENCE},
-                         address={self.daemon.address!r}):
+for batch in tfrd.Loader({self.data["gzip"]!r}, {jobs.PAGES[0]}, batch_size=256, shuffle_buffer="32MiB",
+                         timeout={PATIENCE}, address={self.daemon.address!r}):
     os.kill(os.getpid(), signal.SIGSTOP)"""
         self.sleepers.append(subprocess.Popen([sys.executable, "-c", program]))
         self.end_sleepers(keep=2)
