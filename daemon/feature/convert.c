@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/macro.h"
+#include "kernel/kernel.h"
 
 #define TILE 256
 
@@ -59,6 +60,23 @@ static uint16_t half_of_double(double value)
     return sign | (uint16_t)((bits + (UINT64_C(1) << 41) - 1 + (bits >> 42 & 1)) >> 42);
 }
 
+static float bfloat_to_float(uint16_t bfloat)
+{
+    uint32_t bits = (uint32_t)bfloat << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* Rounds to nearest and even. Wider numbers come by way of float32, as in PyTorch. */
+static inline uint16_t bfloat_of_float(float value)
+{
+    uint32_t bits = load32(&value);
+    uint32_t rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    bool is_nan = (bits & INT32_MAX) > 0x7f800000;
+    return (uint16_t)(is_nan ? 0x7fc0 : rounded);
+}
+
 static __int128 lowest(tfrd_dtype dtype)
 {
     bool is_signed = dtype == TFRD_INT8 || dtype == TFRD_INT16 || dtype == TFRD_INT32 || dtype == TFRD_INT64;
@@ -97,6 +115,9 @@ static void read_floats(double *tile, const uint8_t *in, tfrd_dtype from, size_t
         READ_ALL(float, tile)
     } else if (from == TFRD_FLOAT64) {
         memcpy(tile, in, count * sizeof *tile);
+    } else if (from == TFRD_BFLOAT16) {
+        for (size_t i = 0; i < count; i++)
+            tile[i] = bfloat_to_float((uint16_t)(in[2 * i] | in[2 * i + 1] << 8));
     } else {
         for (size_t i = 0; i < count; i++)
             tile[i] = half_to_double((uint16_t)(in[2 * i] | in[2 * i + 1] << 8));
@@ -126,6 +147,8 @@ static void write_floats(uint8_t *out, tfrd_dtype to, const double *tile, size_t
         WRITE_ALL(float, tile[i])
     } else if (to == TFRD_FLOAT64) {
         memcpy(out, tile, count * sizeof *tile);
+    } else if (to == TFRD_BFLOAT16) {
+        WRITE_ALL(uint16_t, bfloat_of_float((float)tile[i]))
     } else {
         WRITE_ALL(uint16_t, half_of_double(tile[i]))
     }
@@ -156,6 +179,10 @@ static size_t convert_integers(uint8_t *out, tfrd_dtype to, const uint8_t *in, t
         WRITE_ALL(float, from == TFRD_UINT64 ? (float)(uint64_t)tile[i] : (float)tile[i])
         return count;
     }
+    if (to == TFRD_BFLOAT16) {
+        WRITE_ALL(uint16_t, bfloat_of_float(from == TFRD_UINT64 ? (float)(uint64_t)tile[i] : (float)tile[i]))
+        return count;
+    }
     double floats[TILE];
     for (size_t i = 0; i < count; i++)
         floats[i] = from == TFRD_UINT64 ? (double)(uint64_t)tile[i] : (double)tile[i];
@@ -165,6 +192,11 @@ static size_t convert_integers(uint8_t *out, tfrd_dtype to, const uint8_t *in, t
 
 static size_t convert_floats(uint8_t *out, tfrd_dtype to, const uint8_t *in, tfrd_dtype from, size_t count)
 {
+    if (from == TFRD_FLOAT32 && to == TFRD_BFLOAT16) {
+        const loose_float *floats = (const loose_float *)in;
+        WRITE_ALL(uint16_t, bfloat_of_float(floats[i]))
+        return count;
+    }
     double tile[TILE];
     read_floats(tile, in, from, count);
     if (dtype_is_float(to)) {

@@ -10,7 +10,7 @@ enum { LAST_TENSORFLOW_TYPE = 33 };
 /* For each of our types: TensorFlow's number for it, and the field that lists its values. */
 static const struct {
     uint8_t number, list;
-} types[DTYPE_COUNT] = {
+} types[] = {
     [TFRD_BOOL] = {10, 11},   [TFRD_INT8] = {6, 7},      [TFRD_UINT8] = {4, 7},    [TFRD_INT16] = {5, 7},
     [TFRD_UINT16] = {17, 7},  [TFRD_INT32] = {3, 7},     [TFRD_UINT32] = {22, 16}, [TFRD_INT64] = {9, 10},
     [TFRD_UINT64] = {23, 17}, [TFRD_FLOAT16] = {19, 13}, [TFRD_FLOAT32] = {1, 5},  [TFRD_FLOAT64] = {2, 6},
@@ -62,10 +62,11 @@ bool tensor_parse(struct tensor *tensor, struct bytes message)
             number = wire_number(&field);
         else if (field.tag == WIRE_TAG(FIELD_CONTENT, WIRE_BYTES))
             tensor->content = field.body;
-        else if (field.tag == WIRE_TAG(FIELD_SHAPE, WIRE_BYTES) && !(has_shape = parse_shape(tensor, field.body)))
+        else if (field.tag == WIRE_TAG(FIELD_SHAPE, WIRE_BYTES) && !parse_shape(tensor, field.body))
             return false;
+        has_shape |= field.tag == WIRE_TAG(FIELD_SHAPE, WIRE_BYTES);
     }
-    for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+    for (int dtype = 0; dtype < (int)ARRAY_SIZE(types); dtype++) {
         if (types[dtype].number == number)
             tensor->dtype = dtype;
     }

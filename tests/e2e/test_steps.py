@@ -3,6 +3,7 @@
 import ctypes
 import gzip
 import json
+import sys
 import warnings
 import zlib
 
@@ -195,6 +196,23 @@ def test_a_stored_key_wins_over_a_new_meaning(tmp_path):
     )
     found = [column(path, text)[0] for text in ("@part", "stack(a,b)", "stack(a{1..2})", "stack(b, a)", "stack(a, b)")]
     assert found == [3, 4, [5], 6, [1, 2]]
+
+
+def test_bfloat16_says_what_numpy_needs(source, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    with pytest.raises(tfrd.UsageError, match=r'feature "x"(.|\n)*install ml_dtypes'):
+        tfrd.Loader(source, {"x": "I1 | cast(bfloat16)"})
+
+
+def test_every_cpu_level_gives_the_same_bits(source, serve):
+    features = {"a": "stack(I*) | log1p", "b": "row | raw(float32) | cast(float64) | log1p", "c": "list | pad(longest)"}
+    features |= {"d": "list | ragged | cast(int32)", "e": "stack(I*) | scale(0.3) | cast(bfloat16) | cast(float32)"}
+    found = set()
+    for level in ("plain", "avx2", "best"):
+        serve(env={"TFRD_CPU": level})
+        batch = tfrd.Loader(source, features, batch_size=N).peek()
+        found.add(b"".join(getattr(value, "values", value).tobytes() for value in batch.values()))
+    assert len(found) == 1
 
 
 def test_a_long_list_is_looked_up(source):

@@ -13,7 +13,10 @@ from support import records, wire
 STEPS = """default(0)|default(nan)|default("")|ragged|truncate(2)|length|pad(5, 1)|pad(longest)|raw(uint8)|tensor|image
 raw(int16, big)|image(1, fast)|image(index)|reshape(-1, 2)|reshape(2, 3, 4)|transpose(1, 0)|cast(int8)|cast(float16)
 add(-1)|scale(1/2, 1)|normalize([1, 2, 3], [2])|one_hot(9)|resize(3, 4)|resize(5, nearest)|center_crop(9, 2)
-random_crop(2, 2, 1)|random_resized_crop(3, 3, bilinear)|random_flip|bgr|chw""".replace("\n", "|").split("|")
+random_crop(2, 2, 1)|random_resized_crop(3, 3, bilinear)|random_flip|bgr|chw
+hash(7)|lookup(["w", "\\u00e9", ""], missing=1)|lookup([1, 2, 3])|clip(0, 2)|clip(high=0.5)|log1p|inflate|cast(bfloat16)
+slice(1, -1)|slice(None, None, -2)|slice(start=-2)|random_slice(2, step=2)|append(1)|prepend("")|reshape(h, -1)
+pad(longest, multiple=4, side=left)|pad(4, side=left)|reshape(h, "k1", 2)""".replace("\n", "|").split("|")
 EXPRESSIONS = [
     "a | image | resize(4, 4) | random_flip | scale(1/255) | chw",
     "images | image(1) | center_crop(3, 3) | pad(4)",
@@ -26,6 +29,14 @@ EXPRESSIONS = [
     'words | pad(longest, "x")',
     "words | raw(uint8) | ragged",
     "@index | add(1)",
+    "@part | hash(3)",
+    "stack(k{1..2}, h) | clip(1) | log1p | cast(bfloat16)",
+    'stack(k*, "n", {h,k1}) | default(0) | lookup([0, 1, 2, 3])',
+    "stack(list, list) | slice(-2, None) | append(5) | ragged",
+    "stack(words, words) | hash(5) | pad(longest, multiple=2, side=left)",
+    'words | lookup(["", "w", "ww", "\\ud83d\\ude00"]) | prepend(0) | random_slice(2) | pad(2)',
+    "steps[] | slice(None, None, -1) | pad(4, side=left) | ragged",
+    "z | inflate | raw(uint8) | reshape(h, k1, -1) | ragged",
     "@record | raw(uint8) | length",
 ]
 
@@ -44,6 +55,7 @@ def row(i):
     context = {"a": image(4 + i, "PNG" if i % 2 else "JPEG"), "images": [image(3 + k, "PNG") for k in range(i)] or None}
     context |= {"raw": bytes(range(24)), "t": tensor(i), "ts": [tensor(k) for k in range(i + 1)], "n": i or None}
     context |= {"list": list(range(i)), "words": ["w" * k for k in range(i)] or None, "f": [0.5, -1e9]}
+    context |= {"h": i + 1, "k1": 2, "k2": i, "z": (zlib.compress if i % 2 else gzip.compress)(bytes(24))}
     return records.example(context, {"steps": [[1.5] * k or None for k in range(i)]})
 
 
@@ -69,7 +81,7 @@ def main(folder):
         (folder / name).mkdir(exist_ok=True)
         for number, content in enumerate(inputs):
             (folder / name / f"seed-{number}").write_bytes(content)
-    words = (step.replace('"', '\\"') for step in STEPS)
+    words = (step.replace("\\", "\\\\").replace('"', '\\"') for step in STEPS)
     (folder / "expression.dict").write_text("".join(f'" | {word}"\n' for word in words))
 
 

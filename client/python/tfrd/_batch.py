@@ -1,13 +1,18 @@
 """Turns a batch of the C library into arrays, which keep its memory alive between them."""
 
 import ctypes
+import importlib
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _native
+from ._errors import UsageError
 from ._ragged import Ragged
+
+# Stands in for bfloat16 where ml_dtypes is missing, in arrays that only go on to PyTorch.
+BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])
 
 
 class Batch(dict[str, Any]):
@@ -53,10 +58,25 @@ def _owner_type() -> Any:
 _owner_at = _owner_type().from_address
 
 
+def _numpy_type(name: str, output: str, is_for_torch: bool) -> Any:
+    if name != "bfloat16":
+        return np.dtype("uint8" if name == "bytes" else name)
+    try:
+        ml_dtypes = importlib.import_module("ml_dtypes")
+    except ImportError:
+        if is_for_torch:
+            return BFLOAT16_BITS
+        raise UsageError(
+            f'feature "{output}": NumPy has bfloat16 only with the package ml_dtypes\n'
+            "  install ml_dtypes, use tfrd.torch.Loader, or cast to float16 or float32"
+        ) from None
+    return np.dtype(ml_dtypes.bfloat16)
+
+
 class Unpacker:
     """Knows one loader's outputs."""
 
-    def __init__(self, loader: ctypes.c_void_p, count: int, batch_size: int) -> None:
+    def __init__(self, loader: ctypes.c_void_p, count: int, batch_size: int, is_for_torch: bool = False) -> None:
         self.schema: dict[str, Output] = {}
         self._columns = []
         self._batch_size = batch_size
@@ -66,7 +86,7 @@ class Unpacker:
             tensor = _native.Tensor()
             _native.call("get_output", loader, index, ctypes.byref(tensor))
             name, is_bytes = tensor.name.decode(errors="surrogateescape"), _native.DTYPES[tensor.dtype] == "bytes"
-            dtype = np.dtype("uint8" if is_bytes else _native.DTYPES[tensor.dtype])
+            dtype = _numpy_type(_native.DTYPES[tensor.dtype], name, is_for_torch)
             shape = tuple(tensor.shape[1 : tensor.axes])
             sizes = (batch_size, *[None] * (tensor.levels - is_bytes), *(None if size < 0 else size for size in shape))
             self.schema[name] = Output(np.dtype(bytes) if is_bytes else dtype, sizes, tensor.levels > 0)

@@ -52,6 +52,7 @@ class Loader:
 
     _handle = ctypes.c_void_p()
     _was_copied_mid_epoch = False
+    _is_for_torch = False  # so that bfloat16 needs no ml_dtypes
 
     def __init__(self, source: Source, features: Features = None, **options: Any) -> None:
         self._handle = ctypes.c_void_p()  # NULL once closed, which the library refuses
@@ -81,7 +82,7 @@ class Loader:
         finally:
             progress.clear()
         info = self._info()
-        self._unpacker = Unpacker(self._handle, info.outputs, info.batch_size)
+        self._unpacker = Unpacker(self._handle, info.outputs, info.batch_size, self._is_for_torch)
         self._warn(stacklevel=4)
 
     def _guard(self) -> Any:

@@ -14,7 +14,7 @@ MAX_AXES = 8
 STATE_SIZE = 512
 DTYPES = (
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
-    *("float16", "float32", "float64", "bytes"),
+    *("float16", "float32", "float64", "bytes", "bfloat16"),
 )
 
 _HERE = Path(__file__).absolute().parent

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ._batch import BFLOAT16_BITS
 from ._ragged import Ragged
 
 _LEAST_SHARED_BYTES = 1 << 17  # a smaller array goes through a pipe faster than its descriptor would
@@ -17,6 +18,8 @@ def _holds_bytes(value: Any) -> bool:
 
 def _convert(value: Any) -> Any:
     if isinstance(value, np.ndarray):
+        if value.dtype.kind == "V" and (value.dtype == BFLOAT16_BITS or value.dtype.name == "bfloat16"):
+            return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(value)
     if not isinstance(value, Ragged):
         return value

@@ -139,11 +139,15 @@ int compile_number(struct compiler *compiler, size_t at, double *value)
 int compile_dtype(struct compiler *compiler, size_t at, tfrd_dtype *value)
 {
     const struct argument *argument = compiler->arguments[at];
+    if (word_is(argument->text, dtype_name(TFRD_BFLOAT16))) {
+        *value = TFRD_BFLOAT16;
+        return TFRD_OK;
+    }
     if (argument->text.size && dtype_parse((const char *)argument->text.data, argument->text.size, value))
         return TFRD_OK;
     return compile_fail(compiler,
                         "argument %zu must be a type\n  the types are bool, int8, uint8, int16, uint16, "
-                        "int32, uint32, int64, uint64, float16, float32 and float64",
+                        "int32, uint32, int64, uint64, float16, bfloat16, float32 and float64",
                         at + 1);
 }
 
