@@ -69,7 +69,7 @@ typedef enum tfrd_dtype {
     TFRD_FLOAT16 = 9,
     TFRD_FLOAT32 = 10,
     TFRD_FLOAT64 = 11,
-    TFRD_BYTES = 12, /* byte strings: uint8 values, which the last level of offsets cuts into strings */
+    TFRD_BYTES = 12,    /* byte strings: uint8 values, which the last level of offsets cuts into strings */
     TFRD_BFLOAT16 = 13, /* the upper 16 bits of a float32 */
 } tfrd_dtype;
 

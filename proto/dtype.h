@@ -12,8 +12,8 @@ const char *dtype_name(tfrd_dtype dtype);
 static inline size_t dtype_size(tfrd_dtype dtype)
 {
     static const uint8_t sizes[DTYPE_COUNT] = {
-        [TFRD_BOOL] = 1,    [TFRD_INT8] = 1,    [TFRD_UINT8] = 1, [TFRD_INT16] = 2,  [TFRD_UINT16] = 2,
-        [TFRD_INT32] = 4,   [TFRD_UINT32] = 4,  [TFRD_INT64] = 8, [TFRD_UINT64] = 8, [TFRD_FLOAT16] = 2,
+        [TFRD_BOOL] = 1,    [TFRD_INT8] = 1,    [TFRD_UINT8] = 1, [TFRD_INT16] = 2,    [TFRD_UINT16] = 2,
+        [TFRD_INT32] = 4,   [TFRD_UINT32] = 4,  [TFRD_INT64] = 8, [TFRD_UINT64] = 8,   [TFRD_FLOAT16] = 2,
         [TFRD_FLOAT32] = 4, [TFRD_FLOAT64] = 8, [TFRD_BYTES] = 1, [TFRD_BFLOAT16] = 2,
     };
     return sizes[dtype];

@@ -3,9 +3,11 @@
 import ctypes
 import gzip
 import json
+import re
 import sys
 import warnings
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -213,6 +215,25 @@ def test_every_cpu_level_gives_the_same_bits(source, serve):
         batch = tfrd.Loader(source, features, batch_size=N).peek()
         found.add(b"".join(getattr(value, "values", value).tobytes() for value in batch.values()))
     assert len(found) == 1
+
+
+def test_the_example_of_the_manual_runs(tmp_path, monkeypatch):
+    row = {f"I{k}": k - 2 for k in range(1, 14)} | {f"C{k}": f"c{k}" for k in range(1, 27)}
+    records.write(tmp_path / "clicks/part", [row | {"country": "de", "history": range(30)}, {"country": "fr"}] * 32)
+    monkeypatch.chdir(tmp_path)
+    page, names = (Path(__file__).parents[2] / "docs/features.md").read_text(), {"tfrd": tfrd, "json": json}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    batch = names["loader"].peek()
+    full, empty = batch["country"].argmin(), batch["country"].argmax()
+    np.testing.assert_allclose(batch["dense"][full], np.log1p(np.arange(-1, 12).clip(0)), rtol=1e-6)
+    assert batch["sparse"][full].tolist() == hashes([b"c%d" % k for k in range(1, 27)], 100000)
+    assert batch["history"][full].tolist() == list(range(10, 30)) and batch["country"][empty] == 3
+
+
+def test_a_size_from_a_key_makes_an_image(tmp_path):
+    rows = [{"pixels": bytes([n] * 6 * n), "height": n, "width": 2} for n in (1, 5)]
+    found = array(records.write(tmp_path / "a", rows), "pixels | raw(uint8) | reshape(height, width, 3) | resize(4, 4)")
+    assert found.shape == (2, 4, 4, 3) and (found[0] == 1).all() and (found[1] == 5).all()
 
 
 def test_a_long_list_is_looked_up(source):
