@@ -37,7 +37,7 @@ def test_numpy_gets_the_bfloat16_of_ml_dtypes(source):
     assert array(source, "n | cast(bfloat16) | pad(51, nan)")[0, 50].view(np.uint16) == 0x7FC0
 
 
-@pytest.mark.parametrize("has_ml_dtypes", [True])
+@pytest.mark.parametrize("has_ml_dtypes", [True, False])
 def test_torch_gets_its_own_bfloat16(source, monkeypatch, has_ml_dtypes):
     if not has_ml_dtypes:
         monkeypatch.setitem(sys.modules, "ml_dtypes", None)

@@ -66,6 +66,7 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
     _pipeline: Pipeline | None = None  # of the `for` that is running
     _left_at: dict[str, Any] | None = None  # the state in which a `break` left a pipeline
     _stand_in: dict[str, Any] | None = None
+    _is_for_torch = True
 
     def __init__(
         self,
