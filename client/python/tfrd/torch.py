@@ -34,6 +34,8 @@ class _Sampler:
 class _QuietLoader(_loader.Loader):
     """A second look at a source, whose damage the first has told of."""
 
+    _is_for_torch = True
+
     def _warn(self, stacklevel: int) -> None:
         pass
 

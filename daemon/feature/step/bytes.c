@@ -208,7 +208,7 @@ static int compile_tensor(struct compiler *compiler)
         return compile_fail(compiler, "the tensors differ in type or in number of axes\n"
                                       "  leave the step out, and parse the bytes yourself");
     if (content->tensor_dtype.min < 0)
-        return compile_fail(compiler, "the tensors are of a type that NumPy lacks, such as bfloat16\n"
+        return compile_fail(compiler, "the tensors are of a type that tfrd lacks, such as complex64\n"
                                       "  leave the step out, and parse the bytes yourself");
     for (int64_t j = 0; j < content->tensor_axes.min; j++) {
         if (!range_is_known(content->tensor_shape[j]))
