@@ -9,4 +9,3 @@ proto_sources = files(
   'quantity.c',
   'share.c',
 )
-example_proto = files('example.proto')

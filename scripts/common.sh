@@ -3,9 +3,8 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 PYTHON=/usr/bin/python3 # Debian's own, which sees the python3-* packages
 CACHE=${TFRD_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tfrd-dev}
 
-BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config check libcsv-dev libisal-dev libjansson-dev
-    libjpeg-dev libmsgpack-dev libpng-dev libprotobuf-c-dev libssl-dev libuv1-dev libxxhash-dev protobuf-c-compiler
-    zlib1g-dev)
+BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config check libisal-dev libjansson-dev libjpeg-dev
+    libmsgpack-dev libpng-dev libssl-dev libuv1-dev libxxhash-dev zlib1g-dev)
 TEST_PACKAGES=(python3-numpy python3-pil python3-protobuf python3-pytest python3-pytest-timeout python3-pytest-xdist
     iproute2 openssl)
 WHEEL_PACKAGES=(python3-dev python3-mesonpy python3-pip python3-venv patchelf)

@@ -9,6 +9,7 @@ daemon_sources += files(
   'keygen.c',
   'loader_flags.c',
   'pack.c',
+  'pack_options.c',
   'preview.c',
   'progress.c',
   'recipe.c',

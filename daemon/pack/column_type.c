@@ -1,71 +1,63 @@
 #include "pack/column_type.h"
 
-#include <math.h>
+#include <inttypes.h>
 
-#include "feature/convert.h"
+#define MAX_NAMED 12
 
-#define MINUS_SIGN "\xe2\x88\x92" /* U+2212, as typeset tables have it */
-#define POINTS (FORM_POINT | FORM_POINT_3)
-#define COMMAS (FORM_COMMA | FORM_COMMA_3)
-
-struct number notation_parse(const struct notation *notation, struct bytes cell, uint8_t *spare)
+static bool fits_int64(const struct number *number)
 {
-    struct number number = number_parse(cell);
-    if (number.form == FORM_TEXT && cell.size > 3 && cell.size < NUMBER_MAX_TEXT &&
-        memcmp(cell.data, MINUS_SIGN, 3) == 0) {
-        spare[0] = '-';
-        memcpy(spare + 1, cell.data + 3, cell.size - 3);
-        number = number_parse(cell = (struct bytes){spare, cell.size - 2});
-    }
-    if (notation->decimal && number.form & (FORM_GROUPED | (notation->decimal == ',' ? POINTS : COMMAS)))
-        return number_parse_with_mark(cell, notation->decimal, spare);
-    return number;
+    int64_t ignored;
+    return number->form == FORM_INTEGER || number_store(&ignored, number, TFRD_INT64);
 }
 
-void column_type_add(struct column_type *type, enum number_form form)
+void column_type_add(struct column_type *type, const struct number *number, struct place place)
 {
-    type->forms |= form;
-    bool has_fraction = type->forms & (FORM_FLOAT | POINTS | COMMAS | FORM_GROUPED);
-    type->dtype = type->forms & FORM_TEXT || (type->forms & FORM_DIGITS && !has_fraction) ? TFRD_BYTES
-                  : has_fraction                                                          ? TFRD_FLOAT32
-                                                                                          : TFRD_INT64;
+    type->forms |= number->form;
+    if (type->forms & FORM_TEXT)
+        return;
+    if (!type->has_fraction)
+        type->has_fraction = !fits_int64(number);
+    if (!type->rounded.count && number->form != FORM_GROUPED && !number_fits_float(number))
+        sighting_add(&type->rounded, place, number->text);
 }
 
-/* Semicolons are what spreadsheets write where the decimal mark is a comma. */
-const char *column_type_doubt(const struct column_type *type, const struct notation *notation)
+tfrd_dtype column_type_dtype(const struct column_type *type)
 {
-    unsigned forms = type->forms;
-    if (notation->decimal)
-        return NULL;
-    if (forms & FORM_GROUPED)
-        return "has numbers with separators of thousands";
-    if (forms & POINTS && forms & COMMAS)
-        return "has both decimal points and decimal commas";
-    if (forms & FORM_COMMA_3 && !(forms & FORM_COMMA) && notation->delimiter != ';')
-        return "has numbers like 1,500, whose comma may mark decimals or thousands";
-    if (forms & FORM_POINT_3 && !(forms & FORM_POINT) && notation->has_commas)
-        return "has numbers like 1.500 in a table with decimal commas, so the point may mark thousands";
-    return NULL;
+    bool has_floats = type->forms & (FORM_FLOAT | FORMS_POINT | FORMS_COMMA | FORM_GROUPED);
+    if (type->forms & FORM_TEXT || (type->forms & FORM_DIGITS && !has_floats))
+        return TFRD_BYTES;
+    if (!has_floats || (type->rounded.count && !type->has_fraction))
+        return TFRD_INT64;
+    return TFRD_FLOAT32;
 }
 
-bool number_store(void *out, const struct number *number, tfrd_dtype dtype)
+void rounding_note_add(struct rounding_note *note, const char *name, const struct column_type *type)
 {
-    if (number->form & (FORM_TEXT | FORM_GROUPED))
-        return false;
-    if (dtype == TFRD_FLOAT32) {
-        float value = number_float(number);
-        memcpy(out, &value, sizeof value);
-        return isfinite(value) || number->digits == UINT64_MAX;
+    if (!type->rounded.count || column_type_dtype(type) != TFRD_FLOAT32)
+        return;
+    if (note->count == 0) {
+        note->name = name;
+        note->first = &type->rounded;
+    } else if (note->count < MAX_NAMED) {
+        buffer_printf(&note->others, "%s\"%s\"", note->count == 1 ? "; so were " : ", ",
+                      excerpt_of(bytes_of(name)).text);
     }
-    if (dtype_is_float(dtype)) {
-        double value = number_double(number), stored;
-        convert(out, dtype, &value, TFRD_FLOAT64, 1);
-        convert(&stored, TFRD_FLOAT64, out, dtype, 1);
-        return isfinite(stored) || number->digits == UINT64_MAX;
+    note->count++;
+}
+
+void rounding_note_tell(struct rounding_note *note, struct packer *packer)
+{
+    if (note->count > MAX_NAMED)
+        buffer_printf(&note->others, " and %zu more", note->count - MAX_NAMED);
+    if (note->count) {
+        const struct sighting *first = note->first;
+        struct number number = number_parse(bytes_of(first->example.text));
+        packer_note(packer,
+                    "%s: line %" PRIu64 ": \"%s\" was rounded to float32, which holds %s as %.10g%s\n"
+                    "  --type %s keeps such a column exact, and --type %s rounds it with no word",
+                    first->place.path, first->place.line, excerpt_of(bytes_of(note->name)).text, first->example.text,
+                    (float)number_double(&number), note->others.size ? (const char *)note->others.data : "",
+                    shell_assignment(note->name, "float64").text, shell_assignment(note->name, "float32").text);
     }
-    __int128 value;
-    if (!number_integer(number, &value) || !convert_fits(value, dtype))
-        return false;
-    memcpy(out, &value, dtype_size(dtype));
-    return true;
+    buffer_deinit(&note->others);
 }

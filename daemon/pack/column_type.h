@@ -1,29 +1,33 @@
-/* The type of a table's column, from all that its cells have looked like so far; and cells read as a type. */
+/* The type of a table's column or a JSON key, from all that its values have looked like so far. One thread.
+ *
+ * Integers are int64. Numbers written as floats are float32, unless all are whole and float32 would change one, as with
+ * ids that pandas wrote with ".0": those are int64 too. Anything else makes the column text. */
 #pragma once
 
 #include "pack/number.h"
-#include "proto/dtype.h"
-#include "proto/error.h"
-
-struct notation {
-    char delimiter;
-    char decimal;    /* as given, or 0 */
-    bool has_commas; /* some column of numbers has decimal commas */
-};
+#include "pack/packer.h"
+#include "pack/sighting.h"
 
 struct column_type {
-    unsigned forms;
-    tfrd_dtype dtype; /* inferred: int64, float32 or bytes */
+    unsigned forms;          /* of enum number_form; 0 until there is a value */
+    bool has_fraction;       /* or any other number that int64 cannot hold */
+    struct sighting rounded; /* the first number that float32 would change */
 };
 
-/* Parses a cell, with any separators of thousands gone if the decimal mark was given. */
-struct number notation_parse(const struct notation *notation, struct bytes cell, uint8_t *spare);
+void column_type_add(struct column_type *type, const struct number *number, struct place place);
 
-/* Takes one more cell's form into account. */
-void column_type_add(struct column_type *type, enum number_form form);
+/* int64, float32 or bytes. */
+tfrd_dtype column_type_dtype(const struct column_type *type);
 
-/* For a column of numbers: why its decimal marks allow two readings, or NULL. */
-const char *column_type_doubt(const struct column_type *type, const struct notation *notation);
+/* Gathers the columns whose numbers were rounded, since a table of doubles has many. All zeros is none. */
+struct rounding_note {
+    size_t count;
+    const char *name; /* of the first; both borrowed */
+    const struct sighting *first;
+    struct buffer others;
+};
 
-/* Writes a number as `dtype`. Fails if it is none, or does not fit. */
-bool number_store(void *out, const struct number *number, tfrd_dtype dtype);
+void rounding_note_add(struct rounding_note *note, const char *name, const struct column_type *type);
+
+/* Says it if there is anything to say, and frees the note. */
+void rounding_note_tell(struct rounding_note *note, struct packer *packer);

@@ -1,250 +1,214 @@
-/* CSV and TSV. Types are guessed from the first rows; if a later cell widens one, the table is read again. */
-#include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
+#include "pack/csv.h"
 
-#include "feature/convert.h"
-#include "pack/table.h"
+#include <strings.h>
 
-#define NAN_SPELLINGS "nan,NaN,NAN,-nan"
+#include "pack/layout.h"
+#include "pack/table_report.h"
+#include "pack/table_row.h"
 
+#define TOTAL_LABELS                                                                                                   \
+    "total,totals,grand total,subtotal,sum,all,overall,average,mean,summe,gesamt,insgesamt,totale,totaal,suma"
+
+/* One pass over one input. */
 struct reading {
-    struct packer *packer;
-    struct table *table;
     struct cells cells;
+    struct table_row row;
     bool has_header;
-    bool is_learning; /* from the sample, so nothing is written */
-    tfrd_error *error;
+    struct sighting blank_lines; /* since the last row, in a table of one column */
+    struct sighting total;       /* if the last row so far is labelled as one */
 };
 
-#define cell_fail(reading, column, cell, format, ...)                                                                  \
-    lines_fail(&(reading)->cells.lines, (reading)->cells.line, (reading)->error,                                       \
-               "column %zu (\"%s\"): \"%.*s\" " format, column, (reading)->table->names[column],                       \
-               (int)MIN((cell).size, 60), (cell).data, __VA_ARGS__)
-
-/* Gives the cell, or the default for a missing one; NULL data if there is neither. */
-static struct bytes present(const struct reading *reading, size_t column)
+static const char *quote_advice(const struct quote_use *quotes)
 {
-    const struct pack_settings *settings = reading->packer->settings;
-    struct bytes cell = reading->cells.items[column];
-    if (!cell_is_missing(text_trimmed(cell), settings->missing))
-        return cell;
-    return settings->fallback ? bytes_of(settings->fallback) : (struct bytes){0};
+    if (quotes->has_backslash)
+        return "; pass --escape '\\' if \\\" stands for a quote";
+    return quotes->is_quoted ? "; pass --quote none if quotes are plain text here" : "";
 }
 
-static void note_form(struct reading *reading, struct table_feature *feature, const struct number *number)
-{
-    bool has_text = feature->type.forms & FORM_TEXT;
-    column_type_add(&feature->type, number->form);
-    if (has_text)
-        return;
-    feature->doubt_line = reading->cells.line;
-    snprintf(feature->doubt_cell, sizeof feature->doubt_cell, "%.*s", (int)number->text.size, number->text.data);
-}
-
-static int infer(struct reading *reading, struct table_feature *feature)
-{
-    for (size_t column = feature->first; column < feature->first + feature->count; column++) {
-        uint8_t spare[NUMBER_MAX_TEXT];
-        struct bytes cell = present(reading, column);
-        struct number number = notation_parse(&reading->table->notation, text_trimmed(cell), spare);
-        if (number.form == FORM_TEXT && cell.size && cell_is_missing(cell, NAN_SPELLINGS))
-            number.form = FORM_FLOAT;
-        feature->lead += !cell.data || reading->is_learning ? 0 : number.form == FORM_TEXT ? -1 : 1;
-        if (!cell.data || feature->type.forms & number.form)
-            continue;
-        struct column_type before = feature->type;
-        note_form(reading, feature, &number);
-        if (reading->is_learning || !before.forms || before.dtype == feature->type.dtype)
-            continue;
-        if (!reading->packer->can_repeat)
-            return cell_fail(
-                reading, column, cell,
-                "is not %s like the cells above it, and a pipe cannot be read twice\n  pass --type '%s=%s'",
-                dtype_name(before.dtype), reading->table->names[column], dtype_name(feature->type.dtype));
-        reading->packer->must_repeat = true;
-    }
-    return TFRD_OK;
-}
-
-static int refuse_missing(struct reading *reading, size_t column)
-{
-    return cell_fail(reading, column, reading->cells.items[column],
-                     "is missing, and its field has no room for a gap\n  pass %s, as in --default 0",
-                     "--default VALUE");
-}
-
-static int add_strings(struct reading *reading, const struct table_feature *feature)
-{
-    row_begin(&reading->packer->row, bytes_of(feature->field.name), EXAMPLE_BYTES);
-    for (size_t column = feature->first; column < feature->first + feature->count; column++) {
-        struct bytes cell = present(reading, column);
-        if (cell.size && !wire_is_utf8(cell))
-            return lines_fail(
-                &reading->cells.lines, reading->cells.line, reading->error,
-                "column %zu (\"%s\") is not UTF-8\n  name the file's encoding, as in --encoding windows-1252", column,
-                reading->table->names[column]);
-        row_add_string(&reading->packer->row, cell);
-    }
-    return TFRD_OK;
-}
-
-/* For a cell that is not simply a number: it may have spaces in its quotes, be missing, or be nan. */
-static int store_odd_cell(struct reading *reading, size_t column, tfrd_dtype dtype, uint8_t *out)
-{
-    uint8_t spare[NUMBER_MAX_TEXT];
-    struct bytes stored = text_trimmed(reading->cells.items[column]), cell = present(reading, column);
-    struct bytes wanted = cell.data ? text_trimmed(cell) : stored;
-    if (dtype_is_float(dtype) && wanted.size && cell_is_missing(wanted, NAN_SPELLINGS))
-        return convert(out, dtype, &(double){NAN}, TFRD_FLOAT64, 1), TFRD_OK;
-    if (!cell.data)
-        return refuse_missing(reading, column);
-    struct number number = notation_parse(&reading->table->notation, wanted, spare);
-    if (number_store(out, &number, dtype))
-        return TFRD_OK;
-    return cell_fail(reading, column, cell, "is not a number that %s holds\n  %s", dtype_name(dtype),
-                     number.form == FORM_GROUPED
-                         ? "say which mark is the decimal one, with --decimal . or --decimal ,"
-                         : "give the column another type with --type or --field, or list what means missing with --na");
-}
-
-static int add_numbers(struct reading *reading, struct table_feature *feature, tfrd_dtype dtype)
-{
-    struct row *row = &reading->packer->row;
-    const struct field *field = &feature->field;
-    bool has_own_missing = reading->packer->settings->missing;
-    tfrd_dtype stored = field->is_raw ? dtype : dtype_is_float(dtype) ? TFRD_FLOAT32 : TFRD_INT64;
-    size_t size = dtype_size(stored);
-    row_begin(row, bytes_of(field->name),
-              field->is_raw          ? EXAMPLE_BYTES
-              : stored == TFRD_INT64 ? EXAMPLE_INT64
-                                     : EXAMPLE_FLOAT);
-    uint8_t *out = row_add_room(row, feature->count * (field->is_raw ? size : 1));
-    if (!out)
-        return error_memory(reading->error);
-    for (size_t column = feature->first; column < feature->first + feature->count; column++, out += size) {
-        uint8_t spare[NUMBER_MAX_TEXT], narrow[8], *place = stored == dtype ? out : narrow;
-        struct number number = notation_parse(&reading->table->notation, reading->cells.items[column], spare);
-        if (unlikely(has_own_missing || !number_store(place, &number, dtype)) &&
-            store_odd_cell(reading, column, dtype, place))
-            return reading->error->code;
-        if (unlikely(!(feature->type.forms & number.form)) && number.form != FORM_TEXT)
-            note_form(reading, feature, &number);
-        if (place != out && !convert(out, stored, narrow, dtype, 1))
-            return cell_fail(reading, column, number.text, "is too large for %s\n  store it raw", "int64");
-    }
-    return TFRD_OK;
-}
-
-static int add_feature(struct reading *reading, struct table_feature *feature)
-{
-    int code = feature->field.dtype < 0 ? infer(reading, feature) : TFRD_OK;
-    if (code || reading->is_learning || reading->packer->must_repeat)
-        return code;
-    if (feature->count == 1 && !feature->field.is_raw && !present(reading, feature->first).data)
-        return TFRD_OK;
-    tfrd_dtype dtype = feature->field.dtype >= 0 ? (tfrd_dtype)feature->field.dtype
-                       : feature->type.forms     ? feature->type.dtype
-                                                 : TFRD_FLOAT32;
-    return dtype == TFRD_BYTES ? add_strings(reading, feature) : add_numbers(reading, feature, dtype);
-}
-
-static int check_row(struct reading *reading)
+static int check_width(struct reading *reading)
 {
     struct cells *cells = &reading->cells;
-    size_t wanted = reading->table->column_count;
+    size_t wanted = reading->row.table->column_count;
     while (cells->count > wanted && !cells->items[cells->count - 1].size)
         cells->count--;
-    if (cells->count != wanted)
-        return lines_fail(
-            &cells->lines, cells->line, reading->error,
-            "the row has %zu cells, and the %s has %zu\n"
-            "  mend the row, or pass --delimiter or --skip-rows; a cell that holds the delimiter needs quotes",
-            cells->count, reading->has_header ? "header" : "first row", wanted);
-    if (reading->has_header && wanted > 1 && table_is_header(reading->table, cells))
-        return lines_fail(&cells->lines, cells->line, reading->error,
-                          "the header comes again, as if files had been joined\n"
-                          "  remove the line, or give the files one by one");
+    if (cells->count == wanted)
+        return TFRD_OK;
+    if (cells->count < wanted && cells->settings->allows_short_rows)
+        return cells_pad(cells, wanted) ? TFRD_OK : error_memory(reading->row.error);
+    const char *advice = "a cell that holds the delimiter needs quotes; --delimiter or --skip-rows may help";
+    if (cells->count < wanted)
+        advice = "pass --short-rows if its last cells are missing, or --skip-footer N if the table has ended";
+    if (text_starts_with(cells->items[0], "#") || reading->row.table->names[0][0] == '#')
+        advice = "pass --comment '#' if lines that start so are comments, or else --short-rows or --delimiter";
+    return place_fail(cells->place, reading->row.error, "the row has %zu cells, and the %s has %zu\n  %s%s",
+                      cells->count, reading->has_header ? "header" : "first row", wanted, advice,
+                      quote_advice(&cells->quotes));
+}
+
+/* A quote that is plain text can swallow the rows up to the next one. Real cells of several lines seldom look like
+ * whole rows, so that is refused where the quotes are ill-formed too, or whole rows of tabs lie between them. */
+static int check_quotes(struct reading *reading)
+{
+    const struct cells *cells = &reading->cells;
+    const struct quote_use *quotes = &cells->quotes;
+    if (!quotes->is_quoted && !quotes->has_bare)
+        return TFRD_OK;
+    bool may_be_merged = quotes->lines_as_wide && quotes->first_width == reading->row.table->column_count;
+    bool has_rows_of_tabs = cells->delimiter[0] == '\t' && quotes->first_width > 1 && quotes->more_lines > 1 &&
+                            quotes->lines_as_wide == quotes->more_lines && !quotes->is_needed;
+    if (may_be_merged && (quotes->has_stray || has_rows_of_tabs) && cells->settings->quoting == QUOTING_INFERRED)
+        return place_fail(cells->place, reading->row.error,
+                          "a quote opens here, and its cell would take in the next %zu lines, which look like rows\n"
+                          "  pass --quote none if quotes are plain text here, or --quote '\"' if this is one row",
+                          quotes->more_lines);
+    if (!reading->row.is_counted)
+        return TFRD_OK;
+
+    struct row_census *census = &reading->row.table->census;
+    const struct {
+        bool is_seen;
+        struct sighting *sighting;
+    } facts[] = {
+        {quotes->is_quoted, &census->quoted},       {quotes->is_needed, &census->needed_quotes},
+        {quotes->has_stray, &census->stray_quotes}, {quotes->has_backslash, &census->backslash_quotes},
+        {quotes->has_bare, &census->bare_quotes},   {may_be_merged, &census->merged},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(facts); i++) {
+        if (facts[i].is_seen)
+            sighting_add(facts[i].sighting, cells->place, bytes_of(""));
+    }
     return TFRD_OK;
 }
 
-static int read_rows(struct reading *reading, bool is_learning)
+static void watch_for_total(struct reading *reading)
 {
-    struct table *table = reading->table;
-    reading->is_learning = is_learning;
-    lines_rewind(&reading->cells.lines, is_learning);
-    int code = reading->has_header ? cells_next(&reading->cells, reading->error) : TFRD_OK;
-    while (!code && !(code = cells_next(&reading->cells, reading->error)) && !(code = check_row(reading))) {
-        for (size_t i = 0; !code && i < table->feature_count; i++)
-            code = add_feature(reading, &table->features[i]);
-        if (!code && !is_learning)
-            code = packer_emit(reading->packer, reading->error);
+    const struct cells *cells = &reading->cells;
+    size_t first = 0;
+    while (first + 1 < cells->count && !cells->items[first].size)
+        first++;
+    struct bytes label = cells->items[first];
+    reading->total.count = 0;
+    if (cells->count < 2 || label.size < 3 || label.size > 32 || label.data[0] < 'A')
+        return;
+    bool starts_as_total = label.size > 5 && strncasecmp((const char *)label.data, "total", 5) == 0 &&
+                           (label.data[5] == ' ' || label.data[5] == ':');
+    if (starts_as_total || text_is_listed_in_any_case(label, TOTAL_LABELS))
+        sighting_add(&reading->total, cells->place, label);
+}
+
+static void add_sightings(struct sighting *all, struct sighting *more)
+{
+    if (!all->count)
+        *all = *more;
+    else
+        all->count += more->count;
+    more->count = 0;
+}
+
+static int add_row(struct reading *reading)
+{
+    struct table_row *row = &reading->row;
+    int code = table_row_add(row);
+    if (code || row->is_sample)
+        return code;
+    return packer_emit(row->packer, row->error);
+}
+
+/* A blank line is an empty row only in a table of one column, and not after its last row. */
+static int read_empty_row(struct reading *reading)
+{
+    struct cells *cells = &reading->cells;
+    struct table *table = reading->row.table;
+    if (cells->is_blank && table->column_count > 1)
+        return TFRD_OK;
+    if (cells->settings->keeps_empty_rows)
+        return cells_pad(cells, table->column_count) ? add_row(reading) : error_memory(reading->row.error);
+    if (reading->row.is_counted)
+        sighting_add(cells->is_blank ? &reading->blank_lines : &table->census.empty, cells->place, bytes_of(""));
+    return TFRD_OK;
+}
+
+static int read_filled_row(struct reading *reading)
+{
+    struct table *table = reading->row.table;
+    int code = check_quotes(reading);
+    if (!code)
+        code = check_width(reading);
+    if (code)
+        return code;
+    if (reading->has_header && table->column_count > 1 && table_is_header(table, &reading->cells))
+        return place_fail(reading->cells.place, reading->row.error,
+                          "the header comes again, as if files had been joined\n"
+                          "  remove the line, or give the files one by one");
+    if (reading->blank_lines.count)
+        add_sightings(&table->census.empty, &reading->blank_lines);
+    if (reading->row.is_counted)
+        watch_for_total(reading);
+    return add_row(reading);
+}
+
+static int read_rows(struct reading *reading, bool is_sample)
+{
+    struct cells *cells = &reading->cells;
+    struct table_row *row = &reading->row;
+    row->is_sample = is_sample;
+    row->is_counted = !is_sample && !row->packer->is_repeating;
+    lines_rewind(&cells->lines, is_sample);
+    int code = reading->has_header ? cells_next_filled(cells, row->error) : TFRD_OK;
+    while (!code) {
+        code = cells_next(cells, row->error);
+        if (!code)
+            code = cells_are_empty(cells) ? read_empty_row(reading) : read_filled_row(reading);
     }
+    add_sightings(&row->table->census.total, &reading->total);
     return code == TFRD_END ? TFRD_OK : code;
 }
 
-static bool holds_numbers(const struct table_feature *feature)
+/* The first input makes the table, and its sample gives the types to start with. */
+static int start_table(struct reading *reading)
 {
-    return (feature->field.dtype < 0 ? (int)feature->type.dtype : feature->field.dtype) != TFRD_BYTES;
-}
-
-/* Only the whole table shows whether a mark is a decimal one. */
-static int refuse_doubts(struct reading *reading)
-{
-    struct table *table = reading->table;
-    for (size_t i = 0; i < table->feature_count; i++)
-        table->notation.has_commas |=
-            holds_numbers(&table->features[i]) && table->features[i].type.forms & (FORM_COMMA | FORM_COMMA_3);
-    for (const struct table_feature *feature = table->features; feature < table->features + table->feature_count;
-         feature++) {
-        const char *doubt = holds_numbers(feature) ? column_type_doubt(&feature->type, &table->notation) : NULL;
-        if (feature->type.forms & FORM_TEXT && feature->lead >= 0)
-            packer_note(reading->packer,
-                        "%s: line %" PRIu64
-                        ": column %zu (\"%s\") is mostly numbers, but is stored as text because of \"%s\"; "
-                        "mend such cells, or list them with --na",
-                        reading->cells.lines.inlet->path, feature->doubt_line, feature->first,
-                        table->names[feature->first], feature->doubt_cell);
-        if (doubt)
-            return lines_fail(&reading->cells.lines, feature->doubt_line, reading->error,
-                              "column %zu (\"%s\") %s: \"%s\"\n  pass --decimal . or --decimal , or keep it as text "
-                              "with --type '%s=bytes'",
-                              feature->first, table->names[feature->first], doubt, feature->doubt_cell,
-                              table->names[feature->first]);
-    }
-    return TFRD_OK;
+    struct table_row *row = &reading->row;
+    int code = table_new(&row->table, &reading->cells, reading->has_header, row->error);
+    row->packer->learnt = row->table;
+    return code ? code : read_rows(reading, true);
 }
 
 static int read_table(struct reading *reading)
 {
-    struct packer *packer = reading->packer;
     struct cells *cells = &reading->cells;
-    struct layout layout;
-    int code = layout_find(&layout, cells, !fields_are_numbered(packer->settings), reading->error);
-    lines_rewind(&cells->lines, true);
-    if (code || (code = cells_next(cells, reading->error)))
-        return code == TFRD_END ? TFRD_OK : code;
-    reading->has_header = layout.header_line;
-
-    bool is_first = !packer->memory;
-    packer->forget = table_free;
-    if (is_first) {
-        code = table_new(&reading->table, cells, reading->has_header, reading->error);
-        packer->memory = reading->table;
-    } else if (reading->table = packer->memory, reading->has_header && !table_is_header(reading->table, cells)) {
-        code = lines_fail(&cells->lines, cells->line, reading->error,
-                          "the header differs from the first input's\n  give every input the same columns");
+    struct table_row *row = &reading->row;
+    struct layout_request request = {.needs_names = !fields_are_numbered(row->packer->settings), .tells = !row->table};
+    int code = layout_find(cells, request, &reading->has_header, row->error);
+    if (!code) {
+        lines_rewind(&cells->lines, true);
+        code = cells_next_filled(cells, row->error);
     }
-    if (code || (is_first && (code = read_rows(reading, true))) || (code = read_rows(reading, false)))
-        return code;
-    return packer->must_repeat ? TFRD_OK : refuse_doubts(reading);
+    if (code)
+        return code == TFRD_END ? TFRD_OK : code;
+
+    if (!row->table)
+        code = start_table(reading);
+    else if (reading->has_header && !table_is_header(row->table, cells))
+        code = place_fail(cells->place, row->error,
+                          "the header differs from the first input's\n"
+                          "  give every input the same columns, or pass --no-header if none has a header");
+    return code ? code : read_rows(reading, false);
 }
 
-int pack_table(struct packer *packer, struct inlet *inlet, tfrd_error *error)
+static int read_file(struct input_file *file, tfrd_error *error)
 {
-    struct reading reading = {packer, .error = error};
-    int code = cells_init(&reading.cells, inlet, error);
-    code = code ? code : read_table(&reading);
+    struct reading reading = {.row = {.packer = file->packer, .table = file->packer->learnt, .error = error}};
+    reading.row.cells = &reading.cells;
+    int code = cells_init(&reading.cells, file, error);
+    if (!code)
+        code = read_table(&reading);
     cells_deinit(&reading.cells);
     return code;
 }
+
+static int finish(struct packer *packer, tfrd_error *error)
+{
+    return table_report(packer->learnt, packer, error);
+}
+
+const struct input_format csv_format = {.read = read_file, .finish = finish, .forget = table_free};

@@ -1,95 +1,121 @@
-/* The options that name fields, and numbers on their way into one. */
-#include "feature/convert.h"
-#include "pack/pack.h"
+#include "pack/field.h"
 
-static int parse_dtype(const char *name)
+#include "feature/convert.h"
+
+#define TYPE_NAMES "bool, (u)int8 to (u)int64, float16, float32, float64 or bytes"
+
+static bool parse_dtype(const char *name, tfrd_dtype *dtype)
 {
     static const struct {
         const char *name;
         tfrd_dtype dtype;
     } aliases[] = {{"bytes", TFRD_BYTES}, {"string", TFRD_BYTES}, {"str", TFRD_BYTES},
                    {"text", TFRD_BYTES},  {"int", TFRD_INT64},    {"float", TFRD_FLOAT32}};
-    tfrd_dtype dtype;
     for (size_t i = 0; i < ARRAY_SIZE(aliases); i++) {
-        if (strcmp(aliases[i].name, name) == 0)
-            return (int)aliases[i].dtype;
+        if (strcmp(aliases[i].name, name) == 0) {
+            *dtype = aliases[i].dtype;
+            return true;
+        }
     }
-    return dtype_parse(name, strlen(name), &dtype) ? (int)dtype : -1;
+    return dtype_parse(name, strlen(name), dtype);
+}
+
+/* Cuts :raw, :big and :list off the end of `text`. */
+static void take_modifiers(struct field *field, char *text)
+{
+    for (char *colon = strrchr(text, ':'); colon; colon = strrchr(text, ':')) {
+        if (strcmp(colon, ":raw") == 0)
+            field->is_raw = true;
+        else if (strcmp(colon, ":big") == 0)
+            field->is_big_endian = true;
+        else if (strcmp(colon, ":list") == 0)
+            field->is_list = true;
+        else
+            return;
+        *colon = '\0';
+    }
 }
 
 /* From the right, since a column's name may hold a colon. */
 static int parse_range(struct field *field, char *text, tfrd_error *error)
 {
-    for (char *colon; field->dtype < 0 && (colon = strrchr(text, ':')); *colon = '\0') {
-        if (strcmp(colon, ":raw") == 0 || strcmp(colon, ":big") == 0)
-            *(colon[1] == 'r' ? &field->is_raw : &field->is_big_endian) = true;
-        else if ((field->dtype = parse_dtype(colon + 1)) < 0)
+    take_modifiers(field, text);
+    char *colon = strrchr(text, ':');
+    if (colon) {
+        if (!parse_dtype(colon + 1, &field->dtype))
             return error_set(error, TFRD_ERROR_USAGE,
-                             "--field %s: \"%s\" is not a type\n  write NAME=RANGE:dtype[:raw], with bool, "
-                             "(u)int8 to (u)int64, float16, float32, float64 or bytes",
+                             "--field %s: \"%s\" is not a type\n  write NAME=RANGE:dtype[:raw], with " TYPE_NAMES,
                              field->name, colon + 1);
+        field->has_dtype = true;
+        *colon = '\0';
     }
-    field->kind = strcmp(text, "@index") == 0 ? FIELD_INDEX : FIELD_RANGE;
-    if (field->is_raw && field->dtype < 0)
-        return error_set(error, TFRD_ERROR_USAGE, "--field %s: raw needs a type, as in %s:float32:raw", field->name,
-                         text);
-    if (field->kind == FIELD_INDEX && (field->is_raw || dtype_is_float(field->dtype) || field->dtype == TFRD_BYTES))
+    if ((field->is_raw || field->is_list) && !field->has_dtype)
+        return error_set(error, TFRD_ERROR_USAGE, "--field %s: raw and list need a type, as in %s:float32:raw",
+                         field->name, text);
+    if (strcmp(text, "@index") != 0)
+        return TFRD_OK;
+    field->kind = FIELD_INDEX;
+    if (field->is_raw || (field->has_dtype && stored_form_of(field->dtype, false).dtype != TFRD_INT64))
         return error_set(error, TFRD_ERROR_USAGE, "--field %s: @index is stored as int64\n  leave the type out",
                          field->name);
     return TFRD_OK;
 }
 
-int field_parse(struct field *field, int kind, char *text, tfrd_error *error)
+static int parse_type(struct field *field, char *text, tfrd_error *error)
 {
+    take_modifiers(field, text);
+    if (!parse_dtype(text, &field->dtype))
+        return error_set(error, TFRD_ERROR_USAGE, "--type %s: \"%s\" is not a type\n  write " TYPE_NAMES, field->name,
+                         text);
+    field->has_dtype = true;
+    field->is_raw |= field->dtype == TFRD_FLOAT64; /* an Example has no list of them */
+    return TFRD_OK;
+}
+
+int field_parse(struct field *field, enum field_kind kind, char *text, tfrd_error *error)
+{
+    static const char *const usages[] = {
+        [FIELD_RANGE] = "--field NAME=RANGE:dtype[:raw]",
+        [FIELD_TYPE] = "--type COLUMN=dtype",
+        [FIELD_CONSTANT] = "--const NAME=VALUE",
+    };
     char *equals = kind == FIELD_TYPE ? strrchr(text, '=') : strchr(text, '=');
     if (!equals || equals == text || (!equals[1] && kind != FIELD_CONSTANT) || !wire_is_utf8(bytes_of(text)))
-        return error_set(error, TFRD_ERROR_USAGE, "expected %s, not \"%s\"",
-                         kind == FIELD_TYPE       ? "--type COLUMN=dtype"
-                         : kind == FIELD_CONSTANT ? "--const NAME=VALUE"
-                                                  : "--field NAME=RANGE:dtype[:raw]",
-                         text);
+        return error_set(error, TFRD_ERROR_USAGE, "expected %s, not \"%s\"", usages[kind], text);
     *equals = '\0';
-    *field = (struct field){kind, text, equals + 1, -1};
-    if (kind == FIELD_TYPE && (field->dtype = parse_dtype(equals + 1)) < 0)
-        return error_set(error, TFRD_ERROR_USAGE, "--type %s: \"%s\" is not a type\n  write int64, float32 or bytes",
-                         text, equals + 1);
-    return kind == FIELD_RANGE ? parse_range(field, equals + 1, error) : TFRD_OK;
+    *field = (struct field){.kind = kind, .name = text, .range = equals + 1};
+    if (kind == FIELD_CONSTANT)
+        return TFRD_OK;
+    int code = kind == FIELD_TYPE ? parse_type(field, equals + 1, error) : parse_range(field, equals + 1, error);
+    if (!code && field->is_list && field->dtype == TFRD_BYTES)
+        return error_set(error, TFRD_ERROR_USAGE, "%s: only numbers can be read as a list from a cell", field->name);
+    return code;
 }
 
-int packer_add_numbers(struct packer *packer, const struct field *field, const uint8_t *data, size_t count,
-                       tfrd_error *error)
+struct stored_form stored_form_of(tfrd_dtype dtype, bool is_raw)
 {
-    tfrd_dtype dtype = (tfrd_dtype)field->dtype, stored = dtype_is_float(dtype) ? TFRD_FLOAT32 : TFRD_INT64;
-    size_t size = dtype_size(dtype);
-    bool is_raw = field->is_raw || dtype == TFRD_BYTES;
-    row_begin(&packer->row, bytes_of(field->name),
-              is_raw                 ? EXAMPLE_BYTES
-              : stored == TFRD_INT64 ? EXAMPLE_INT64
-                                     : EXAMPLE_FLOAT);
-    uint8_t *out = row_add_room(&packer->row, is_raw ? count * size : count);
-    if (!out)
-        return error_memory(error);
-    if (is_raw && field->is_big_endian)
-        convert_swap_bytes(out, data, size, count);
-    else if (is_raw)
-        memcpy(out, data, count * size);
-    for (size_t i = 0; !is_raw && i < count; i++, data += size) {
-        uint8_t swapped[8];
-        convert_swap_bytes(swapped, data, size, 1);
-        if (!convert(out + i * dtype_size(stored), stored, field->is_big_endian ? swapped : data, dtype, 1))
-            return error_set(error, TFRD_ERROR_DATA, "%s: a value is too large for int64\n  store it raw", field->name);
-    }
-    return TFRD_OK;
+    if (dtype == TFRD_BYTES)
+        return (struct stored_form){TFRD_BYTES, false};
+    if (is_raw)
+        return (struct stored_form){dtype, true};
+    return (struct stored_form){dtype_is_float(dtype) ? TFRD_FLOAT32 : TFRD_INT64, false};
 }
 
-int packer_refuse_ranges(const struct packer *packer, const char *format, tfrd_error *error)
+bool stored_form_gather(struct stored_form form, struct row *row, const void *number, tfrd_dtype dtype)
 {
-    for (size_t i = 0; i < packer->settings->field_count; i++) {
-        const struct field *field = &packer->settings->fields[i];
-        if (field->kind == FIELD_RANGE)
-            return error_set(error, TFRD_ERROR_USAGE,
-                             "--field %s: %s have no columns or bytes to choose; only @index applies", field->name,
-                             format);
-    }
-    return TFRD_OK;
+    uint64_t stored;
+    if (form.dtype != dtype && convert(&stored, form.dtype, number, dtype, 1) != 1)
+        return false;
+    row_gather_numbers(row, form.dtype == dtype ? number : &stored, dtype_size(form.dtype));
+    return true;
+}
+
+void stored_form_put(struct stored_form form, struct row *row, const char *name)
+{
+    if (form.is_raw)
+        row_put_gathered_raw(row, bytes_of(name));
+    else if (form.dtype == TFRD_BYTES)
+        row_put_gathered(row, bytes_of(name), EXAMPLE_BYTES);
+    else
+        row_put_gathered(row, bytes_of(name), form.dtype == TFRD_FLOAT32 ? EXAMPLE_FLOAT : EXAMPLE_INT64);
 }

@@ -1,24 +1,28 @@
-/* A folder for each class. Classes are numbered in the order of their names' bytes, as torchvision and Keras do, and
- * each file is stored as it is. */
+#include "pack/images.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/io.h"
-#include "pack/pack.h"
+#include "base/text.h"
 #include "record/content.h"
 #include "storage/name.h"
 
 #define MAX_DEPTH 16
+#define MAX_CLASSES_BYTES (16 * MiB)
+#define MAGIC_BYTES 32
+#define NO_LABEL (-1)
+#define SPLIT_NAMES "train,training,val,valid,validation,dev,eval,test,testing"
 
-struct tour {
+struct image_folder {
     struct packer *packer;
-    size_t root_size; /* of the path, with its slash */
-    int64_t label;    /* or -1 */
+    const char *root;
+    struct buffer classes; /* their names, each ended by a line feed; a name's line is its label */
+    int64_t label;         /* of the images that are being read */
     uint64_t passed_over;
     struct buffer image;
     tfrd_error *error;
@@ -26,14 +30,8 @@ struct tour {
 
 static bool is_named_as_image(const char *name)
 {
-    static const char *const endings[] = {".jpg", ".jpeg", ".png",  ".gif",  ".bmp", ".webp",
-                                          ".tif", ".tiff", ".heic", ".avif", ".ppm", ".pgm"};
     const char *dot = strrchr(name, '.');
-    for (size_t i = 0; dot && i < ARRAY_SIZE(endings); i++) {
-        if (strcasecmp(dot, endings[i]) == 0)
-            return true;
-    }
-    return false;
+    return dot && text_is_listed_in_any_case(bytes_of(dot + 1), "jpg,jpeg,png,gif,bmp,webp,tif,tiff,heic,avif,ppm,pgm");
 }
 
 static bool is_hidden(const char *name)
@@ -50,76 +48,153 @@ static bool is_folder(const char *parent, const char *name)
     return found;
 }
 
-bool looks_like_images(const char *folder)
+bool images_recognise(const char *folder)
 {
     char **names;
     size_t count;
-    bool has_images = false, has_shards = false;
-    name_list_folder(folder, SIZE_MAX, &names, &count);
+    if (name_list_folder(folder, SIZE_MAX, &names, &count))
+        return false;
+    bool has_images = false;
+    bool has_shards = false;
     for (size_t i = 0; i < count; i++) {
         struct set_name set;
-        if (name_is_sidecar(names[i]))
+        if (is_hidden(names[i]) || names[i][0] == '_')
             continue;
         if (is_named_as_image(names[i]) || (!strchr(names[i], '=') && is_folder(folder, names[i])))
             has_images = true;
-        else
+        else if (!name_is_sidecar(names[i]))
             has_shards |= strstr(names[i], ".tfrec") || name_parse_set(names[i], &set);
     }
     name_list_free(names, count);
     return has_images && !has_shards;
 }
 
-static int add_file(struct tour *tour, const char *path, uint64_t size)
+/* Leaves `image` empty if the file is none. */
+static int read_image(struct image_folder *folder, const char *path, uint64_t size)
 {
-    struct row *row = &tour->packer->row;
-    uint8_t start[8];
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t got = fd < 0 ? -1 : io_read_at(fd, start, sizeof start, 0);
-    struct bytes image = {start, (size_t)MAX(got, 0)};
-    bool is_image = (content_is_jpeg(image) || content_is_png(image)) && size <= tour->packer->limits.record_bytes;
-    if (is_image)
-        got = buffer_reserve(&tour->image, size) ? io_read(fd, tour->image.data, size) : -1;
-    int code = got < 0 ? error_system(tour->error, errno, "cannot read %s", path) : TFRD_OK;
-    if (fd >= 0)
-        close(fd);
-    if (!code && !is_image && is_named_as_image(path) && !tour->packer->settings->skips_damage)
-        code = error_data(tour->error, path, -1, -1,
-                          "this is neither a JPEG nor a PNG\n  convert or remove it, or pass --skip-damaged");
-    tour->passed_over += !is_image;
-    if (code || !is_image)
-        return code;
-
-    row_begin(row, bytes_of("image"), EXAMPLE_BYTES);
-    row_add_string(row, (struct bytes){tour->image.data, (size_t)got});
-    if (tour->label >= 0) {
-        row_begin(row, bytes_of("label"), EXAMPLE_INT64);
-        row_add_integer(row, tour->label);
+    if (fd < 0)
+        return error_system(folder->error, errno, "cannot read %s", path);
+    uint8_t magic[MAGIC_BYTES];
+    ssize_t got = io_read_at(fd, magic, sizeof magic, 0);
+    struct bytes start = {magic, (size_t)MAX(got, 0)};
+    folder->image.size = 0;
+    if ((content_is_jpeg(start) || content_is_png(start)) && size <= folder->packer->limits.record_bytes) {
+        got = buffer_reserve(&folder->image, size) ? io_read(fd, folder->image.data, size) : -1;
+        folder->image.size = (size_t)MAX(got, 0);
     }
-    row_begin(row, bytes_of("filename"), EXAMPLE_BYTES);
-    row_add_string(row, bytes_of(path + tour->root_size));
-    packer_progress(tour->packer, size);
-    return packer_emit(tour->packer, tour->error);
+    int code = got < 0 ? error_system(folder->error, errno, "cannot read %s", path) : TFRD_OK;
+    close(fd);
+    return code;
 }
 
-static int add_tree(struct tour *tour, const char *parent, const char *name, int depth)
+static int add_file(struct image_folder *folder, const char *path, uint64_t size)
 {
-    struct stat status;
-    char *path = io_format("%s/%s", parent, name), **names = NULL;
-    size_t count = 0;
-    if (!path)
-        return error_memory(tour->error);
-    int number = stat(path, &status) != 0  ? errno
-                 : depth > MAX_DEPTH       ? ELOOP
-                 : S_ISDIR(status.st_mode) ? name_list_folder(path, SIZE_MAX, &names, &count)
-                                           : 0;
-    int code = number                    ? error_system(tour->error, number, "cannot read %s", path)
-               : S_ISREG(status.st_mode) ? add_file(tour, path, (uint64_t)status.st_size)
-                                         : TFRD_OK;
-    for (size_t i = 0; !code && i < count; i++)
-        code = is_hidden(names[i]) ? TFRD_OK : add_tree(tour, path, names[i], depth + 1);
+    struct packer *packer = folder->packer;
+    int code = read_image(folder, path, size);
+    if (code)
+        return code;
+    if (!folder->image.size) {
+        if (is_named_as_image(path) && !packer->settings->skips_damage)
+            return error_data(folder->error, path, -1, -1,
+                              "this is neither a JPEG nor a PNG\n  convert or remove it, or pass --skip-damaged");
+        folder->passed_over++;
+        return TFRD_OK;
+    }
+    row_put_string(&packer->row, bytes_of("image"), (struct bytes){folder->image.data, folder->image.size});
+    if (folder->label != NO_LABEL)
+        row_put_numbers(&packer->row, bytes_of("label"), EXAMPLE_INT64, &folder->label, 1);
+    row_put_string(&packer->row, bytes_of("filename"), bytes_of(path + strlen(folder->root) + 1));
+    packer_progress(packer, size);
+    return packer_emit(packer, folder->error);
+}
+
+static int add_tree(struct image_folder *folder, const char *parent, const char *name, int depth);
+
+static int add_children(struct image_folder *folder, const char *path, int depth)
+{
+    char **names;
+    size_t count;
+    int number = depth > MAX_DEPTH ? ELOOP : name_list_folder(path, SIZE_MAX, &names, &count);
+    if (number)
+        return error_system(folder->error, number, "cannot read %s", path);
+    int code = TFRD_OK;
+    for (size_t i = 0; !code && i < count; i++) {
+        if (!is_hidden(names[i]))
+            code = add_tree(folder, path, names[i], depth + 1);
+    }
     name_list_free(names, count);
+    return code;
+}
+
+static int add_tree(struct image_folder *folder, const char *parent, const char *name, int depth)
+{
+    char *path = io_format("%s/%s", parent, name);
+    if (!path)
+        return error_memory(folder->error);
+    struct stat status;
+    int code = TFRD_OK;
+    if (stat(path, &status) != 0)
+        code = error_system(folder->error, errno, "cannot read %s", path);
+    else if (S_ISDIR(status.st_mode))
+        code = add_children(folder, path, depth);
+    else if (S_ISREG(status.st_mode))
+        code = add_file(folder, path, (uint64_t)status.st_size);
     free(path);
     return code;
+}
+
+/* Takes the names from --classes, whatever the file's encoding and line ends. */
+static int load_classes(struct image_folder *folder, const char *path)
+{
+    struct buffer text = {0};
+    int code = text_load(&text, path, MAX_CLASSES_BYTES, folder->error);
+    for (const char *line = (const char *)text.data; !code && *line;) {
+        size_t size = strcspn(line, "\r\n");
+        if (!buffer_printf(&folder->classes, "%.*s\n", (int)size, line))
+            code = error_memory(folder->error);
+        line += size;
+        if (*line)
+            line += strncmp(line, "\r\n", 2) == 0 ? 2 : 1;
+    }
+    buffer_deinit(&text);
+    return code;
+}
+
+static int find_listed_label(struct image_folder *folder, const char *name)
+{
+    const char *path = folder->packer->settings->classes;
+    struct bytes wanted = text_trimmed(bytes_of(name));
+    const char *line = folder->classes.size ? (const char *)folder->classes.data : "";
+    folder->label = NO_LABEL;
+    for (int64_t label = 0; *line; label++) {
+        size_t size = strcspn(line, "\n");
+        struct bytes listed = text_trimmed((struct bytes){(const uint8_t *)line, size});
+        line += size + 1;
+        if (listed.size != wanted.size || memcmp(listed.data, wanted.data, wanted.size) != 0)
+            continue;
+        if (folder->label != NO_LABEL)
+            return error_data(folder->error, path, -1, -1, "the class \"%s\" is listed twice\n  remove one", name);
+        folder->label = label;
+    }
+    if (folder->label == NO_LABEL)
+        return error_data(
+            folder->error, path, -1, -1,
+            "the class \"%s\" is not listed\n  add it as the last line, so that the others keep their labels", name);
+    return TFRD_OK;
+}
+
+static int add_class(struct image_folder *folder, const char *name)
+{
+    if (folder->packer->settings->classes) {
+        if (find_listed_label(folder, name))
+            return folder->error->code;
+    } else {
+        folder->label++;
+        if (!buffer_printf(&folder->classes, "%s\n", name))
+            return error_memory(folder->error);
+    }
+    return add_tree(folder, folder->root, name, 0);
 }
 
 static int compare_bytes(const void *left, const void *right)
@@ -127,53 +202,101 @@ static int compare_bytes(const void *left, const void *right)
     return strcmp(*(char *const *)left, *(char *const *)right);
 }
 
-/* With no folders inside, the images have no label. */
-static int add_classes(struct tour *tour, const char *root, char **names, size_t count, struct buffer *classes)
+static int add_classes(struct image_folder *folder, char **names, size_t count)
 {
-    bool has_classes = false;
-    for (size_t i = 0; i < count; i++)
-        has_classes |= !is_hidden(names[i]) && is_folder(root, names[i]);
-    if (has_classes)
-        qsort(names, count, sizeof *names, compare_bytes);
+    qsort(names, count, sizeof *names, compare_bytes);
     int code = TFRD_OK;
     for (size_t i = 0; !code && i < count; i++) {
         if (is_hidden(names[i]))
             continue;
-        if (has_classes && !is_folder(root, names[i])) {
-            tour->passed_over++;
-            if (is_named_as_image(names[i]))
-                code = error_data(tour->error, root, -1, -1,
-                                  "%s is in no class\n  move it into a class's folder, or out of this one", names[i]);
-            continue;
-        }
-        tour->label += has_classes;
-        code = has_classes && !buffer_printf(classes, "%s\n", names[i]) ? error_memory(tour->error)
-                                                                        : add_tree(tour, root, names[i], 0);
+        if (is_folder(folder->root, names[i]))
+            code = add_class(folder, names[i]);
+        else if (is_named_as_image(names[i]))
+            code = error_data(folder->error, folder->root, -1, -1,
+                              "%s is in no class\n  move it into a class's folder, or out of this one", names[i]);
+        else
+            folder->passed_over++;
     }
     return code;
 }
 
-int pack_images(struct packer *packer, tfrd_error *error)
+/* "train" can be a class too, among many. */
+static void note_splits(struct image_folder *folder, char *const *names, size_t count, size_t class_count)
 {
-    const char *root = packer->settings->inputs[0];
-    if (packer->settings->input_count > 1)
-        return error_set(error, TFRD_ERROR_USAGE, "give one folder of images, with a folder for each class inside it");
+    const char *split = NULL;
+    size_t split_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = names[i];
+        const char *after_prefix = strrchr(name, '_') ? strrchr(name, '_') + 1 : name;
+        struct bytes word = {(const uint8_t *)after_prefix, strcspn(after_prefix, "0123456789")};
+        if (text_is_listed_in_any_case(word, SPLIT_NAMES) && is_folder(folder->root, name)) {
+            split = split && !strcasestr(name, "train") ? split : name;
+            split_count++;
+        }
+    }
+    if (2 * split_count >= class_count)
+        packer_note(folder->packer,
+                    "\"%s\" became a class, but is named like a split\n"
+                    "  pack %s/%s by itself, and then each other split with --classes OUT.classes.txt",
+                    split, folder->root, split);
+}
+
+/* With no folders inside, the images have no label. */
+static int add_root(struct image_folder *folder)
+{
     char **names;
     size_t count;
-    struct buffer classes = {0};
-    struct tour tour = {packer, strlen(root) + 1, -1, .error = error};
-    int number = name_list_folder(root, SIZE_MAX, &names, &count);
-    int code =
-        number ? error_system(error, number, "cannot list %s", root) : packer_refuse_ranges(packer, "images", error);
-    code = code ? code : add_classes(&tour, root, names, count, &classes);
-    if (!code && tour.passed_over)
-        packer_note(packer, "passed over %" PRIu64 " files that are not images", tour.passed_over);
-    if (!code && classes.size &&
-        !(code = shard_set_write_classes(&packer->output, (struct bytes){classes.data, classes.size}, error)))
-        packer_note(packer, "the labels 0..%" PRId64 " are named in %s.classes.txt, one a line", tour.label,
-                    packer->settings->output.path);
+    int number = name_list_folder(folder->root, SIZE_MAX, &names, &count);
+    if (number)
+        return error_system(folder->error, number, "cannot list %s", folder->root);
+    size_t class_count = 0;
+    for (size_t i = 0; i < count; i++)
+        class_count += !is_hidden(names[i]) && is_folder(folder->root, names[i]);
+
+    int code;
+    if (class_count) {
+        note_splits(folder, names, count, class_count);
+        code = add_classes(folder, names, count);
+    } else if (folder->packer->settings->classes) {
+        code = error_set(folder->error, TFRD_ERROR_USAGE, "--classes needs a folder for each class inside %s",
+                         folder->root);
+    } else {
+        code = add_children(folder, folder->root, 0);
+    }
     name_list_free(names, count);
-    buffer_deinit(&classes);
-    buffer_deinit(&tour.image);
+    return code;
+}
+
+static int write_classes(struct image_folder *folder)
+{
+    struct packer *packer = folder->packer;
+    struct bytes text = {folder->classes.data, folder->classes.size};
+    if (shard_set_write_classes(&packer->output, text, folder->error))
+        return folder->error->code;
+    size_t count = 0;
+    for (size_t i = 0; i < text.size; i++)
+        count += text.data[i] == '\n';
+    packer_note(packer, "the labels 0..%zu are named in %s.classes.txt, one a line", count - 1,
+                packer->settings->output.path);
+    return TFRD_OK;
+}
+
+int images_pack(struct packer *packer, tfrd_error *error)
+{
+    const struct pack_settings *settings = packer->settings;
+    if (settings->input_count > 1)
+        return error_set(error, TFRD_ERROR_USAGE, "give one folder of images, with a folder for each class inside it");
+    struct image_folder folder = {.packer = packer, .root = settings->inputs[0], .label = NO_LABEL, .error = error};
+    int code = packer_refuse_ranges(packer, "images", error);
+    if (!code && settings->classes)
+        code = load_classes(&folder, settings->classes);
+    if (!code)
+        code = add_root(&folder);
+    if (!code && folder.passed_over)
+        packer_note(packer, "passed over %" PRIu64 " files that are not images", folder.passed_over);
+    if (!code && folder.classes.size && packer->output.records)
+        code = write_classes(&folder);
+    buffer_deinit(&folder.classes);
+    buffer_deinit(&folder.image);
     return code;
 }

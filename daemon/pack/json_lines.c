@@ -1,206 +1,270 @@
-/* JSON Lines: an object a line, a feature a key. Nested objects give keys like "a/b", lists give lists, and null an
- * absent key. A key that has integers and later a float is read again as floats. */
-#include <inttypes.h>
-#include <jansson.h>
-#include <math.h>
+/* A record is flattened level by level. All the values that lie under one key are taken together, from whichever lists
+ * they came:
+ *
+ *     {"a": [{"b": [1, 2]}, {"b": [3]}]}     a: [{..}, {..}]  ->  a/b: [1, 2], [3]  ->  a/b: 1, 2, 3
+ *
+ * Each time that several items are opened, their lengths (here 2 and 1) are offered as a key of their own. */
+#include "pack/json_lines.h"
 
-#include "pack/lines.h"
+#include <stdlib.h>
+
+#include "pack/json_keys.h"
 
 #define MAX_DEPTH 16
+#define MAX_ITEMS (1 << 26) /* in one record, the absent members of its objects too */
 
 struct reading {
-    struct packer *packer;
+    struct json_record record;
     struct lines lines;
-    json_t *kinds; /* of each key so far */
-    struct buffer key, mended;
-    bool is_learning;
-    tfrd_error *error;
+    struct buffer name; /* of the key at hand, with a NUL after it */
+    struct buffer mended;
+    size_t item_count; /* of this record so far */
 };
 
-#define key_fail(reading, format, ...)                                                                                 \
-    lines_fail(&(reading)->lines, (reading)->lines.number, (reading)->error, "key \"%s\" " format,                     \
-               (reading)->key.data, __VA_ARGS__)
+/* The values under the key at hand. One may be NULL, where an object lacks the member. */
+struct items {
+    json_t *const *values;
+    size_t count;
+    bool are_in_list;
+    bool are_members; /* of objects in a list, so each may be absent by itself */
+    unsigned level;   /* how many lengths this key has had */
+    unsigned depth;
+};
 
-static const json_t *item_of(const json_t *value, size_t i)
+static int add_items(struct reading *reading, struct items items);
+
+static const char *key_name(const struct reading *reading)
 {
-    return json_is_array(value) ? json_array_get(value, i) : value;
+    return (const char *)reading->name.data;
 }
 
-static size_t count_of(const json_t *value)
+static int make_items(struct reading *reading, size_t count, json_t ***values)
 {
-    return json_is_array(value) ? json_array_size(value) : 1;
+    reading->item_count += count;
+    if (reading->item_count > MAX_ITEMS)
+        return json_key_fail(&reading->record, key_name(reading), "takes its record past %d values\n  split the record",
+                             MAX_ITEMS);
+    *values = calloc(count + 1, sizeof(json_t *));
+    return *values ? TFRD_OK : error_memory(reading->record.error);
 }
 
-/* In a list, null can only be a float's nan. */
-static int find_kind(struct reading *reading, const json_t *value, enum example_kind *kind)
+static size_t length_of(const json_t *value)
 {
-    *kind = EXAMPLE_NULL;
-    for (size_t i = 0; i < count_of(value); i++) {
-        const json_t *item = item_of(value, i);
-        enum example_kind own = json_is_string(item)                       ? EXAMPLE_BYTES
-                                : json_is_real(item) || json_is_null(item) ? EXAMPLE_FLOAT
-                                                                           : EXAMPLE_INT64;
-        if (json_is_array(item) || json_is_object(item))
-            return key_fail(reading, "holds a list of lists or objects, which an Example cannot\n  %s",
-                            "flatten it, or write it with tfrd.Writer");
-        if (*kind && (*kind == EXAMPLE_BYTES) != (own == EXAMPLE_BYTES))
-            return key_fail(reading, "holds a list that mixes text with numbers or null\n  %s", "give a list one type");
-        *kind = *kind == EXAMPLE_FLOAT ? *kind : own;
-    }
-    return TFRD_OK;
+    if (json_is_array(value))
+        return json_array_size(value);
+    return json_sort_of(value) != JSON_SORT_ABSENT;
 }
 
-/* Turns the kind of this value into the key's. */
-static int settle_kind(struct reading *reading, enum example_kind *kind)
+static int add_lengths(struct reading *reading, struct items items)
 {
-    const char *key = (const char *)reading->key.data;
-    enum example_kind known = (enum example_kind)json_integer_value(json_object_get(reading->kinds, key));
-    if (*kind == known || !*kind || (known == EXAMPLE_FLOAT && *kind == EXAMPLE_INT64)) {
-        *kind = known;
-        return TFRD_OK;
-    }
-    if (known && (known == EXAMPLE_BYTES || *kind == EXAMPLE_BYTES))
-        return key_fail(
-            reading,
-            "holds %s here and %s above\n  give a key one type, or keep all its values as text with --type '%s=bytes'",
-            example_kind_name(*kind), example_kind_name(known), key);
-    if (known && !reading->is_learning && !reading->packer->can_repeat)
-        return key_fail(
-            reading,
-            "holds a float here and integers above, and a pipe cannot be read twice\n  pass --type '%s=float32'", key);
-    if (json_object_size(reading->kinds) >= reading->packer->limits.keys)
-        return key_fail(reading, "is one of more than %" PRIu64 " different keys\n  make such names values",
-                        reading->packer->limits.keys);
-    reading->packer->must_repeat |= known && !reading->is_learning;
-    return json_object_set_new(reading->kinds, key, json_integer(*kind)) == 0 ? TFRD_OK : error_memory(reading->error);
+    int64_t *lengths = calloc(items.count + 1, sizeof *lengths);
+    if (!lengths)
+        return error_memory(reading->record.error);
+    for (size_t i = 0; i < items.count; i++)
+        lengths[i] = (int64_t)length_of(items.values[i]);
+    int code = json_add_lengths(&reading->record, key_name(reading), items.level + 1, lengths, items.count);
+    free(lengths);
+    return code;
 }
 
-static enum example_kind given_kind(const struct reading *reading)
+/* Joins the lists among the items. Any other item counts as a list of one, or of none if it is absent. */
+static int add_joined(struct reading *reading, struct items items)
 {
-    const struct pack_settings *settings = reading->packer->settings;
-    for (const struct field *field = settings->fields; field < settings->fields + settings->field_count; field++) {
-        if (field->kind == FIELD_TYPE && strcmp(field->name, (const char *)reading->key.data) == 0)
-            return field->dtype == TFRD_BYTES                 ? EXAMPLE_BYTES
-                   : dtype_is_float((tfrd_dtype)field->dtype) ? EXAMPLE_FLOAT
-                                                              : EXAMPLE_INT64;
-    }
-    return EXAMPLE_NULL;
-}
-
-static int add_item(struct reading *reading, const json_t *item, enum example_kind kind)
-{
-    struct row *row = &reading->packer->row;
-    char text[64];
-    double real = json_is_null(item) ? NAN : json_is_true(item) ? 1 : json_number_value(item);
-    if (kind == EXAMPLE_BYTES && json_is_string(item))
-        row_add_string(row, (struct bytes){(const uint8_t *)json_string_value(item), json_string_length(item)});
-    else if (kind == EXAMPLE_BYTES)
-        row_add_string(row,
-                       (struct bytes){(const uint8_t *)text,
-                                      json_dumpb(item, text, sizeof text, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))});
-    else if (json_is_string(item) ||
-             (kind == EXAMPLE_FLOAT ? isinf((float)real)
-                                    : !json_is_integer(item) && !(real == trunc(real) && fabs(real) <= 0x1p53)))
-        return key_fail(reading, "has a value that %s cannot hold\n  give it another type with --type",
-                        kind == EXAMPLE_FLOAT ? "float32" : "int64");
-    else if (kind == EXAMPLE_FLOAT)
-        row_add_float(row, (float)real);
-    else
-        row_add_integer(row, json_is_integer(item) ? json_integer_value(item) : (int64_t)real);
-    return TFRD_OK;
-}
-
-static int add_value(struct reading *reading, const json_t *value)
-{
-    enum example_kind kind, given = given_kind(reading);
-    int code = find_kind(reading, value, &kind);
-    if (code || (!given && (code = settle_kind(reading, &kind))) || reading->is_learning)
+    size_t count = 0;
+    for (size_t i = 0; i < items.count; i++)
+        count += length_of(items.values[i]);
+    json_t **joined;
+    int code = make_items(reading, count, &joined);
+    if (code)
         return code;
-    row_begin(&reading->packer->row, (struct bytes){reading->key.data, reading->key.size}, given ? given : kind);
-    if (memchr(reading->key.data, '/', reading->key.size) && row_repeats_name(&reading->packer->row))
-        return key_fail(reading, "comes twice, once from a nested object\n  %s", "rename one");
-    for (size_t i = 0; !code && i < count_of(value); i++)
-        code = add_item(reading, item_of(value, i), given ? given : kind);
+    json_t **next = joined;
+    for (size_t i = 0; i < items.count; i++) {
+        json_t *value = items.values[i];
+        size_t length = length_of(value);
+        for (size_t j = 0; j < length; j++)
+            *next++ = json_is_array(value) ? json_array_get(value, j) : value;
+    }
+    code = add_items(reading, (struct items){.values = joined,
+                                             .count = count,
+                                             .are_in_list = true,
+                                             .level = items.level + items.are_in_list,
+                                             .depth = items.depth + 1});
+    free(joined);
+    if (!code && items.are_in_list)
+        code = add_lengths(reading, items);
     return code;
 }
 
-static int add_object(struct reading *reading, json_t *object, int depth)
+static int add_member(struct reading *reading, struct items objects, const char *member, json_t **values)
 {
-    size_t prefix = reading->key.size;
-    int code = depth > MAX_DEPTH ? key_fail(reading, "is nested more than %d deep", MAX_DEPTH) : TFRD_OK;
-    for (void *at = json_object_iter(object); at && !code; at = json_object_iter_next(object, at)) {
-        json_t *value = json_object_iter_value(at);
-        reading->key.size = prefix;
-        if (!buffer_printf(&reading->key, "%s%s", depth ? "/" : "", json_object_iter_key(at)))
-            return error_memory(reading->error);
-        code = json_is_object(value) ? add_object(reading, value, depth + 1)
-               : json_is_null(value) ? TFRD_OK
-                                     : add_value(reading, value);
-    }
-    reading->key.size = prefix;
+    size_t parent_size = reading->name.size;
+    if (!buffer_printf(&reading->name, "%s%s", objects.depth ? "/" : "", member))
+        return error_memory(reading->record.error);
+    for (size_t i = 0; i < objects.count; i++)
+        values[i] = json_object_get(objects.values[i], member);
+    int code = add_items(reading, (struct items){.values = values,
+                                                 .count = objects.count,
+                                                 .are_in_list = objects.are_in_list,
+                                                 .are_members = objects.are_in_list,
+                                                 .depth = objects.depth + 1});
+    reading->name.size = parent_size;
+    reading->name.data[parent_size] = '\0';
     return code;
 }
 
-/* Python writes NaN, which is not JSON. Outside strings it becomes null. */
-static json_t *load_with_nan(struct reading *reading, struct bytes line, size_t flags, json_error_t *failure)
+/* Every member that any of them has, in the order in which they first come; or NULL. */
+static json_t *all_members(struct items objects)
 {
-    bool is_string = false, ok = true;
-    reading->mended.size = 0;
-    for (size_t i = 0, size; ok && i < line.size; i += size) {
-        bool is_nan = !is_string && line.size - i >= 3 && memcmp(line.data + i, "NaN", 3) == 0;
-        size = is_nan ? 3 : is_string && line.data[i] == '\\' && i + 1 < line.size ? 2 : 1;
-        is_string ^= line.data[i] == '"';
-        ok = is_nan ? buffer_append(&reading->mended, "null", 4) : buffer_append(&reading->mended, line.data + i, size);
+    if (objects.count == 1)
+        return json_incref(objects.values[0]);
+    json_t *all = json_object();
+    for (size_t i = 0; all && i < objects.count; i++) {
+        if (json_sort_of(objects.values[i]) == JSON_SORT_OBJECT && json_object_update_missing(all, objects.values[i])) {
+            json_decref(all);
+            return NULL;
+        }
     }
-    return ok ? json_loadb((const char *)reading->mended.data, reading->mended.size, flags, failure) : NULL;
+    return all;
+}
+
+static int add_objects(struct reading *reading, struct items objects)
+{
+    json_t *members = all_members(objects);
+    json_t **values = calloc(objects.count + 1, sizeof(json_t *));
+    int code = members && values ? TFRD_OK : error_memory(reading->record.error);
+    for (void *at = json_object_iter(members); at && !code; at = json_object_iter_next(members, at)) {
+        reading->item_count += objects.count;
+        if (reading->item_count > MAX_ITEMS)
+            code = json_key_fail(&reading->record, key_name(reading),
+                                 "holds objects with too many different members\n  keep it as text with --type %s",
+                                 shell_assignment(key_name(reading), "bytes").text);
+        else
+            code = add_member(reading, objects, json_object_iter_key(at), values);
+    }
+    free(values);
+    json_decref(members);
+    return code;
+}
+
+/* For a key that is wanted as bytes: each list or object among the items becomes its JSON text. */
+static int add_as_text(struct reading *reading, struct items items)
+{
+    json_t **texts;
+    int code = make_items(reading, items.count, &texts);
+    if (code)
+        return code;
+    for (size_t i = 0; !code && i < items.count; i++) {
+        if (json_sort_of(items.values[i]) < JSON_SORT_LIST) {
+            texts[i] = json_incref(items.values[i]);
+            continue;
+        }
+        texts[i] = json_print(items.values[i]);
+        if (!texts[i])
+            code = error_memory(reading->record.error);
+    }
+    if (!code)
+        code = json_add_values(&reading->record, key_name(reading), texts, items.count);
+    for (size_t i = 0; i < items.count; i++)
+        json_decref(texts[i]);
+    free(texts);
+    return code;
+}
+
+static bool is_wanted_as_text(const struct reading *reading)
+{
+    const struct field *given = packer_find_type(reading->record.packer, key_name(reading));
+    return given && given->dtype == TFRD_BYTES;
+}
+
+static int add_items(struct reading *reading, struct items items)
+{
+    const struct json_record *record = &reading->record;
+    if (items.depth > 2 * MAX_DEPTH)
+        return json_key_fail(record, key_name(reading), "is nested too deeply\n  keep it as text with --type %s",
+                             shell_assignment(key_name(reading), "bytes").text);
+    bool has[JSON_SORT_OBJECT + 1] = {false};
+    for (size_t i = 0; i < items.count; i++)
+        has[json_sort_of(items.values[i])] = true;
+    bool has_scalars = has[JSON_SORT_NUMBER] || has[JSON_SORT_STRING];
+    bool has_containers = has[JSON_SORT_LIST] || has[JSON_SORT_OBJECT];
+
+    if (!has_scalars && !has_containers && (!items.are_in_list || items.are_members))
+        return TFRD_OK; /* null leaves its key out */
+    bool is_own_list = has[JSON_SORT_LIST] && (!items.are_in_list || items.are_members);
+    if (has_containers && !is_own_list && is_wanted_as_text(reading))
+        return add_as_text(reading, items);
+    if (has[JSON_SORT_OBJECT] && (has_scalars || has[JSON_SORT_LIST]))
+        return json_key_fail(record, key_name(reading),
+                             "holds a list that mixes objects with other values\n  keep each as text with --type %s",
+                             shell_assignment(key_name(reading), "bytes").text);
+    if (has[JSON_SORT_OBJECT])
+        return add_objects(reading, items);
+    if (has[JSON_SORT_LIST] || items.are_members || (has[JSON_SORT_ABSENT] && has[JSON_SORT_STRING]))
+        return add_joined(reading, items);
+    return json_add_values(record, key_name(reading), items.values, items.count);
 }
 
 static int add_line(struct reading *reading, struct bytes line)
 {
-    size_t flags = JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL;
-    json_error_t failure;
-    json_t *object = json_loadb((const char *)line.data, line.size, flags, &failure);
-    if (!object && memmem(line.data, line.size, "NaN", 3))
-        object = load_with_nan(reading, line, flags, &failure);
-    int code = json_is_object(object)
-                   ? add_object(reading, object, 0)
-                   : lines_fail(&reading->lines, reading->lines.number, reading->error,
-                                "column %d: %s\n  JSON Lines has one whole object on each line; `jq -c '.[]'` makes "
-                                "that of a JSON list",
-                                object ? 1 : failure.column, object ? "expected an object" : failure.text);
+    struct json_record *record = &reading->record;
+    record->place = lines_place(&reading->lines, reading->lines.number);
+    record->keys->record_count++;
+    reading->item_count = 0;
+    json_t *object = json_parse_object(line, &reading->mended, record->error);
+    if (!object) {
+        place_locate(record->place, record->error);
+        return TFRD_ERROR_DATA;
+    }
+    int code = add_objects(reading, (struct items){.values = &object, .count = 1});
     json_decref(object);
-    return code || reading->is_learning ? code : packer_emit(reading->packer, reading->error);
+    if (code || record->is_sample)
+        return code;
+    return packer_emit(record->packer, record->error);
 }
 
-static int read_lines(struct reading *reading, bool is_learning)
+static int read_lines(struct reading *reading, bool is_sample)
 {
-    int code;
-    reading->is_learning = is_learning;
-    lines_rewind(&reading->lines, is_learning);
-    for (struct bytes line; !(code = lines_next(&reading->lines, &line, reading->error));) {
-        if (text_trimmed(line).size && (code = add_line(reading, line)))
-            break;
+    reading->record.is_sample = is_sample;
+    lines_rewind(&reading->lines, is_sample);
+    int code = TFRD_OK;
+    while (!code) {
+        struct bytes line;
+        code = lines_next(&reading->lines, &line, reading->record.error);
+        if (!code && text_trimmed(line).size)
+            code = add_line(reading, line);
     }
     return code == TFRD_END ? TFRD_OK : code;
 }
 
-static void forget_kinds(void *kinds)
+static int read_file(struct input_file *file, tfrd_error *error)
 {
-    json_decref(kinds);
-}
+    struct packer *packer = file->packer;
+    int code = packer_refuse_ranges(packer, "JSON Lines", error);
+    if (code)
+        return code;
+    bool is_first = !packer->learnt;
+    if (is_first)
+        packer->learnt = calloc(1, sizeof(struct json_keys));
+    struct reading reading = {.record = {.packer = packer, .keys = packer->learnt, .error = error}};
+    if (!packer->learnt || !buffer_printf(&reading.name, "%s", ""))
+        return error_memory(error);
 
-int pack_json_lines(struct packer *packer, struct inlet *inlet, tfrd_error *error)
-{
-    bool is_first = !packer->memory;
-    packer->forget = forget_kinds;
-    packer->memory = is_first ? json_object() : packer->memory;
-    struct reading reading = {packer, .kinds = packer->memory, .error = error};
-    int code = reading.kinds ? packer_refuse_ranges(packer, "JSON Lines", error) : error_memory(error);
-    if (!code && !(code = lines_init(&reading.lines, inlet, error)) &&
-        !(is_first && (code = read_lines(&reading, true))))
+    code = lines_init(&reading.lines, file, error);
+    if (!code && is_first)
+        code = read_lines(&reading, true);
+    if (!code)
         code = read_lines(&reading, false);
     lines_deinit(&reading.lines);
-    buffer_deinit(&reading.key);
+    buffer_deinit(&reading.name);
     buffer_deinit(&reading.mended);
     return code;
 }
+
+static int finish(struct packer *packer, tfrd_error *error)
+{
+    (void)error;
+    json_keys_report(packer->learnt, packer);
+    return TFRD_OK;
+}
+
+const struct input_format json_lines_format = {.read = read_file, .finish = finish, .forget = json_keys_free};

@@ -1,205 +1,304 @@
 #include "pack/layout.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <strings.h>
 
-#include "pack/number.h"
+#include "pack/sample.h"
+#include "pack/spelling.h"
 
-#define SAMPLE_ROWS 200
 #define MAX_TITLE_ROWS 20
 
-/* One row of the sample, and what each of its cells is. */
-struct sketch {
-    uint64_t line;
-    size_t count, filled;
-    bool counts_up; /* 0, 1, 2, ... or 1, 2, 3, ..., as a header of pandas does */
-    char *kinds;
+struct search {
+    struct cells *cells;
+    struct packer *packer;
+    struct layout_request request;
+    struct sample sample;
+    const char *rival; /* a delimiter that cuts the rows as evenly as the chosen one, or NULL */
+    tfrd_error *error;
 };
 
-enum { MISSING = ' ', NUMBER = '0', WORD = 'a' };
-
-struct sample {
-    struct sketch rows[SAMPLE_ROWS];
-    size_t count;
-    size_t usual, usual_rows; /* the most common number of cells, and how many rows have it */
+/* How a row compares with those below it, as counts of columns. */
+struct header_evidence {
+    size_t text_over_numbers, number_over_numbers; /* where all below are numbers */
+    size_t names;                                  /* words above what is mostly numbers or other values */
+    size_t integers_like_below;                    /* which may be years */
+    size_t data_like_below;                        /* what no header would hold */
 };
 
-static void sample_clear(struct sample *sample)
+static const char *shown(const char *delimiter)
 {
-    while (sample->count)
-        free(sample->rows[--sample->count].kinds);
-    sample->usual = sample->usual_rows = 0;
-}
-
-static bool sketch_row(struct sketch *sketch, const struct cells *cells)
-{
-    const char *spellings = cells->lines.inlet->packer->settings->missing;
-    *sketch = (struct sketch){cells->line, cells->count, 0, cells->count > 1, malloc(cells->count)};
-    for (size_t i = 0, start = 0; sketch->kinds && i < cells->count; i++) {
-        struct bytes cell = text_trimmed(cells->items[i]);
-        struct number number = number_parse(cell);
-        sketch->kinds[i] = (char)(cell_is_missing(cell, spellings) ? MISSING
-                                  : number.form == FORM_TEXT       ? WORD
-                                                                   : NUMBER);
-        sketch->filled += cell.size > 0;
-        start = i == 0 ? number.digits == 1 : start;
-        sketch->counts_up &= number.form == FORM_INTEGER && number.digits == start + i;
-    }
-    return sketch->kinds;
-}
-
-static int take_sample(struct sample *sample, struct cells *cells, char delimiter, tfrd_error *error)
-{
-    int code = TFRD_OK;
-    sample_clear(sample);
-    lines_rewind(&cells->lines, true);
-    cells->delimiter = delimiter;
-    while (sample->count < SAMPLE_ROWS && !(code = cells_next(cells, error))) {
-        if (!sketch_row(&sample->rows[sample->count++], cells))
-            return error_memory(error);
-    }
-    for (size_t i = 0; i < sample->count; i++) {
-        size_t alike = 0;
-        for (size_t j = 0; j < sample->count; j++)
-            alike += sample->rows[j].count == sample->rows[i].count;
-        if (alike > sample->usual_rows || (alike == sample->usual_rows && sample->rows[i].count > sample->usual)) {
-            sample->usual = sample->rows[i].count;
-            sample->usual_rows = alike;
-        }
-    }
-    return code == TFRD_END ? TFRD_OK : code;
+    return strcmp(delimiter, "\t") == 0 ? "tab" : delimiter;
 }
 
 /* Excel reads and writes a first line of "sep=;". */
-static char declared_delimiter(struct cells *cells)
+static bool take_declared_delimiter(struct cells *cells)
 {
     struct bytes line;
     tfrd_error ignored;
     lines_rewind(&cells->lines, true);
-    if (lines_next(&cells->lines, &line, &ignored) || line.size != 5 ||
+    if (lines_next(&cells->lines, &line, &ignored) || line.size != 5 || !line.data[4] ||
         strncasecmp((const char *)line.data, "sep=", 4) != 0)
-        return '\0';
+        return false;
     cells->skipped_lines = MAX(cells->skipped_lines, 1);
-    return (char)line.data[4];
+    cells_set_delimiter(cells, (char[]){(char)line.data[4], '\0'});
+    return true;
 }
 
-/* The one that cuts the most rows alike, into more than one cell. Commas come late, since numbers and text hold them.
- */
-static int choose_delimiter(struct sample *sample, struct cells *cells, tfrd_error *error)
+/* A wrong delimiter may well leave a quote open, so a failure here only ends the sample. */
+static void try_delimiter(struct search *search, const char *delimiter)
 {
-    char best = cells->lines.inlet->packer->settings->delimiter, declared = declared_delimiter(cells);
-    double best_score = 0.5;
-    best = best ? best : declared;
-    for (const char *candidate = best ? "" : "\t;,|"; *candidate; candidate++) {
-        int code = take_sample(sample, cells, *candidate, error);
-        if (code)
-            return code;
-        double score = sample->usual > 1 ? (double)sample->usual_rows / (double)MAX(sample->count, 1) : 0;
-        /* A short table can have as many rows of title as of data. */
-        score += sample->usual > 1 && sample->rows[sample->count - 1].count == sample->usual ? 0.4 : 0;
-        if (score > best_score) {
-            best = *candidate;
-            best_score = score;
-        }
-    }
-    return take_sample(sample, cells, best ? best : ',', error);
+    tfrd_error ignored;
+    cells_set_delimiter(search->cells, delimiter);
+    sample_take(&search->sample, search->cells, &ignored);
 }
 
-/* Counts the columns in which every row after `at` holds a number or nothing, by what row `at` has there. */
-static void compare_with_rest(const struct sample *sample, size_t at, size_t *words, size_t *numbers)
+/* The share of rows that are cut alike, into more than one cell. */
+static double evenness(const struct sample *sample)
 {
-    const struct sketch *row = &sample->rows[at];
-    *words = *numbers = 0;
-    for (size_t c = 0; c < row->count; c++) {
-        bool has_number = false, has_word = false;
-        for (const struct sketch *later = row + 1; later < sample->rows + sample->count; later++) {
-            has_number |= c < later->count && later->kinds[c] == NUMBER;
-            has_word |= c < later->count && later->kinds[c] == WORD;
+    if (sample->usual_width < 2)
+        return 0;
+    double share = (double)sample->usual_rows / (double)sample->count;
+    /* A short table can have as many rows of title as of data. */
+    bool ends_evenly = sample->rows[sample->count - 1].count == sample->usual_width;
+    return ends_evenly ? share + 0.4 : share;
+}
+
+/* Commas come late, since numbers and text hold them. */
+static const char *infer_delimiter(struct search *search)
+{
+    static const char *const candidates[] = {"\t", ";", ",", "|"};
+    const char *best = ",";
+    double best_evenness = 0.5;
+    for (size_t i = 0; i < ARRAY_SIZE(candidates); i++) {
+        try_delimiter(search, candidates[i]);
+        double own = evenness(&search->sample);
+        if (own > best_evenness) {
+            best = candidates[i];
+            best_evenness = own;
+            search->rival = NULL;
+        } else if (own == best_evenness && own > 1) {
+            search->rival = candidates[i];
+        } else if (i == 0 && search->sample.count && search->sample.rows[0].count > 1) {
+            best = candidates[i]; /* uneven rows, which is no reason to take them for one column */
         }
-        *words += has_number && !has_word && row->kinds[c] == WORD;
-        *numbers += has_number && !has_word && row->kinds[c] == NUMBER;
     }
+    return best;
+}
+
+/* Looks for a delimiter that is too common in text to be inferred: spaces above all. */
+static int check_single_column(struct search *search)
+{
+    static const char *const candidates[] = {";", "|", "::", "\x01", "^", "~", " "};
+    const struct sample *sample = &search->sample;
+    for (size_t i = 0; i < ARRAY_SIZE(candidates); i++) {
+        try_delimiter(search, candidates[i]);
+        if (sample->count == 0 || sample->rows[0].count < 2)
+            continue;
+        const struct row_sketch *first = &sample->rows[0];
+        bool has_numbers = row_sketch_has(&sample->rows[sample->count - 1], sort_is_number);
+        if (strcmp(candidates[i], " ") == 0 && (evenness(sample) < 1 || !has_numbers))
+            continue;
+        const char *option = candidates[i][0] == 1 ? "$'\\001" : "'";
+        const char *rest = candidates[i][0] == 1 ? "" : candidates[i];
+        if (!row_sketch_has(first, sort_is_text) && search->cells->settings->header == HEADER_INFERRED)
+            return place_fail(first->place, search->error,
+                              "this is a row of numbers with no usual delimiter, and no header\n"
+                              "  pass --no-header, and --delimiter %s%s' to take them as columns",
+                              option, rest);
+        if (search->request.tells)
+            place_note(first->place, search->packer,
+                       "no usual delimiter was found, so the table has one column\n"
+                       "  pass --delimiter %s%s' if that stands between columns, or --delimiter , if there is one",
+                       option, rest);
+        break;
+    }
+    return TFRD_OK;
+}
+
+static int choose_delimiter(struct search *search)
+{
+    struct cells *cells = search->cells;
+    bool is_declared = take_declared_delimiter(cells);
+    if (cells->settings->delimiter)
+        cells_set_delimiter(cells, cells->settings->delimiter);
+    if (is_declared || cells->settings->delimiter)
+        return sample_take(&search->sample, cells, search->error);
+
+    const char *delimiter = infer_delimiter(search);
+    try_delimiter(search, delimiter);
+    if (search->sample.usual_width == 1 && search->sample.rows[0].count == 1 && check_single_column(search))
+        return search->error->code;
+    cells_set_delimiter(cells, delimiter);
+    return sample_take(&search->sample, cells, search->error);
+}
+
+/* Joined files repeat their header, which then says nothing against it. */
+static bool is_repeat(const struct row_sketch *row, const struct row_sketch *later)
+{
+    return row->count > 1 && later->count == row->count && later->hash == row->hash &&
+           !row_sketch_has(row, sort_is_number);
+}
+
+static void weigh_column(struct header_evidence *evidence, const struct sample *sample, size_t at, size_t column)
+{
+    struct cell_sketch top = sample->rows[at].cells[column];
+    size_t below[SORT_WORD + 1] = {0};
+    size_t repeats = 0;
+    for (size_t i = at + 1; i < sample->count; i++) {
+        if (column < sample->rows[i].count && !is_repeat(&sample->rows[at], &sample->rows[i])) {
+            below[sample->rows[i].cells[column].sort]++;
+            repeats += sample->rows[i].cells[column].hash == top.hash;
+        }
+    }
+    size_t numbers = below[SORT_INTEGER] + below[SORT_FLOAT];
+    size_t texts = below[SORT_VALUE] + below[SORT_MARKER] + below[SORT_WORD];
+    if (numbers && !texts) {
+        evidence->text_over_numbers += sort_is_text(top.sort);
+        evidence->number_over_numbers += sort_is_number(top.sort);
+    }
+    switch (top.sort) {
+    case SORT_WORD:
+        evidence->names += numbers + below[SORT_VALUE] > below[SORT_WORD] && !repeats;
+        evidence->data_like_below += repeats && 10 * repeats >= numbers + texts;
+        break;
+    case SORT_VALUE:
+        evidence->names += numbers && !texts; /* a column for each date */
+        evidence->data_like_below += below[SORT_VALUE] > numbers + below[SORT_WORD];
+        break;
+    case SORT_MARKER:
+    case SORT_FLOAT:
+        evidence->data_like_below += numbers > below[SORT_WORD];
+        break;
+    case SORT_INTEGER:
+        evidence->integers_like_below += numbers > 0;
+        break;
+    case SORT_MISSING:
+        break;
+    }
+}
+
+static struct header_evidence weigh_row(const struct sample *sample, size_t at)
+{
+    struct header_evidence evidence = {0};
+    for (size_t column = 0; column < sample->rows[at].count; column++)
+        weigh_column(&evidence, sample, at, column);
+    return evidence;
 }
 
 static bool looks_like_header(const struct sample *sample, size_t at)
 {
-    size_t words, numbers;
-    if (at >= sample->count || sample->rows[at].count != sample->usual)
+    if (at >= sample->count || sample->rows[at].count != sample->usual_width)
         return false;
-    compare_with_rest(sample, at, &words, &numbers);
-    return words > 0 && numbers == 0;
+    struct header_evidence evidence = weigh_row(sample, at);
+    return evidence.text_over_numbers > 0 && evidence.number_over_numbers == 0;
 }
 
-/* A title is a row that fills little of the table's width, or any row of another width above what is clearly a header.
- */
+/* A title is a row that fills little of the table's width, or any row of another width above a clear header. */
 static size_t count_title_rows(const struct sample *sample)
 {
-    size_t sparse = 0;
-    for (size_t at = 0; at < MIN(sample->count - 1, MAX_TITLE_ROWS) && sample->usual > 1; at++) {
-        const struct sketch *row = &sample->rows[at];
-        bool is_sparse = row->filled == 1 && (row->kinds[0] != MISSING || sample->usual > 2);
-        if (!is_sparse && row->count == sample->usual && 2 * row->filled > row->count)
-            return looks_like_header(sample, at) || sparse == at ? at : sparse;
-        sparse += is_sparse && sparse == at;
+    if (sample->usual_width < 2)
+        return 0;
+    size_t sparse = 0; /* rows from the top that have one cell filled */
+    for (size_t at = 0; at < MIN(sample->count - 1, MAX_TITLE_ROWS); at++) {
+        const struct row_sketch *row = &sample->rows[at];
+        bool is_sparse = row->filled == 1 && (row->cells[0].sort != SORT_MISSING || sample->usual_width > 2);
+        if (!is_sparse && row->count == sample->usual_width && 2 * row->filled > row->count)
+            return looks_like_header(sample, at) ? at : sparse;
+        if (is_sparse && sparse == at)
+            sparse++;
     }
-    return sample->usual > 1 && sparse < sample->count &&
-                   memchr(sample->rows[sparse].kinds, WORD, sample->rows[sparse].count)
-               ? sparse
-               : 0;
+    return row_sketch_has(&sample->rows[sparse], sort_is_text) ? sparse : 0;
 }
 
-static int decide_header(const struct sample *sample, size_t at, const struct cells *cells, bool has_names,
-                         bool *has_header, tfrd_error *error)
+static int check_header(struct search *search, size_t at, const struct header_evidence *evidence)
 {
-    const struct sketch *row = &sample->rows[at];
-    size_t words, numbers;
-    compare_with_rest(sample, at, &words, &numbers);
-    bool has_word = memchr(row->kinds, WORD, row->count), has_number = memchr(row->kinds, NUMBER, row->count);
-    *has_header = words > 0 || (has_word && !numbers && (!has_number || at + 1 < sample->count));
-    if (*has_header && looks_like_header(sample, at + 1))
-        return lines_fail(&cells->lines, row[1].line, error,
+    const struct row_sketch *row = &search->sample.rows[at];
+    if (looks_like_header(&search->sample, at + 1))
+        return place_fail(row[1].place, search->error,
                           "this row is text above columns of numbers, so it may be the header, or a second one\n"
-                          "  pass --skip-rows %" PRIu64 " if the rows above it are a title, or --header if it is data",
-                          row[1].line - 1);
-    if (!*has_header && (has_names || row->counts_up))
-        return lines_fail(&cells->lines, row->line, error,
+                          "  pass --skip-rows %" PRIu64 " if the rows above it are a title, --header if it is data, "
+                          "or --no-header if both are",
+                          row[1].place.line - 1);
+    if (evidence->data_like_below && !evidence->names)
+        return place_fail(row->place, search->error,
+                          "the first row is like those below it, so it may be data and no header\n"
+                          "  pass --no-header to name the columns column_0, column_1 and so on, or --header");
+    bool is_sure = evidence->names > evidence->data_like_below + evidence->integers_like_below;
+    if (!is_sure && search->request.tells)
+        place_note(row->place, search->packer,
+                   "took this row for the header, though it might be data\n"
+                   "  pass --no-header if it is data, or --header to be sure");
+    return TFRD_OK;
+}
+
+static int infer_header(struct search *search, size_t at, bool *has_header)
+{
+    const struct row_sketch *row = &search->sample.rows[at];
+    struct header_evidence evidence = weigh_row(&search->sample, at);
+    bool is_alone = at + 1 == search->sample.count;
+    bool may_be_names = row_sketch_has(row, sort_is_text) && !evidence.number_over_numbers &&
+                        !(is_alone && row_sketch_has(row, sort_is_number));
+    *has_header = evidence.text_over_numbers > 0 || may_be_names;
+    if (*has_header)
+        return check_header(search, at, &evidence);
+    if (search->request.needs_names || row->counts_up)
+        return place_fail(row->place, search->error,
                           "the first row holds numbers, so it may be a header or data\n"
                           "  pass --header, or --no-header to name the columns column_0, column_1 and so on");
     return TFRD_OK;
 }
 
-static int find(struct layout *layout, struct sample *sample, struct cells *cells, bool has_names, tfrd_error *error)
+static int find_header(struct search *search, bool *has_header)
 {
-    struct packer *packer = cells->lines.inlet->packer;
-    const struct pack_settings *settings = packer->settings;
-    cells->skipped_lines = (uint64_t)MAX(settings->skip_rows, 0);
-    int code = choose_delimiter(sample, cells, error);
-    if (code || !sample->count)
-        return code ? code : TFRD_END;
-    size_t at = settings->skip_rows < 0 && settings->header != 0 ? count_title_rows(sample) : 0;
-    const struct sketch *row = &sample->rows[at];
-    bool has_header = settings->header > 0;
-    if (settings->header < 0 && (code = decide_header(sample, at, cells, has_names, &has_header, error)))
-        return code;
-    if (at && !has_header)
-        return lines_fail(
-            &cells->lines, sample->rows[0].line, error,
+    const struct table_settings *settings = search->cells->settings;
+    const struct sample *sample = &search->sample;
+    size_t at = settings->skip_rows < 0 && settings->header != HEADER_ABSENT ? count_title_rows(sample) : 0;
+    *has_header = settings->header == HEADER_PRESENT;
+    if (settings->header == HEADER_INFERRED && infer_header(search, at, has_header))
+        return search->error->code;
+    if (at && !*has_header)
+        return place_fail(
+            sample->rows[0].place, search->error,
             "this row has %zu cells filled, and the table %zu columns: it may be a title, a header or data\n"
             "  pass --skip-rows N to pass over a title, or --skip-rows 0; --delimiter and --decimal may help too",
-            sample->rows[0].filled, sample->usual);
-    if (at)
-        packer_note(packer, "%s: took line %" PRIu64 " for the header, and what is above it for a title",
-                    cells->lines.inlet->path, row->line);
-    cells->skipped_lines = row->line - 1;
-    *layout = (struct layout){row->count, has_header ? row->line : 0};
+            sample->rows[0].filled, sample->usual_width);
+
+    struct place place = sample->rows[at].place;
+    if (at && !search->packer->is_repeating)
+        packer_note(search->packer,
+                    "%s: took line %" PRIu64 " for the header, and what is above it for a title\n"
+                    "  pass --skip-rows N if the header is on line N + 1",
+                    place.path, place.line);
+    search->cells->skipped_lines = place.line - 1;
     return TFRD_OK;
 }
 
-int layout_find(struct layout *layout, struct cells *cells, bool has_names, tfrd_error *error)
+static int find(struct search *search, bool *has_header)
 {
-    struct sample sample = {0};
-    int code = find(layout, &sample, cells, has_names, error);
-    sample_clear(&sample);
+    struct cells *cells = search->cells;
+    cells->skipped_lines = (uint64_t)MAX(cells->settings->skip_rows, 0);
+    int code = choose_delimiter(search);
+    if (code)
+        return code;
+    if (!search->sample.count && cells->lines.is_sample_cut)
+        return place_fail(lines_place(&cells->lines, cells->skipped_lines + 1), search->error,
+                          "no row ends in the megabytes from here on\n"
+                          "  pass --quote none if quotes are plain text here, or skip fewer rows");
+    if (!search->sample.count)
+        return TFRD_END;
+    code = find_header(search, has_header);
+    if (!code && search->rival && search->request.tells)
+        place_note(
+            search->sample.rows[0].place, search->packer,
+            "took '%s' for the delimiter, though '%s' cuts the rows as evenly\n  --delimiter names the right one",
+            shown(cells->delimiter), shown(search->rival));
+    return code;
+}
+
+int layout_find(struct cells *cells, struct layout_request request, bool *has_header, tfrd_error *error)
+{
+    struct search search = {.cells = cells, .packer = cells->lines.file->packer, .request = request, .error = error};
+    int code = find(&search, has_header);
+    sample_clear(&search.sample);
     return code;
 }

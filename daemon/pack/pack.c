@@ -1,284 +1,214 @@
 #include "pack/pack.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/json.h"
 #include "base/text.h"
-#include "pack/number.h"
+#include "pack/arrays.h"
+#include "pack/binary.h"
+#include "pack/csv.h"
+#include "pack/images.h"
+#include "pack/json_lines.h"
+#include "pack/parts.h"
+#include "pack/records.h"
+#include "pack/writer_pipe.h"
 #include "record/frame.h"
 #include "shard/sniff.h"
 
 #define SNIFF_BYTES 4096
 
-typedef int format_reader(struct packer *packer, struct inlet *inlet, tfrd_error *error);
+/* Files of one format, which are read one after another. */
+struct file_list {
+    struct packer *packer;
+    char *const *paths;
+    size_t count;
+    const struct input_format *given;  /* by the options, or NULL */
+    const struct input_format *format; /* of the first file that holds anything */
+};
 
-static bool is_standard_input(const char *path)
-{
-    return strcmp(path, "-") == 0;
-}
-
-const char *input_after_name(const char *input)
-{
-    size_t size = strcspn(input, "=");
-    return size && input[size] && access(input, F_OK) != 0 &&
-                   (!memchr(input, '/', size) || access(input + size + 1, F_OK) == 0)
-               ? input + size + 1
-               : NULL;
-}
-
-int packer_init(struct packer *packer, const struct pack_settings *settings, tfrd_error *error)
-{
-    *packer = (struct packer){settings, LIMITS_DEFAULT, .can_repeat = true};
-    for (size_t i = 0; i < settings->input_count; i++) {
-        const char *named = input_after_name(settings->inputs[i]), *path = named ? named : settings->inputs[i];
-        struct stat status;
-        bool is_file = !is_standard_input(path) && stat(path, &status) == 0 && S_ISREG(status.st_mode);
-        packer->total_bytes += is_file ? (uint64_t)status.st_size : 0;
-        packer->can_repeat &= is_file;
-    }
-    return shard_set_init(&packer->output, &settings->output, error);
-}
-
-void packer_deinit(struct packer *packer)
-{
-    for (struct plan_feature *hint = (struct plan_feature *)packer->hints.data; packer->hints.size;
-         hint++, packer->hints.size -= sizeof *hint) {
-        free((char *)hint->name);
-        free((char *)hint->expression);
-    }
-    if (packer->memory)
-        packer->forget(packer->memory);
-    buffer_deinit(&packer->hints);
-    row_deinit(&packer->row);
-    shard_set_deinit(&packer->output);
-}
-
-void packer_hint(struct packer *packer, const char *name, const char *format, ...)
-{
-    char steps[256];
-    va_list values;
-    va_start(values, format);
-    vsnprintf(steps, sizeof steps, format, values);
-    va_end(values);
-    struct plan_feature hint = {strdup(name), strdup(steps)};
-    if (!hint.name || !hint.expression || !buffer_append(&packer->hints, &hint, sizeof hint)) {
-        free((char *)hint.name);
-        free((char *)hint.expression);
-    }
-}
-
-void packer_note(struct packer *packer, const char *format, ...)
-{
-    char text[1024];
-    va_list values;
-    va_start(values, format);
-    vsnprintf(text, sizeof text, format, values);
-    va_end(values);
-    packer->settings->on_note(packer->settings->context, text);
-}
-
-void packer_progress(struct packer *packer, uint64_t more)
-{
-    packer->settings->on_progress(packer->settings->context, packer->done_bytes += more, packer->total_bytes);
-}
-
-/* Fixed-length records can start like gzip by chance, so a file that they fill exactly is taken as it is. */
-static unsigned input_flags(const struct pack_settings *settings, const char *path, const struct stat *status)
-{
-    uint64_t size = (uint64_t)status->st_size, margins = settings->header_bytes + settings->footer_bytes;
-    if (!settings->record_bytes)
-        return INPUT_RECORDS;
-    const char *dot = strrchr(path, '.');
-    bool fits = S_ISREG(status->st_mode) && size >= margins && (size - margins) % settings->record_bytes == 0;
-    return fits && settings->record_bytes > 256 && !(dot && strcmp(dot, ".gz") == 0) ? INPUT_AS_IS : 0;
-}
-
-int inlet_open(struct inlet *inlet, struct packer *packer, const char *path, tfrd_error *error)
-{
-    struct stat status;
-    *inlet = (struct inlet){packer, is_standard_input(path) ? "standard input" : path,
-                            is_standard_input(path) ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                                                    : open(path, O_RDONLY | O_CLOEXEC)};
-    if (inlet->fd < 0)
-        return error_system(error, errno, "cannot read %s", inlet->path);
-    int code = fstat(inlet->fd, &status) != 0
-                   ? error_system(error, errno, "cannot read %s", inlet->path)
-                   : walk_init(&inlet->walk, inlet->fd, UINT64_MAX, inlet->path, &packer->limits,
-                               input_flags(packer->settings, path, &status), error);
-    if (code)
-        close(inlet->fd);
-    return code;
-}
-
-void inlet_close(struct inlet *inlet)
-{
-    walk_deinit(&inlet->walk);
-    close(inlet->fd);
-}
-
-int inlet_peek(struct inlet *inlet, size_t wanted, struct bytes *bytes, tfrd_error *error)
-{
-    return walk_peek(&inlet->walk, wanted, bytes, error);
-}
-
-void inlet_skip(struct inlet *inlet, size_t size)
-{
-    walk_skip(&inlet->walk, size);
-    if (inlet->walk.input.consumed != inlet->reported)
-        packer_progress(inlet->packer, inlet->walk.input.consumed - inlet->reported);
-    inlet->reported = inlet->walk.input.consumed;
-}
-
-static void add_constant(struct row *row, const struct field *field)
-{
-    struct number number = number_parse(bytes_of(field->range));
-    __int128 integer;
-    bool is_float = number.form & (FORM_FLOAT | FORM_POINT | FORM_POINT_3);
-    row_begin(row, bytes_of(field->name),
-              number.form == FORM_INTEGER ? EXAMPLE_INT64
-              : is_float                  ? EXAMPLE_FLOAT
-                                          : EXAMPLE_BYTES);
-    if (number.form == FORM_INTEGER && number_integer(&number, &integer))
-        row_add_integer(row, (int64_t)integer);
-    else if (is_float)
-        row_add_float(row, number_float(&number));
-    else
-        row_add_string(row, number.text);
-}
-
-int packer_emit(struct packer *packer, tfrd_error *error)
-{
-    struct row *row = &packer->row;
-    const struct pack_settings *settings = packer->settings;
-    for (const struct field *field = settings->fields; field < settings->fields + settings->field_count; field++) {
-        if (field->kind == FIELD_CONSTANT) {
-            add_constant(row, field);
-        } else if (field->kind == FIELD_INDEX) {
-            row_begin(row, bytes_of(field->name), EXAMPLE_INT64);
-            row_add_integer(row, (int64_t)packer->index);
-        }
-        if ((field->kind == FIELD_CONSTANT || field->kind == FIELD_INDEX) && row_repeats_name(row))
-            return error_set(error, TFRD_ERROR_USAGE,
-                             "the input has a feature named \"%s\" already\n  choose another name", field->name);
-    }
-    struct bytes payload = {0};
-    bool ok = packer->must_repeat || row_serialise(row, &payload);
-    row_clear(row);
-    if (payload.size > packer->limits.record_bytes)
-        return error_set(error, TFRD_ERROR_LIMIT, "record %" PRIu64 " would pass 1 GiB\n  split it into smaller ones",
-                         packer->index);
-    packer->index++;
-    return !ok ? error_memory(error) : packer->must_repeat ? TFRD_OK : shard_set_write(&packer->output, payload, error);
-}
-
-static int refuse_input(const struct inlet *inlet, struct bytes start, tfrd_error *error)
-{
-    const struct lookalike *lookalike = sniff(start, inlet->walk.input.compression != COMPRESSION_NONE);
-    bool is_zip = start.size >= 2 && memcmp(start.data, "PK", 2) == 0;
-    return error_data(error, inlet->path, -1, -1, "tfrd pack cannot read this: it looks like %s\n  %s",
-                      lookalike ? lookalike->what : "binary data",
-                      is_zip      ? "unzip an .npz and give its arrays as NAME=FILE.npy; save a spreadsheet as CSV"
-                      : lookalike ? lookalike->remedy
-                                  : "for records of one length, pass --record-bytes and --field");
-}
-
-/* Leaves `reader` NULL for arrays. */
-static int recognise(struct inlet *inlet, format_reader **reader, tfrd_error *error)
-{
-    struct bytes start;
-    size_t mark;
-    int code = inlet_peek(inlet, SNIFF_BYTES, &start, error);
-    start.size = MIN(start.size, SNIFF_BYTES);
-    bool is_wide = text_detect(start, &mark) != ENCODING_UTF8;
-    *reader = pack_records;
-    if (start.size >= FRAME_HEADER && frame_header_is_valid(start.data))
-        return TFRD_OK;
-    if (code || start.size == 0)
-        return code;
-    *reader = NULL;
-    if (looks_like_array(start))
-        return TFRD_OK;
-    if (!is_wide && memchr(start.data, '\0', start.size))
-        return refuse_input(inlet, start, error);
-    while (mark < start.size - 1 && strchr(" \t\r\n", start.data[mark]))
-        mark++;
-    bool is_json =
-        mark < start.size &&
-        (start.data[mark] == '{' || (start.data[mark] == '[' && memchr(start.data, '{', MIN(start.size, mark + 16))));
-    *reader = is_json ? pack_json_lines : pack_table;
-    return TFRD_OK;
-}
-
-static int choose_reader(const struct pack_settings *settings, format_reader **reader, tfrd_error *error)
+static int find_given_format(const struct pack_settings *settings, const struct input_format **format,
+                             tfrd_error *error)
 {
     static const struct {
         const char *name;
-        format_reader *reader;
-    } formats[] = {{"csv", pack_table},     {"tsv", pack_table},        {"jsonl", pack_json_lines},
-                   {"binary", pack_binary}, {"tfrecord", pack_records}, {"rows", pack_rows}};
-    *reader = settings->record_bytes ? pack_binary : NULL;
-    for (size_t i = 0; settings->format && i < ARRAY_SIZE(formats); i++)
-        *reader = strcmp(settings->format, formats[i].name) == 0 ? formats[i].reader : *reader;
-    if (settings->format && !*reader)
-        return error_set(error, TFRD_ERROR_USAGE, "--format must be csv, tsv, jsonl, binary or tfrecord, not \"%s\"",
-                         settings->format);
+        const struct input_format *format;
+    } formats[] = {{"csv", &csv_format},       {"tsv", &csv_format},          {"jsonl", &json_lines_format},
+                   {"binary", &binary_format}, {"tfrecord", &records_format}, {"rows", &writer_pipe_format}};
+    *format = settings->record_bytes ? &binary_format : NULL;
+    if (!settings->format)
+        return TFRD_OK;
+    for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
+        if (strcmp(settings->format, formats[i].name) == 0) {
+            *format = formats[i].format;
+            return TFRD_OK;
+        }
+    }
+    return error_set(error, TFRD_ERROR_USAGE, "--format must be csv, tsv, jsonl, binary or tfrecord, not \"%s\"",
+                     settings->format);
+}
+
+static int refuse_input(const struct input_file *file, struct bytes start, tfrd_error *error)
+{
+    const struct lookalike *lookalike = sniff(start, file->walk.input.compression != COMPRESSION_NONE);
+    const char *remedy = "for records of one length, pass --record-bytes and --field";
+    if (text_starts_with(start, "PK"))
+        remedy = "unzip an .npz and give its arrays as NAME=FILE.npy; save a spreadsheet as CSV";
+    else if (text_starts_with(start, "PAR1") || text_starts_with(start, "ARROW1"))
+        remedy = "read it with pyarrow, and give each record batch to tfrd.Writer's write_columns";
+    else if (lookalike)
+        remedy = lookalike->remedy;
+    return error_data(error, file->path, -1, -1, "tfrd pack cannot read this: it looks like %s\n  %s",
+                      lookalike ? lookalike->what : "binary data", remedy);
+}
+
+/* A table's first cell may be in brackets too, so a list counts only if it starts with an object or fills its line. */
+static bool looks_like_json(struct bytes text)
+{
+    while (text.size && strchr(" \t\r\n", text.data[0])) /* and the zeros of wide characters */
+        text = (struct bytes){text.data + 1, text.size - 1};
+    if (!text_starts_with(text, "["))
+        return text_starts_with(text, "{");
+    if (memchr(text.data, '{', MIN(text.size, 16)))
+        return true;
+    const uint8_t *end = memchr(text.data, '\n', text.size);
+    json_t *list = json_loadb((const char *)text.data, end ? (size_t)(end - text.data) : text.size, 0, NULL);
+    bool is_list = list != NULL;
+    json_decref(list);
+    return is_list;
+}
+
+/* Leaves `format` NULL if the file is empty. */
+static int recognise(struct input_file *file, const struct input_format **format, tfrd_error *error)
+{
+    struct bytes start;
+    int code = input_file_peek(file, SNIFF_BYTES, &start, error);
+    start.size = MIN(start.size, SNIFF_BYTES);
+    if (start.size >= FRAME_HEADER && frame_header_is_valid(start.data)) {
+        *format = &records_format; /* also if inflating failed further on, which that format reports in its place */
+        return TFRD_OK;
+    }
+    if (code || start.size == 0)
+        return code;
+
+    size_t mark_size;
+    bool is_wide = text_detect(start, &mark_size) != NULL;
+    if (arrays_recognise(start))
+        *format = &arrays_format;
+    else if (!is_wide && memchr(start.data, '\0', start.size))
+        return refuse_input(file, start, error);
+    else if (looks_like_json((struct bytes){start.data + mark_size, start.size - mark_size}))
+        *format = &json_lines_format;
+    else
+        *format = &csv_format;
     return TFRD_OK;
 }
 
-static int read_files(struct packer *packer, tfrd_error *error)
+static int read_file(struct file_list *list, struct input_file *file, bool is_first, tfrd_error *error)
 {
-    const struct pack_settings *settings = packer->settings;
-    format_reader *chosen, *first = NULL;
-    int code = choose_reader(settings, &chosen, error);
-    for (size_t i = 0; !code && i < settings->input_count; i++) {
-        struct inlet inlet;
-        format_reader *reader = chosen;
-        if ((code = inlet_open(&inlet, packer, settings->inputs[i], error)))
-            break;
-        if (!reader && !(code = recognise(&inlet, &reader, error)) && !reader && i == 0) {
-            code = pack_arrays(packer, &inlet, error);
-            i = settings->input_count;
-        } else if (!code && inlet.walk.input.produced + (chosen != NULL)) {
-            first = first ? first : reader;
-            code =
-                reader && reader == first
-                    ? reader(packer, &inlet, error)
-                    : error_data(error, inlet.path, -1, -1,
-                                 "this is of another format than the inputs before it\n  pack each format by itself");
-        }
-        inlet_close(&inlet);
+    const struct input_format *format = list->given;
+    int code = format ? TFRD_OK : recognise(file, &format, error);
+    if (code || !format)
+        return code;
+    if ((list->format && format != list->format) || (format == &arrays_format && !is_first))
+        return error_data(error, file->path, -1, -1,
+                          "this is of another format than the inputs before it\n  pack each format by itself");
+    if (format == &arrays_format && list->paths != list->packer->settings->inputs)
+        return error_data(error, file->path, -1, -1,
+                          "arrays are read side by side, and not as parts\n  name each, as NAME=FILE");
+    list->format = format;
+    return format->read(file, error);
+}
+
+static int read_each_file(struct file_list *list, tfrd_error *error)
+{
+    for (size_t i = 0; i < list->count && list->format != &arrays_format; i++) {
+        struct input_file file;
+        int code = input_file_open(&file, list->packer, list->paths[i], error);
+        if (code)
+            return code;
+        code = read_file(list, &file, i == 0, error);
+        input_file_close(&file);
+        if (code)
+            return code;
+    }
+    return TFRD_OK;
+}
+
+static void measure_files(struct packer *packer, char *const *inputs, size_t count)
+{
+    packer->can_repeat = true;
+    for (size_t i = 0; i < count; i++) {
+        const char *path = arrays_path_of(inputs[i]);
+        struct stat status;
+        if (!input_is_standard(path) && stat(path, &status) == 0 && S_ISREG(status.st_mode))
+            packer->total_bytes += (uint64_t)status.st_size;
+        else
+            packer->can_repeat = false;
+    }
+}
+
+static int read_files(struct packer *packer, char *const *paths, size_t count, tfrd_error *error)
+{
+    struct file_list list = {.packer = packer, .paths = paths, .count = count};
+    measure_files(packer, paths, count);
+    int code = find_given_format(packer->settings, &list.given, error);
+    if (!code)
+        code = read_each_file(&list, error);
+    while (!code && packer->must_repeat) {
+        packer_restart(packer);
+        code = read_each_file(&list, error);
+    }
+    if (packer->learnt && list.format) {
+        if (!code)
+            code = list.format->finish(packer, error);
+        list.format->forget(packer->learnt);
+        packer->learnt = NULL;
     }
     return code;
+}
+
+static bool names_one_file(const char *input)
+{
+    struct stat status;
+    if (input_is_standard(input))
+        return true;
+    if (stat(input, &status) == 0)
+        return !S_ISDIR(status.st_mode);
+    return !strpbrk(input, "@*?[");
 }
 
 static int read_inputs(struct packer *packer, tfrd_error *error)
 {
-    const char *first = packer->settings->inputs[0];
-    struct stat status;
-    if (input_after_name(first))
-        return pack_arrays(packer, NULL, error);
-    if (is_standard_input(first) || (stat(first, &status) == 0 ? !S_ISDIR(status.st_mode) : !strpbrk(first, "@*?[")))
-        return read_files(packer, error);
-    return looks_like_images(first) ? pack_images(packer, error) : pack_shards(packer, error);
+    const struct pack_settings *settings = packer->settings;
+    const char *first = settings->inputs[0];
+    if (images_recognise(first))
+        return images_pack(packer, error);
+    if (settings->classes)
+        return error_set(error, TFRD_ERROR_USAGE, "--classes needs a folder of images, and %s is none", first);
+    if (arrays_path_of(first) != first) {
+        measure_files(packer, settings->inputs, settings->input_count);
+        return arrays_pack(packer, error);
+    }
+    if (names_one_file(first))
+        return read_files(packer, settings->inputs, settings->input_count, error);
+
+    struct parts parts;
+    int code = parts_find(&parts, packer, error);
+    if (!code && parts.count)
+        code = read_files(packer, parts.paths, parts.count, error);
+    else if (!code)
+        code = records_pack_source(packer, error);
+    parts_deinit(&parts);
+    return code;
 }
 
-int packer_run(struct packer *packer, tfrd_error *error)
+int pack_run(struct packer *packer, tfrd_error *error)
 {
-    int code;
-    while (!(code = read_inputs(packer, error)) && packer->must_repeat) {
-        packer->must_repeat = false;
-        packer->index = packer->done_bytes = 0;
-        shard_set_clear(&packer->output);
-    }
-    const char *format = packer->settings->format;
-    if (!code && !packer->output.records && !(format && strcmp(format, "rows") == 0))
+    int code = read_inputs(packer, error);
+    if (code)
+        return code;
+    if (!packer->output.records && !pack_serves_writer(packer->settings))
         return error_data(error, packer->settings->inputs[0], -1, -1,
                           "the input holds no records, so nothing was written");
-    return code ? code : shard_set_commit(&packer->output, error);
+    return shard_set_commit(&packer->output, error);
 }

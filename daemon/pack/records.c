@@ -1,52 +1,74 @@
-/* TFRecords, copied record for record: to reshard, compress or decompress. */
+#include "pack/records.h"
+
 #include <inttypes.h>
 #include <limits.h>
 #include <unistd.h>
 
-#include "pack/pack.h"
 #include "storage/source.h"
 
-int pack_records(struct packer *packer, struct inlet *inlet, tfrd_error *error)
+static int copy_records(struct input_file *file, tfrd_error *error)
 {
+    struct packer *packer = file->packer;
     if (packer->settings->field_count)
         return error_set(error, TFRD_ERROR_USAGE,
                          "%s holds TFRecords, which are copied as they are\n  leave --field, --type and --const out",
-                         inlet->path);
+                         file->path);
     uint64_t damaged = 0;
-    int code;
-    for (struct walk_item item; !(code = walk_next(&inlet->walk, &item, error)) && item.kind != WALK_END;
-         inlet_skip(inlet, 0)) {
-        if (item.kind == WALK_DAMAGE && !packer->settings->skips_damage)
-            return error_data(error, inlet->path, (int64_t)item.number, (int64_t)item.offset,
-                              "%s\n  --skip-damaged copies the good records alone", item.damage->reason);
-        damaged += item.kind == WALK_DAMAGE;
-        if (item.kind == WALK_RECORD && (code = shard_set_write(&packer->output, item.payload, error)))
+    for (;;) {
+        struct walk_item item;
+        int code = walk_next(&file->walk, &item, error);
+        if (code)
+            return code;
+        if (item.kind == WALK_END)
             break;
+        if (item.kind == WALK_RECORD)
+            code = shard_set_write(&packer->output, item.payload, error);
+        else if (packer->settings->skips_damage)
+            damaged++;
+        else
+            code = error_data(error, file->path, (int64_t)item.number, (int64_t)item.offset,
+                              "%s\n  --skip-damaged copies the good records alone", item.damage->reason);
+        if (code)
+            return code;
+        input_file_skip(file, 0);
     }
     if (damaged)
-        packer_note(packer, "%s: left out %" PRIu64 " damaged records", inlet->path, damaged);
+        packer_note(packer, "%s: left out %" PRIu64 " damaged records", file->path, damaged);
+    return TFRD_OK;
+}
+
+const struct input_format records_format = {.read = copy_records};
+
+static int copy_shard(struct packer *packer, const char *path, tfrd_error *error)
+{
+    struct input_file file;
+    int code = input_file_open(&file, packer, path, error);
+    if (code)
+        return code;
+    code = copy_records(&file, error);
+    input_file_close(&file);
     return code;
 }
 
-int pack_shards(struct packer *packer, tfrd_error *error)
+int records_pack_source(struct packer *packer, tfrd_error *error)
 {
     char here[PATH_MAX];
     struct source source;
-    struct source_request request = {(const char *const *)packer->settings->inputs, packer->settings->input_count,
-                                     getcwd(here, sizeof here) ? here : "/", .limits = packer->limits};
+    struct source_request request = {
+        .entries = (const char *const *)packer->settings->inputs,
+        .entry_count = packer->settings->input_count,
+        .folder = getcwd(here, sizeof here) ? here : "/",
+        .limits = packer->limits,
+    };
     int code = source_init(&source, &request, error);
+    if (code)
+        return code;
     if (source.warning)
         packer_note(packer, "%s", source.warning);
-    packer->total_bytes = 0;
     for (size_t i = 0; i < source.count; i++)
         packer->total_bytes += source.files[i].identity.size;
-    for (size_t i = 0; !code && i < source.count; i++) {
-        struct inlet inlet;
-        if ((code = inlet_open(&inlet, packer, source.files[i].path, error)))
-            break;
-        code = pack_records(packer, &inlet, error);
-        inlet_close(&inlet);
-    }
+    for (size_t i = 0; !code && i < source.count; i++)
+        code = copy_shard(packer, source.files[i].path, error);
     source_deinit(&source);
     return code;
 }

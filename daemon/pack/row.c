@@ -1,144 +1,173 @@
+/* The bytes are those that protobuf itself writes: the shortest varints, packed numbers, and no empty key or run. */
 #include "pack/row.h"
 
-#include "example.pb-c.h"
+#include <assert.h>
 
-struct item {
-    enum example_kind kind;
-    size_t name_at, first, count; /* `first` is an offset in `values`, or for strings a place in `strings` */
-};
-
-struct string {
-    size_t at, size;
-};
-
-struct entry_messages {
-    Tfrd__Pb__Entry entry;
-    Tfrd__Pb__Feature feature;
-    union {
-        Tfrd__Pb__BytesList strings;
-        Tfrd__Pb__FloatList floats;
-        Tfrd__Pb__Int64List integers;
-    };
-};
+/* A tag and a length. */
+#define MAX_FIELD_HEADER (1 + WIRE_VARINT_MAX)
 
 void row_deinit(struct row *row)
 {
-    struct buffer *buffers[] = {&row->items, &row->names, &row->values, &row->strings, &row->messages, &row->payload};
-    for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
-        buffer_deinit(buffers[i]);
+    buffer_deinit(&row->encoded);
+    buffer_deinit(&row->values);
 }
 
 void row_clear(struct row *row)
 {
-    row->items.size = row->names.size = row->values.size = row->strings.size = 0;
+    row->encoded.size = 0;
+    row->values.size = 0;
 }
 
-static struct item *last_item(const struct row *row)
+static inline size_t varint_size(uint64_t value)
 {
-    return (struct item *)(row->items.data + row->items.size) - 1;
+    return (size_t)(70 - __builtin_clzll(value | 1)) / 7;
 }
 
-void row_begin(struct row *row, struct bytes name, enum example_kind kind)
+static inline size_t field_size(size_t body_size)
 {
-    row->has_failed |= !buffer_extend(&row->values, -row->values.size % sizeof(int64_t));
-    struct item item = {kind, row->names.size,
-                        kind == EXAMPLE_BYTES ? row->strings.size / sizeof(struct string) : row->values.size};
-    row->has_failed |= !buffer_append(&row->items, &item, sizeof item) ||
-                       !buffer_append(&row->names, name.data, name.size) || !buffer_append(&row->names, "", 1);
+    return 1 + varint_size(body_size) + body_size;
 }
 
-void *row_add_room(struct row *row, size_t count)
+static inline uint8_t *write_varint(uint8_t *out, uint64_t value)
 {
-    if (row->has_failed)
+    for (; value >= 0x80; value >>= 7)
+        *out++ = (uint8_t)(value | 0x80);
+    *out++ = (uint8_t)value;
+    return out;
+}
+
+static inline uint8_t *write_field_header(uint8_t *out, unsigned number, size_t body_size)
+{
+    *out++ = (uint8_t)WIRE_TAG(number, WIRE_BYTES);
+    return write_varint(out, body_size);
+}
+
+static inline uint8_t *write_bytes(uint8_t *out, const void *data, size_t size)
+{
+    if (size)
+        memcpy(out, data, size);
+    return out + size;
+}
+
+static inline uint8_t *extend(struct row *row, struct buffer *part, size_t size)
+{
+    if (unlikely(part->capacity - part->size < size) && !buffer_reserve(part, size)) {
+        row->has_failed = true;
         return NULL;
-    struct item *item = last_item(row);
-    size_t size = item->kind == EXAMPLE_INT64 ? sizeof(int64_t) : item->kind == EXAMPLE_FLOAT ? sizeof(float) : 1;
-    struct string string = {row->values.size, count};
-    void *room = buffer_extend(&row->values, count * size);
-    item->count += item->kind == EXAMPLE_BYTES ? 1 : count;
-    row->has_failed = !room || (item->kind == EXAMPLE_BYTES && !buffer_append(&row->strings, &string, sizeof string));
-    return row->has_failed ? NULL : room;
+    }
+    part->size += size;
+    return part->data + part->size - size;
 }
 
-static void add(struct row *row, const void *data, size_t count, size_t size)
+/* Adds an entry whose list takes `list_size` bytes, and returns where to write those; or NULL. */
+static inline uint8_t *add_entry(struct row *row, struct bytes name, enum example_kind kind, size_t list_size)
 {
-    void *room = row_add_room(row, count);
-    if (room && size)
-        memcpy(room, data, size);
+    assert(kind != EXAMPLE_NULL || list_size == 0);
+    size_t feature_size = kind == EXAMPLE_NULL ? 0 : field_size(list_size);
+    size_t entry_size = (name.size ? field_size(name.size) : 0) + field_size(feature_size);
+    size_t header_room = row->encoded.size ? 0 : MAX_FIELD_HEADER;
+    uint8_t *out = extend(row, &row->encoded, header_room + field_size(entry_size));
+    if (!out)
+        return NULL;
+    out = write_field_header(out + header_room, 1, entry_size);
+    if (name.size) {
+        out = write_field_header(out, 1, name.size);
+        out = write_bytes(out, name.data, name.size);
+    }
+    out = write_field_header(out, 2, feature_size);
+    if (kind != EXAMPLE_NULL)
+        out = write_field_header(out, kind, list_size);
+    return out;
 }
 
-void row_add_integer(struct row *row, int64_t value)
+void row_put_numbers(struct row *row, struct bytes name, enum example_kind kind, const void *numbers, size_t count)
 {
-    add(row, &value, 1, sizeof value);
+    assert(kind == EXAMPLE_INT64 || kind == EXAMPLE_FLOAT || count == 0);
+    const uint8_t *in = numbers;
+    size_t run_size = kind == EXAMPLE_FLOAT ? count * sizeof(float) : 0;
+    for (size_t i = 0; kind == EXAMPLE_INT64 && i < count; i++)
+        run_size += varint_size(load64(in + i * sizeof(int64_t)));
+
+    uint8_t *out = add_entry(row, name, kind, count ? field_size(run_size) : 0);
+    if (!out || !count)
+        return;
+    out = write_field_header(out, 1, run_size);
+    if (kind == EXAMPLE_FLOAT) {
+        memcpy(out, in, run_size);
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        out = write_varint(out, load64(in + i * sizeof(int64_t)));
 }
 
-void row_add_float(struct row *row, float value)
+void row_put_string(struct row *row, struct bytes name, struct bytes string)
 {
-    add(row, &value, 1, sizeof value);
+    uint8_t *out = add_entry(row, name, EXAMPLE_BYTES, field_size(string.size));
+    if (out)
+        write_bytes(write_field_header(out, 1, string.size), string.data, string.size);
 }
 
-void row_add_string(struct row *row, struct bytes value)
+void row_gather_numbers(struct row *row, const void *numbers, size_t size)
 {
-    add(row, value.data, value.size, value.size);
+    uint8_t *out = size ? extend(row, &row->values, size) : NULL;
+    if (out)
+        memcpy(out, numbers, size);
 }
 
-bool row_repeats_name(const struct row *row)
+void row_gather_string(struct row *row, struct bytes string)
 {
-    const char *names = (const char *)row->names.data;
-    for (const struct item *item = (const struct item *)row->items.data; !row->has_failed && item < last_item(row);
-         item++) {
-        if (strcmp(names + item->name_at, names + last_item(row)->name_at) == 0)
+    uint8_t *out = extend(row, &row->values, field_size(string.size));
+    if (out)
+        write_bytes(write_field_header(out, 1, string.size), string.data, string.size);
+}
+
+void row_put_gathered(struct row *row, struct bytes name, enum example_kind kind)
+{
+    struct buffer *values = &row->values;
+    if (kind == EXAMPLE_BYTES) {
+        uint8_t *out = add_entry(row, name, kind, values->size);
+        if (out)
+            write_bytes(out, values->data, values->size);
+    } else {
+        size_t size = kind == EXAMPLE_FLOAT ? sizeof(float) : sizeof(int64_t);
+        row_put_numbers(row, name, kind, values->data, values->size / size);
+    }
+    values->size = 0;
+}
+
+void row_put_gathered_raw(struct row *row, struct bytes name)
+{
+    row_put_string(row, name, (struct bytes){row->values.data, row->values.size});
+    row->values.size = 0;
+}
+
+bool row_has_key(const struct row *row, struct bytes name)
+{
+    if (!row->encoded.size)
+        return false;
+    struct wire entries = {row->encoded.data + MAX_FIELD_HEADER, row->encoded.data + row->encoded.size};
+    struct wire_field entry;
+    while (wire_next(&entries, &entry)) {
+        struct wire parts = wire_of(entry.body);
+        struct wire_field key;
+        if (wire_next(&parts, &key) && key.tag == WIRE_TAG(1, WIRE_BYTES) && key.body.size == name.size &&
+            memcmp(key.body.data, name.data, name.size) == 0)
             return true;
     }
     return false;
 }
 
-static void build_entry(struct entry_messages *messages, const struct item *item, const struct row *row,
-                        ProtobufCBinaryData *strings)
-{
-    Tfrd__Pb__Feature *feature = &messages->feature;
-    *messages = (struct entry_messages){TFRD__PB__ENTRY__INIT, TFRD__PB__FEATURE__INIT};
-    messages->entry.key = (char *)row->names.data + item->name_at;
-    messages->entry.value = feature;
-    feature->kind_case = (Tfrd__Pb__Feature__KindCase)item->kind;
-    if (item->kind == EXAMPLE_BYTES) {
-        tfrd__pb__bytes_list__init(feature->bytes_list = &messages->strings);
-        messages->strings.n_value = item->count;
-        messages->strings.value = strings + item->first;
-    } else if (item->kind == EXAMPLE_FLOAT) {
-        tfrd__pb__float_list__init(feature->float_list = &messages->floats);
-        messages->floats.n_value = item->count;
-        messages->floats.value = (float *)(row->values.data + item->first);
-    } else if (item->kind == EXAMPLE_INT64) {
-        tfrd__pb__int64_list__init(feature->int64_list = &messages->integers);
-        messages->integers.n_value = item->count;
-        messages->integers.value = (int64_t *)(row->values.data + item->first);
-    }
-}
-
 bool row_serialise(struct row *row, struct bytes *payload)
 {
-    size_t count = row->items.size / sizeof(struct item), string_count = row->strings.size / sizeof(struct string);
-    if (row->has_failed || !buffer_reserve(&row->messages, count * (sizeof(struct entry_messages) + sizeof(void *)) +
-                                                               string_count * sizeof(ProtobufCBinaryData)))
+    assert(row->has_failed || row->values.size == 0);
+    if (!row->encoded.size)
+        extend(row, &row->encoded, MAX_FIELD_HEADER);
+    if (row->has_failed)
         return false;
-    struct entry_messages *messages = (struct entry_messages *)row->messages.data;
-    Tfrd__Pb__Features features = TFRD__PB__FEATURES__INIT;
-    features.n_feature = count;
-    features.feature = (Tfrd__Pb__Entry **)(messages + count);
-    ProtobufCBinaryData *strings = (ProtobufCBinaryData *)(features.feature + count);
-    for (size_t i = 0; i < string_count; i++) {
-        struct string string = ((const struct string *)row->strings.data)[i];
-        strings[i] = (ProtobufCBinaryData){string.size, row->values.data + string.at};
-    }
-    for (size_t i = 0; i < count; i++) {
-        build_entry(&messages[i], (const struct item *)row->items.data + i, row, strings);
-        features.feature[i] = &messages[i].entry;
-    }
-    Tfrd__Pb__Example example = TFRD__PB__EXAMPLE__INIT;
-    example.features = &features;
-    if (!buffer_reserve(&row->payload, tfrd__pb__example__get_packed_size(&example)))
-        return false;
-    *payload = (struct bytes){row->payload.data, tfrd__pb__example__pack(&example, row->payload.data)};
+    size_t features_size = row->encoded.size - MAX_FIELD_HEADER;
+    size_t size = field_size(features_size);
+    uint8_t *start = row->encoded.data + row->encoded.size - size;
+    write_field_header(start, 1, features_size);
+    *payload = (struct bytes){start, size};
     return true;
 }

@@ -1,30 +1,32 @@
-/* One Example under construction, which protobuf-c serialises. Keys keep the order in which they were added.
- * All zeros is an empty row. Want of memory is remembered, and reported by row_serialise. */
+/* One Example under construction, encoded as its features are added. Keys keep the order in which they came.
+ * All zeros is an empty row. Want of memory is remembered, and reported by row_serialise. One thread. */
 #pragma once
 
 #include "base/buffer.h"
 #include "record/example.h"
 
 struct row {
-    struct buffer items, names, values, strings; /* what has been added */
-    struct buffer messages, payload;
+    struct buffer encoded; /* room for the Example's own header, then an entry for each feature */
+    struct buffer values;  /* of the feature that is being gathered: plain numbers, or encoded strings */
     bool has_failed;
 };
 
 void row_deinit(struct row *row);
 void row_clear(struct row *row);
 
-/* Starts a feature, to which the next values belong. They must be of its kind, and are copied. */
-void row_begin(struct row *row, struct bytes name, enum example_kind kind);
-void row_add_integer(struct row *row, int64_t value);
-void row_add_float(struct row *row, float value);
-void row_add_string(struct row *row, struct bytes value);
+/* Each of these adds a whole feature. `numbers` are int64 or float32, as `kind` says, and may be unaligned. */
+void row_put_numbers(struct row *row, struct bytes name, enum example_kind kind, const void *numbers, size_t count);
+void row_put_string(struct row *row, struct bytes name, struct bytes string);
 
-/* Adds `count` numbers, or one string of `count` bytes, and returns where to write them; or NULL. */
-void *row_add_room(struct row *row, size_t count);
+/* These gather values of one kind, and row_put_gathered makes a feature of them. */
+void row_gather_numbers(struct row *row, const void *numbers, size_t size);
+void row_gather_string(struct row *row, struct bytes string);
+void row_put_gathered(struct row *row, struct bytes name, enum example_kind kind);
 
-/* Whether a feature before the last has the last one's name. */
-bool row_repeats_name(const struct row *row);
+/* Makes one byte string of the numbers that were gathered. */
+void row_put_gathered_raw(struct row *row, struct bytes name);
+
+bool row_has_key(const struct row *row, struct bytes name);
 
 /* The payload lasts until the row next changes. */
 bool row_serialise(struct row *row, struct bytes *payload);

@@ -1,7 +1,5 @@
-/* Writes a set of shards that appears under its final names only when it is complete.
- *
- * Until then the files have no names at all, so not even kill -9 leaves one behind. Where the file system cannot do
- * that they have hidden names, which a signal removes. One output at a time in a process. */
+/* Writes a set of shards that appears under its final names only when it is complete. Until then they are staged files,
+ * so a failure or a signal leaves none behind. One output at a time in a process; one thread. */
 #pragma once
 
 #include "base/buffer.h"
@@ -9,26 +7,29 @@
 #include "shard/input.h"
 
 #define OUTPUT_MAX_DEALT 4096
+#define OUTPUT_MAX_PARTS 99999
 
 struct output_settings {
     const char *path; /* one file, or a prefix */
     uint64_t shards;  /* to deal over; 0 to start a new one at `shard_bytes` */
     uint64_t shard_bytes;
-    int compression; /* an enum compression, or -1 to go by the name */
+    uint64_t part, part_count; /* if there is a count: this one shard of a set, whose others are written elsewhere */
+    int compression;           /* an enum compression, or -1 to go by the name */
     bool force;
 };
 
 struct shard_set {
-    struct output_settings settings;
+    struct output_settings settings; /* with the compression and the number of shards settled */
     bool is_single;
     char *folder;
-    struct buffer files; /* of pointers */
-    struct draft *sidecar;
+    struct buffer files; /* of struct staged_file * */
+    struct staged_file *classes;
     uint64_t records, bytes;
     struct buffer paths; /* of char *, once committed: the shards' */
 };
 
-/* Refuses an output that exists, unless forced. The caller deinitialises it, also on failure. */
+/* Refuses an output that exists, unless forced, and a file system that cannot rename. The caller deinitialises it, also
+ * on failure. */
 int shard_set_init(struct shard_set *set, const struct output_settings *settings, tfrd_error *error);
 
 /* Throws away whatever was not committed. */

@@ -93,7 +93,7 @@ def test_a_column_that_changes_far_down_is_widened_or_named():
         ("a,b\n1,1e39\n", "line 2", ["--type", "b=bytes"], {"a": 1, "b": "1e39"}),
         ("a,b\n", "no records", None, None),
         ('{"a": 1}\n{"a": "x"}\n', "line 2", ["--type", "a=bytes"], {"a": "x"}),
-        ('{"a": 1}\n{"a": [[1]]}\n', "list of lists", None, None),
+        ('{"a": 1}\n{"a": [1, {}]}\n', "mixes objects", None, None),
         ('{"a": 1}\n{"a":\n', "line 2", None, None),
         (b"PK\3\4\0\0\0\0", "zip", None, None),
     ],
@@ -221,11 +221,12 @@ def test_the_writer_stores_each_kind_of_value(daemon):
         writer.write({"a": 1})
 
 
-def test_a_writer_whose_block_raises_or_that_is_dropped_leaves_nothing():
+def test_a_writer_whose_block_raises_or_that_is_dropped_leaves_nothing(capsys):
     with pytest.raises(KeyError), tfrd.Writer("out/t") as writer:
         writer.write({"a": bytes(1 << 20)})
         raise KeyError
+    assert capsys.readouterr().err == ""
     tfrd.Writer("out/u").write({"a": 1})
-    assert os.listdir("out") == []
+    assert os.listdir("out") == [] and "out/u was never closed" in capsys.readouterr().err
     with pytest.raises(tfrd.UsageError, match="--compress"):
         tfrd.Writer("out/t", compress="lz4")

@@ -99,7 +99,9 @@ START_TEST(utf16_becomes_utf8_and_a_cut_character_waits)
 {
     struct buffer text = {0};
     static const uint8_t wide[] = {'a', 0, 0xe9, 0, 0xac, 0x20, 0x3d, 0xd8, 0x00, 0xde, 0x3d, 0xd8};
-    ck_assert_uint_eq(text_append_utf16(&text, (struct bytes){wide, sizeof wide}, ENCODING_UTF16_LITTLE), 10);
+    iconv_t converter = iconv_open("UTF-8", "UTF-16LE");
+    ck_assert_uint_eq(text_convert(&text, converter, (struct bytes){wide, sizeof wide}), 10);
+    iconv_close(converter);
     ck_assert_mem_eq(text.data, "a\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80", 10);
     buffer_deinit(&text);
 }

@@ -28,9 +28,9 @@ static void add_row(struct schema *schema, const char *key, int64_t value, size_
     struct row row = {0};
     struct bytes payload;
     tfrd_error error;
-    row_begin(&row, bytes_of(key), EXAMPLE_INT64);
     for (size_t i = 0; i < count; i++)
-        row_add_integer(&row, value);
+        row_gather_numbers(&row, &value, sizeof value);
+    row_put_gathered(&row, bytes_of(key), EXAMPLE_INT64);
     ck_assert(row_serialise(&row, &payload));
     assert_ok(schema_add_record(schema, payload, &LIMITS_DEFAULT, &error), &error);
     row_deinit(&row);

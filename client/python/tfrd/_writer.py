@@ -3,64 +3,33 @@
 from __future__ import annotations
 
 import contextlib
-import numbers
+import operator
 import os
 import struct
 import subprocess
+import sys
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from . import _errors, _native
+from ._columns import MAX_MESSAGE_BYTES, ColumnReader, message_parts, plan_messages
 from ._errors import UsageError
+from ._rows import RoundingWatch, RowEncoder
 
-_NULL, _BYTES, _FLOAT, _INT64 = range(4)
+# The top byte of a message's first word.
+_ROW, _RECORD, _COLUMNS = (kind << 56 for kind in range(3))
 _END = b"\xff" * 8
-_MAX_ROW_BYTES = 1 << 30
+_pack_word = struct.Struct("<Q").pack
 
 
-def _kind_of(key: str, value: Any) -> int:
-    if isinstance(value, str | bytes | bytearray | memoryview | np.ndarray):
-        return _BYTES
-    if isinstance(value, numbers.Integral | np.bool_):
-        return _INT64
-    if isinstance(value, numbers.Real):
-        return _FLOAT
-    raise UsageError(
-        f'key "{key}": a {type(value).__name__} cannot be written\n'
-        "  give a number, a string, bytes, a NumPy array, a flat list of one of those, or None"
-    )
-
-
-def _string(key: str, value: Any) -> bytes:
-    if isinstance(value, np.ndarray):
-        if value.dtype.kind not in "biuf":
-            raise UsageError(f'key "{key}": an array of {value.dtype} has no raw form\n  give its .tolist()')
-        return bytes(value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes())
-    return value.encode() if isinstance(value, str) else bytes(value)
-
-
-def _feature(key: str, value: Any) -> list[bytes]:
-    if not isinstance(key, str) or not key or "\0" in key:
-        raise UsageError(f"a key must be a string that is not empty, not {key!r}")
-    values = value if isinstance(value, list | tuple | range) else (value,)
-    kinds = {_kind_of(key, item) for item in {type(item): item for item in values}.values()}
-    if _BYTES in kinds and len(kinds) > 1:
-        raise UsageError(f'key "{key}": a list cannot mix strings and numbers')
-    kind, name = min(kinds, default=_NULL), key.encode()
-    parts = [struct.pack("<III", len(name), kind, len(values)), name]
+def _part_option(part: Any) -> str:
     try:
-        if kind == _BYTES:
-            for string in (_string(key, item) for item in values):
-                parts += struct.pack("<I", len(string)), string
-        elif kind == _INT64:
-            parts.append(struct.pack(f"<{len(values)}q", *map(int, values)))
-        else:
-            parts.append(struct.pack(f"<{len(values)}f", *values))
-    except (struct.error, OverflowError, UnicodeEncodeError) as error:
-        raise UsageError(f'key "{key}": a value does not fit int64, float32 or UTF-8: {error}') from None
-    return parts
+        number, count = map(operator.index, part)
+    except (TypeError, ValueError):
+        raise UsageError(f"part is a pair of integers, (i, n), not {part!r}") from None
+    if not 0 <= number < count:
+        raise UsageError(f"part=(i, n) needs i from 0 to n - 1, not {part!r}")
+    return f"--part={number}/{count}"
 
 
 class Writer:
@@ -70,7 +39,8 @@ class Writer:
             writer.write({"label": 3, "image": array})
 
     `path` is one file if it ends in .tfrecord or .tfrecords (then perhaps .gz), else a prefix for a shard about every
-    256 MiB, or for `shards` of them dealt in turn. `compress` is "gzip" or "zlib". `force` replaces an earlier output.
+    256 MiB, or for `shards` of them dealt in turn. With `part=(i, n)` it writes only shard i of a set of n, so that n
+    processes make one set. `compress` is "gzip" or "zlib". `force` replaces an earlier output.
     """
 
     _process: subprocess.Popen[bytes] | None = None
@@ -82,14 +52,25 @@ class Writer:
         shards: int | None = None,
         compress: str | None = None,
         force: bool = False,
+        part: tuple[int, int] | None = None,
     ) -> None:
-        command = [_native.program(), "pack", "-", "--format=rows", f"--output={os.path.expanduser(path)}"]
-        command += [f"--shards={shards}"] * (shards is not None) + [f"--compress={compress}"] * bool(compress)
+        self._path = os.path.expanduser(path)
+        command = [_native.program(), "pack", "-", "--format=rows", f"--output={self._path}"]
+        if shards is not None:
+            command.append(f"--shards={shards}")
+        if part is not None:
+            command.append(_part_option(part))
+        if compress:
+            command.append(f"--compress={compress}")
+        if force:
+            command.append("--force")
         self._pid = os.getpid()
+        self._watch = RoundingWatch()
+        self._encode = RowEncoder(self._watch).encode
         # In a session of its own, so that Ctrl-C is this program's to handle.
         pipe = subprocess.PIPE
         process = self._process = subprocess.Popen(
-            command + ["--force"] * force, bufsize=1 << 18, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+            command, bufsize=1 << 18, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
         )
         assert process.stdin and process.stdout
         self._pipe = process.stdin
@@ -102,18 +83,43 @@ class Writer:
         A NumPy array becomes its raw little-endian bytes, and None an absent key. A row that is refused leaves the
         writer as it was.
         """
+        if type(row) is not dict and not isinstance(row, Mapping):
+            raise UsageError(f"a row is a dict of values, not a {type(row).__name__}")
+        self._send(_ROW, self._encode(row))
+
+    def write_record(self, record: bytes) -> None:
+        """Writes a record as it is: a serialised Example, or any other bytes."""
+        if not isinstance(record, bytes | bytearray | memoryview):
+            raise UsageError(f"a record is bytes, not a {type(record).__name__}")
+        self._send(_RECORD, bytes(record))
+
+    def write_columns(self, columns: Any) -> None:
+        """Writes a record for each row of a dict of arrays or Ragged, a DataFrame, or an Arrow table or record batch.
+
+        Numbers become int64 or float32, and list columns lists. So do the rows of an int64 or float32 array; those of
+        any other are raw bytes. Nulls, and pandas' NaN, leave their key out. Columns that are refused leave the writer
+        as it was.
+        """
+        self._check_open()
+        read = ColumnReader(self._watch).read(columns)
+        if not read or not read[0].rows:
+            return
+        for start, stop in list(plan_messages(read, 0, read[0].rows)):
+            self._send(_COLUMNS, b"".join(message_parts(read, start, stop)))
+
+    def _check_open(self) -> None:
         if not self._process or os.getpid() != self._pid:
             raise UsageError("the writer is closed, or belongs to the process that this one was forked from")
-        if not isinstance(row, Mapping):
-            raise UsageError(f"a row is a dict of values, not a {type(row).__name__}")
-        parts = [part for key, value in row.items() if value is not None for part in _feature(key, value)]
-        if (size := sum(map(len, parts))) > _MAX_ROW_BYTES:
+
+    def _send(self, kind: int, body: bytes) -> None:
+        self._check_open()
+        if len(body) > MAX_MESSAGE_BYTES:
             raise _errors.LimitError("a row is larger than 1 GiB\n  split it into smaller ones")
         try:
-            self._pipe.write(b"".join([struct.pack("<Q", size), *parts]))
+            self._pipe.write(_pack_word(kind | len(body)) + body)
         except BrokenPipeError:
             self._finish()
-        except BaseException:  # part of the row may have gone
+        except BaseException:  # part of the message may have gone
             self.abort()
             raise
 
@@ -147,7 +153,17 @@ class Writer:
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        self.abort() if kind else self.close()
+        if kind:
+            self.abort()
+        else:
+            self.close()
 
     def __del__(self) -> None:
-        self.abort()
+        # Not through `warnings`, which hides this kind by default and may be gone when Python exits.
+        if self._process and os.getpid() == self._pid:
+            print(
+                f"tfrd: the Writer of {self._path} was never closed, so nothing was written\n"
+                "  use it in a `with` block, or call close(); abort() throws its rows away with no word",
+                file=sys.stderr,
+            )
+            self.abort()

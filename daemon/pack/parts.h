@@ -1,0 +1,15 @@
+/* Finds the parts of one table in folders and globs, as Spark, Dask, Hive and `split` leave them. Blocks; one thread.
+ */
+#pragma once
+
+#include "pack/packer.h"
+
+struct parts {
+    char **paths; /* in natural order within each folder */
+    size_t count;
+};
+
+/* Finds none if the inputs hold TFRecord shards. Says what it takes and what it passes over. The caller deinitialises
+ * it, also on failure. */
+int parts_find(struct parts *parts, struct packer *packer, tfrd_error *error);
+void parts_deinit(struct parts *parts);
