@@ -43,9 +43,12 @@ python_files = files(
   'python/tfrd/_tensors.py',
   'python/tfrd/_transform.py',
   'python/tfrd/_writer.py',
+  'python/tfrd/accelerate.py',
+  'python/tfrd/keras.py',
   'python/tfrd/py.typed',
   'python/tfrd/tensorflow.py',
   'python/tfrd/torch.py',
+  'python/tfrd/transformers.py',
 )
 
 if get_option('wheel')
