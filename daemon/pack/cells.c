@@ -254,11 +254,6 @@ static bool is_plain(const struct table_settings *settings, struct bytes line)
     return !settings->escape || !memchr(line.data, settings->escape, line.size);
 }
 
-static bool is_comment(const struct table_settings *settings, struct bytes line)
-{
-    return settings->comment && text_starts_with(text_trimmed(line), settings->comment);
-}
-
 static void show_list(struct cells *cells)
 {
     cells->items = (struct bytes *)cells->list.data;
@@ -272,7 +267,7 @@ int cells_next(struct cells *cells, tfrd_error *error)
         int code = lines_next(&cells->lines, &line, error);
         if (code)
             return code;
-    } while (cells->lines.number <= cells->skipped_lines || is_comment(cells->settings, line));
+    } while (cells->lines.number <= cells->skipped_lines || lines_is_comment(&cells->lines, line));
 
     cells->place = lines_place(&cells->lines, cells->lines.number);
     cells->is_blank =

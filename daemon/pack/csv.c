@@ -1,13 +1,13 @@
 #include "pack/csv.h"
 
-#include <strings.h>
-
 #include "pack/layout.h"
 #include "pack/table_report.h"
 #include "pack/table_row.h"
 
 #define TOTAL_LABELS                                                                                                   \
     "total,totals,grand total,subtotal,sum,all,overall,average,mean,summe,gesamt,insgesamt,totale,totaal,suma"
+#define FOOTNOTE_WORDS "source,sources,note,notes,footnote,footnotes,copyright,©,generated,downloaded"
+#define MAX_LABEL 12
 
 /* One pass over one input. */
 struct reading {
@@ -15,7 +15,7 @@ struct reading {
     struct table_row row;
     bool has_header;
     struct sighting blank_lines; /* since the last row, in a table of one column */
-    struct sighting total;       /* if the last row so far is labelled as one */
+    struct sighting footer;      /* if the last row so far looks like one */
 };
 
 static const char *quote_advice(const struct quote_use *quotes)
@@ -80,20 +80,32 @@ static int check_quotes(struct reading *reading)
     return TFRD_OK;
 }
 
-static void watch_for_total(struct reading *reading)
+/* A row of totals, or a footnote that a spreadsheet has padded to the table's width. */
+static bool looks_like_footer(const struct cells *cells, struct bytes label)
+{
+    if (label.size > 0 && label.size <= MAX_LABEL && text_is_listed_in_any_case(label, TOTAL_LABELS))
+        return true;
+    struct bytes word = {label.data, 0};
+    while (word.size < MIN(label.size, MAX_LABEL) && label.data[word.size] != ' ' && label.data[word.size] != ':')
+        word.size++;
+    if (text_is_listed_in_any_case(word, "total,totals"))
+        return true;
+    bool is_alone = label.data == cells->items[0].data && !cells->items[1].size && !cells->items[cells->count - 1].size;
+    return is_alone && (text_is_listed_in_any_case(word, FOOTNOTE_WORDS) || text_starts_with(label, "*"));
+}
+
+/* Each row replaces the verdict on the one before, since only the last counts. */
+static void watch_for_footer(struct reading *reading)
 {
     const struct cells *cells = &reading->cells;
     size_t first = 0;
     while (first + 1 < cells->count && !cells->items[first].size)
         first++;
     struct bytes label = cells->items[first];
-    reading->total.count = 0;
-    if (cells->count < 2 || label.size < 3 || label.size > 32 || label.data[0] < 'A')
-        return;
-    bool starts_as_total = label.size > 5 && strncasecmp((const char *)label.data, "total", 5) == 0 &&
-                           (label.data[5] == ' ' || label.data[5] == ':');
-    if (starts_as_total || text_is_listed_in_any_case(label, TOTAL_LABELS))
-        sighting_add(&reading->total, cells->place, label);
+    reading->footer.count = 0;
+    bool is_number = label.size && label.data[0] >= '+' && label.data[0] <= '9';
+    if (cells->count > 1 && !is_number && looks_like_footer(cells, label))
+        sighting_add(&reading->footer, cells->place, label);
 }
 
 static void add_sightings(struct sighting *all, struct sighting *more)
@@ -143,7 +155,7 @@ static int read_filled_row(struct reading *reading)
     if (reading->blank_lines.count)
         add_sightings(&table->census.empty, &reading->blank_lines);
     if (reading->row.is_counted)
-        watch_for_total(reading);
+        watch_for_footer(reading);
     return add_row(reading);
 }
 
@@ -160,7 +172,7 @@ static int read_rows(struct reading *reading, bool is_sample)
         if (!code)
             code = cells_are_empty(cells) ? read_empty_row(reading) : read_filled_row(reading);
     }
-    add_sightings(&row->table->census.total, &reading->total);
+    add_sightings(&row->table->census.footer, &reading->footer);
     return code == TFRD_END ? TFRD_OK : code;
 }
 

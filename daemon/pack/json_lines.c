@@ -230,7 +230,7 @@ static int read_lines(struct reading *reading, bool is_sample)
     while (!code) {
         struct bytes line;
         code = lines_next(&reading->lines, &line, reading->record.error);
-        if (!code && text_trimmed(line).size)
+        if (!code && text_trimmed(line).size && !lines_is_comment(&reading->lines, line))
             code = add_line(reading, line);
     }
     return code == TFRD_END ? TFRD_OK : code;

@@ -70,6 +70,8 @@ static const char *remedy_for(const json_error_t *failure, struct bytes line)
     line = text_trimmed(line);
     if (text_starts_with(line, "["))
         return "JSON Lines has one whole object on each line; `jq -c '.[]'` makes that of a JSON list";
+    if (text_starts_with(line, "#") || text_starts_with(line, "//") || text_starts_with(line, "```"))
+        return "to pass over such lines, give --comment what they start with";
     if (text_starts_with(line, "{'"))
         return "this is how Python prints a dict: write each with json.dumps";
     if (text_is_listed(line, "{") || json_error_code(failure) == json_error_end_of_input_expected)

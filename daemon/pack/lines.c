@@ -176,6 +176,12 @@ int lines_next(struct lines *lines, struct bytes *line, tfrd_error *error)
     return TFRD_OK;
 }
 
+bool lines_is_comment(const struct lines *lines, struct bytes line)
+{
+    const char *comment = lines->file->packer->settings->table.comment;
+    return comment && text_starts_with(text_trimmed(line), comment);
+}
+
 void lines_rewind(struct lines *lines, bool goes_on_sampling)
 {
     assert(lines->is_sampling);

@@ -26,6 +26,9 @@ void lines_deinit(struct lines *lines);
 /* Gives a line without its end, valid until the next call; TFRD_END after the last that is not part of the footer. */
 int lines_next(struct lines *lines, struct bytes *line, tfrd_error *error);
 
+/* Whether it starts as --comment says. */
+bool lines_is_comment(const struct lines *lines, struct bytes line);
+
 /* Goes back to the first line. Only while sampling. */
 void lines_rewind(struct lines *lines, bool goes_on_sampling);
 

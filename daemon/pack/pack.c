@@ -50,7 +50,9 @@ static int find_given_format(const struct pack_settings *settings, const struct 
 static int refuse_input(const struct input_file *file, struct bytes start, tfrd_error *error)
 {
     const struct lookalike *lookalike = sniff(start, file->walk.input.compression != COMPRESSION_NONE);
-    const char *remedy = "for records of one length, pass --record-bytes and --field";
+    const char *remedy =
+        "for records of one length, pass --record-bytes and --field; for a table with NUL bytes in it, "
+        "--format csv";
     if (text_starts_with(start, "PK"))
         remedy = "unzip an .npz and give its arrays as NAME=FILE.npy; save a spreadsheet as CSV";
     else if (text_starts_with(start, "PAR1") || text_starts_with(start, "ARROW1"))
@@ -66,6 +68,8 @@ static bool looks_like_json(struct bytes text)
 {
     while (text.size && strchr(" \t\r\n", text.data[0])) /* and the zeros of wide characters */
         text = (struct bytes){text.data + 1, text.size - 1};
+    if (text_starts_with(text, "#") || text_starts_with(text, "//") || text_starts_with(text, "```"))
+        return memmem(text.data, text.size, "\n{\"", 3) != NULL;
     if (!text_starts_with(text, "["))
         return text_starts_with(text, "{");
     if (memchr(text.data, '{', MIN(text.size, 16)))

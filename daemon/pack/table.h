@@ -31,7 +31,7 @@ struct table_feature {
 
 /* What the rows looked like, counted in the same way. */
 struct row_census {
-    struct sighting empty, total;
+    struct sighting empty, footer;
     struct sighting quoted, needed_quotes, stray_quotes, backslash_quotes, bare_quotes, merged;
 };
 

@@ -218,11 +218,11 @@ static void note_rows(const struct report *report)
                    "left out this row, whose cells are all empty (%" PRIu64 " such rows in all)\n"
                    "  --keep-empty-rows makes a record of each",
                    census->empty.count);
-    if (census->total.count && !report->settings->skip_footer)
-        place_note(census->total.place, report->packer,
-                   "the last row is labelled \"%s\", and was stored like the others\n"
-                   "  if it sums them up, leave it out with --skip-footer 1",
-                   census->total.example.text);
+    if (census->footer.count && !report->settings->skip_footer)
+        place_note(census->footer.place, report->packer,
+                   "the last row starts with \"%s\", and was stored like the others\n"
+                   "  if it is a total or a footnote, leave it out with --skip-footer 1",
+                   census->footer.example.text);
 }
 
 static void add_hint(struct packer *packer, const struct table_feature *feature)

@@ -129,6 +129,7 @@ def test_numbers_that_end_up_as_text_are_reported_with_the_option_that_reads_the
         (one_column("DE", "NA"), "--na ''", ["--na", ""], 2, {"n": 1, "x": "NA"}),
         ("a\tb\n1\t8,20\n", "b=int64:list", ["--type", "b=int64:list"], 1, {"a": 1, "b": [8, 20]}),
         ("k,v\nx,1\ny,2\nTotal,3\n\n", "--skip-footer 1", ["--skip-footer", 1], 2, {"k": "y", "v": 2}),
+        ("k,v\nx,1\nSource: a survey,\n", "--skip-footer 1", ["--skip-footer", 1], 1, {"k": "x", "v": 1}),
         ("a,b\n1,2\n,\n3,4\n", "--keep-empty-rows", ["--keep-empty-rows"], 3, {"a": 3, "b": 4}),
         ("a\n1\n\n3\n", "--keep-empty-rows", ["--keep-empty-rows"], 3, {"a": 3}),
         ("yes\tja\nno\tnein\n", "--no-header", ["--no-header"], 2, {"column_0": "no", "column_1": "nein"}),
@@ -141,7 +142,7 @@ def test_numbers_that_end_up_as_text_are_reported_with_the_option_that_reads_the
         ('n\tt\n1\tsay "hi"\n2\t"Hi"\n', "--quote none", ["--quote", "none"], 2, {"n": 2, "t": '"Hi"'}),
         ('n\tt\n1\t"a\n2\tb"\n', "--quote none", ["--quote", "none"], 2, {"n": 2, "t": 'b"'}),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_what_was_assumed_is_said_with_the_option_that_settles_it(text, words, options, count, last):
     assert words in pack(text)[1]
@@ -162,8 +163,9 @@ def test_what_was_assumed_is_said_with_the_option_that_settles_it(text, words, o
         ("a\tb\tc\td\n1\n1\t2\n1\t2\t3\n4\n", "--short-rows", ["--short-rows"], 4),
         ("a,b\n1,2\n\nSource: a survey\n", "--skip-footer", ["--skip-footer", 1], 1),
         ("a,b\n1,2\n# checked\n3,4\n", "--comment '#'", ["--comment", "#"], 2),
+        ('// exported\n{"a": 1}\n', "--comment", ["--comment", "//"], 1),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_reading_that_would_lose_a_row_is_refused(text, words, options, count):
     assert words in pack(text, status=1)[1]
