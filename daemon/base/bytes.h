@@ -11,6 +11,13 @@ struct bytes {
     size_t size;
 };
 
+static inline uint32_t load16(const void *from)
+{
+    uint16_t value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
 static inline uint32_t load32(const void *from)
 {
     uint32_t value;
@@ -23,6 +30,18 @@ static inline uint64_t load64(const void *from)
     uint64_t value;
     memcpy(&value, from, sizeof value);
     return value;
+}
+
+/* These two read big-endian numbers. */
+
+static inline uint32_t load16_big(const void *from)
+{
+    return __builtin_bswap16((uint16_t)load16(from));
+}
+
+static inline uint32_t load32_big(const void *from)
+{
+    return __builtin_bswap32(load32(from));
 }
 
 static inline void store32(void *to, uint32_t value)

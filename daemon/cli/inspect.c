@@ -3,8 +3,11 @@
 
 #include "base/json.h"
 #include "cli/command.h"
+#include "cli/guess.h"
+#include "cli/inspect_tfds.h"
 #include "cli/recipe.h"
 #include "proto/quantity.h"
+#include "record/image_header.h"
 
 static const char *type_name(const struct schema_key *key)
 {
@@ -17,9 +20,39 @@ static void append_range(struct buffer *text, struct range range)
     buffer_printf(text, range_is_fixed(range) ? "%" PRId64 : "%" PRId64 "..%" PRId64, range.min, range.max);
 }
 
+/* Names a trait that all of the images have, or some. */
+static void append_trait(struct buffer *text, const char *trait, uint64_t count, const struct schema_images *images)
+{
+    if (count == images->count)
+        buffer_printf(text, "%s, ", trait);
+    else if (count)
+        buffer_printf(text, "%" PRIu64 " %s, ", count, trait);
+}
+
+static void describe_images(struct buffer *text, const struct schema_content *content)
+{
+    const struct schema_images *images = &content->images;
+    const char *before = images->count < content->strings ? "partly " : "";
+    for (enum image_format format = IMAGE_JPEG; format < IMAGE_FORMAT_COUNT; format++) {
+        if (images->formats >> format & 1) {
+            buffer_printf(text, "%s%s ", before, image_format_name(format));
+            before = "and ";
+        }
+    }
+    const struct range sizes[] = {images->height, images->width, images->channels};
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+        append_range(text, sizes[i]);
+        buffer_printf(text, i < 2 ? " x " : ", ");
+    }
+    append_range(text, images->bits);
+    buffer_printf(text, "-bit, ");
+    append_trait(text, "with a palette", images->palettes, images);
+    append_trait(text, "with transparency", images->with_alpha, images);
+}
+
 static void describe_strings(struct buffer *text, const struct schema_content *content)
 {
-    const char *name = recipe_content_name(content);
+    const char *name = guess_content_name(content);
     if (strcmp(name, "tensor") == 0) {
         bool is_known = range_is_fixed(content->tensor_dtype) && content->tensor_dtype.min >= 0;
         buffer_printf(text, "serialised tensors of %s [",
@@ -29,16 +62,8 @@ static void describe_strings(struct buffer *text, const struct schema_content *c
             append_range(text, content->tensor_shape[a]);
         }
         buffer_printf(text, "], ");
-    } else if (range_is_known(content->height)) {
-        buffer_printf(text, "%s%s ", content->jpeg + content->png < content->strings ? "partly " : "",
-                      !content->png    ? "JPEG"
-                      : !content->jpeg ? "PNG"
-                                       : "JPEG and PNG");
-        const struct range sizes[] = {content->height, content->width, content->channels};
-        for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
-            append_range(text, sizes[i]);
-            buffer_printf(text, i < 2 ? " x " : ", ");
-        }
+    } else if (range_is_known(content->images.height)) {
+        describe_images(text, content);
     } else {
         buffer_printf(text, "%s, ", name);
     }
@@ -71,8 +96,30 @@ static void print_key(const struct schema_key *key, uint64_t examples, int width
     buffer_deinit(&content);
 }
 
-static void print_report(const struct shards *shards, const struct summary *summary, const char *call)
+static void print_notes(const struct recipe *recipe)
 {
+    const struct schema *schema = &recipe->summary->schema;
+    struct buffer expression = {0}, note = {0};
+    const char *before = "\n";
+    for (size_t i = 0; i < schema->key_count; i++) {
+        note.size = 0;
+        recipe_expression(recipe, &schema->keys[i], &expression, &note);
+        expression.size = 0;
+        if (note.size && expression_append_key(&expression, bytes_of(schema->keys[i].name))) {
+            printf("%s%.*s: %s\n", before, (int)expression.size, expression.data, note.data);
+            before = "";
+        }
+    }
+    if (recipe->described)
+        printf("\nThese expressions come from " TFDS_FEATURES_FILE ", and features=\"tfds\" gives the same.\n");
+    buffer_deinit(&expression);
+    buffer_deinit(&note);
+}
+
+static void print_report(const struct shards *shards, const struct recipe *recipe, const struct tfds_report *tfds,
+                         const char *call)
+{
+    const struct summary *summary = recipe->summary;
     const struct schema *schema = &summary->schema;
     printf("shards   %zu (", shards->source.count);
     for (int compression = 0; compression <= COMPRESSION_ZLIB; compression++) {
@@ -84,6 +131,7 @@ static void print_report(const struct shards *shards, const struct summary *summ
     if (summary->records)
         printf(", %" PRId64 " to %" PRId64 " bytes each", schema->content.size.min, schema->content.size.max);
     puts(")");
+    tfds_report_print_splits(tfds);
     if (summary->skipped)
         printf("damaged  %" PRIu64 " more, which `tfrd verify` lists\n", summary->skipped);
     if (summary->records && (schema->unparsed || !schema->key_count))
@@ -97,6 +145,7 @@ static void print_report(const struct shards *shards, const struct summary *summ
         printf("\n%-*s  %-7s  %-8s  %s\n", width, "key", "type", "values", "content");
     for (size_t i = 0; i < schema->key_count; i++)
         print_key(&schema->keys[i], schema->records - schema->unparsed, width);
+    print_notes(recipe);
     if (summary->records)
         printf("\n%s\n", call);
 }
@@ -106,23 +155,36 @@ static json_t *json_range(struct range range)
     return range_is_known(range) ? json_pack("[II]", (json_int_t)range.min, (json_int_t)range.max) : NULL;
 }
 
+static void add_image_fields(json_t *object, const struct schema_images *images)
+{
+    json_t *fields =
+        json_pack("{so* so* so* so* sI sI}", "height", json_range(images->height), "width", json_range(images->width),
+                  "channels", json_range(images->channels), "bits", json_range(images->bits), "with_palette",
+                  (json_int_t)images->palettes, "with_transparency", (json_int_t)images->with_alpha);
+    json_object_update(object, fields);
+    json_decref(fields);
+}
+
 static json_t *json_key(const struct recipe *recipe, const struct schema_key *key)
 {
-    struct buffer expression = {0};
-    recipe_expression(recipe, key, &expression);
+    struct buffer expression = {0}, note = {0};
+    recipe_expression(recipe, key, &expression, &note);
     const struct schema_content *content = &key->content;
     json_t *object = json_pack(
-        "{so sb ss sI sI so* so* so* ss* so* so* so* so* ss?}", "key", json_stringn(key->name, key->name_size),
-        "is_list", key->is_list, "type", type_name(key), "records", (json_int_t)key->records, "records_with_values",
+        "{so sb ss sI sI so* so* so* ss* so* ss? ss*}", "key", json_stringn(key->name, key->name_size), "is_list",
+        key->is_list, "type", type_name(key), "records", (json_int_t)key->records, "records_with_values",
         (json_int_t)key->filled, "steps", json_range(key->steps), "values", json_range(key->count), "range",
-        json_range(key->ints), "content", recipe_content_name(content), "bytes", json_range(content->size), "height",
-        json_range(content->height), "width", json_range(content->width), "channels", json_range(content->channels),
-        "expression", expression.size ? (char *)expression.data : NULL);
+        json_range(key->ints), "content", guess_content_name(content), "bytes", json_range(content->size), "expression",
+        expression.size ? (char *)expression.data : NULL, "note", (char *)note.data);
+    if (content->images.count)
+        add_image_fields(object, &content->images);
     buffer_deinit(&expression);
+    buffer_deinit(&note);
     return object;
 }
 
-static void print_json(const struct shards *shards, const struct recipe *recipe, const char *call)
+static void print_json(const struct shards *shards, const struct recipe *recipe, const struct tfds_report *tfds,
+                       const char *call)
 {
     const struct summary *summary = recipe->summary;
     json_t *files = json_array(), *keys = json_array();
@@ -140,9 +202,29 @@ static void print_json(const struct shards *shards, const struct recipe *recipe,
         json_pack("{sI sI sI sI so so ss?}", "records", (json_int_t)summary->records, "damaged",
                   (json_int_t)summary->skipped, "not_examples", (json_int_t)summary->schema.unparsed, "bytes",
                   (json_int_t)summary->bytes, "shards", files, "keys", keys, "loader", summary->records ? call : NULL);
+    if (tfds->info.split_count)
+        json_object_set_new(report, "splits", tfds_report_json_splits(tfds));
     json_dumpf(report, stdout, JSON_INDENT(2));
     putchar('\n');
     json_decref(report);
+}
+
+static int report(const struct shards *shards, struct recipe *recipe, bool as_json, tfrd_error *error)
+{
+    struct tfds_report tfds;
+    tfds_report_init(&tfds, shards, &recipe->summary->schema);
+    recipe->described = tfds.has_features ? tfds.features.items : NULL;
+    if (!recipe->split)
+        recipe->split = tfds.split;
+    struct buffer call = {0};
+    int code = recipe_write(recipe, &call) ? TFRD_OK : error_memory(error);
+    if (!code && as_json)
+        print_json(shards, recipe, &tfds, (char *)call.data);
+    else if (!code)
+        print_report(shards, recipe, &tfds, (char *)call.data);
+    buffer_deinit(&call);
+    tfds_report_deinit(&tfds);
+    return code;
 }
 
 static int run(int argc, char **argv)
@@ -157,21 +239,18 @@ static int run(int argc, char **argv)
     struct shards shards;
     struct summary summary = {0};
     struct recipe recipe = {argv + optind, (size_t)(argc - optind), &summary, &shards.limits};
-    struct buffer call = {0};
     tfrd_error error;
     int code = shards_init(&shards, recipe.sources, recipe.source_count, &error);
-    if (!code && !(code = shards_index(&shards, false, &error)) &&
-        !(code = shards_summarise(&shards, &summary, &error)))
-        code = recipe_write(&recipe, &call) ? TFRD_OK : error_memory(&error);
-    if (!code && as_json)
-        print_json(&shards, &recipe, (char *)call.data);
-    else if (!code)
-        print_report(&shards, &summary, (char *)call.data);
+    if (!code)
+        code = shards_index(&shards, false, &error);
+    if (!code)
+        code = shards_summarise(&shards, &summary, &error);
+    if (!code)
+        code = report(&shards, &recipe, as_json, &error);
     for (size_t i = 0; !code && !summary.records && i < shards.source.count; i++) {
         if (shards.indexes[i]->totals.skipped)
             code = damage_report(&shards.indexes[i]->totals.first_damage, shards.source.files[i].path, &error);
     }
-    buffer_deinit(&call);
     schema_deinit(&summary.schema);
     shards_deinit(&shards);
     return code ? command_fail(&error) : EXIT_SUCCESS;
@@ -182,7 +261,8 @@ const struct command command_inspect = {
     "say what a dataset holds, and how to load it",
     "usage: tfrd inspect SOURCE... [--json]\n\n"
     "Scans the shards, unless they have an index. Prints their records and each key's type, lengths and content,\n"
-    "then a tfrd.Loader(...) call to paste.\n\n" SOURCE_HELP
+    "then a tfrd.Loader(...) call to paste, and what in it is a guess. For a folder that TFDS wrote, it lists the\n"
+    "splits, and takes the expressions from features.json.\n\n" SOURCE_HELP
     "  --json   the same as one JSON object, with each shard\n",
     run,
 };

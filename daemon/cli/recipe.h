@@ -1,5 +1,5 @@
 /* Writes the tfrd.Loader(...) call that reads a dataset. Every expression in it has been compiled against the schema.
- */
+ * Safe on any thread. */
 #pragma once
 
 #include "cli/shards.h"
@@ -12,13 +12,14 @@ struct recipe {
     const struct limits *limits;
     const struct plan_feature *hints; /* a key, and the steps that the caller knows to suit it */
     size_t hint_count;
+    const struct plan_feature *described; /* NULL, or a whole expression for each key of the schema */
+    const char *split;                    /* or NULL */
 };
 
 /* Fails only for want of memory. */
 bool recipe_write(const struct recipe *recipe, struct buffer *call);
 
-/* The expression that suits a key best; empty if none can read it. */
-void recipe_expression(const struct recipe *recipe, const struct schema_key *key, struct buffer *expression);
-
-/* "jpeg", "png", "image" (both), "tensor", "text" or "binary"; NULL if it has no strings. */
-const char *recipe_content_name(const struct schema_content *content);
+/* The expression that suits a key best; empty if none can read it. `note`, unless NULL, gets what a user should know of
+ * it: what is a guess, and what else it might be. */
+void recipe_expression(const struct recipe *recipe, const struct schema_key *key, struct buffer *expression,
+                       struct buffer *note);

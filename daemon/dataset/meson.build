@@ -9,6 +9,8 @@ daemon_sources += files(
   'shard.c',
   'split.c',
   'spool.c',
+  'tfds_features.c',
   'tfds_info.c',
   'tfds_json.c',
+  'tfds_leaves.c',
 )

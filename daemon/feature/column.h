@@ -34,6 +34,8 @@ struct row_context {
     struct image_cache *cache; /* or NULL */
     struct cache_counters *counters;
     struct cache_entry *held; /* what the value points into, for the caller to release; or NULL */
+    bool may_put_off;         /* an operation may return TFRD_AGAIN rather than wait for another worker's decoding */
+    const char *mending;      /* out: a constant that tells what was wrong with an image that was decoded; or NULL */
 };
 
 /* What the faster fill paths may assume of an operation. */

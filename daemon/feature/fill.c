@@ -13,6 +13,7 @@
 #define PREFETCH_BYTES 2048 /* of a record; the CPU's own prefetcher follows longer ones */
 #define TOUCHED_AT_ONCE 8
 #define FIRST_SCRATCH_LIMIT (256 * MiB) /* of address space; a run that needs more starts again */
+#define MAX_PUT_OFF 64
 #define SKIP_HINT "\n  on_error=\"skip\" turns such records into filler rows"
 
 struct fill_workspace {
@@ -39,6 +40,9 @@ struct run {
     struct chunk chunk;
     size_t first;   /* the chunk's first row, in the task */
     size_t current; /* the row being read, in the chunk */
+
+    /* Rows whose image another worker was decoding. They are filled last, and only then waited for. */
+    size_t put_off[MAX_PUT_OFF], put_off_count;
 };
 
 struct fill_workspace *fill_workspace_new(void)
@@ -171,6 +175,15 @@ static bool fill_columns(struct run *run)
             run->row.is_too_large = false;
             int code = path_fill_cell(column, &run->chunk, run->current, &destination, &run->row);
             release_held(&run->row);
+            if (unlikely(run->row.mending) && !run->result->mending) {
+                run->result->mending = run->row.mending;
+                run->result->mended_row = run->first + run->current;
+            }
+            if (unlikely(code == TFRD_AGAIN)) {
+                assert(run->row.may_put_off && run->chunk.count == 1);
+                run->put_off[run->put_off_count++] = run->first;
+                return true;
+            }
             if (code) {
                 error_prepend(run->row.error, "feature \"%s\": ", column->output.name);
                 return false;
@@ -233,20 +246,36 @@ static bool start_chunk(struct run *run)
     return true;
 }
 
+/* Says whether to go on. */
+static bool fill_next_chunk(struct run *run, bool is_last_chance)
+{
+    if (atomic_load_explicit(run->task->cancel, memory_order_relaxed))
+        return false;
+    if (!start_chunk(run)) {
+        run->code = error_memory(run->error);
+        return false;
+    }
+    /* Variable outputs are built in the order of their rows. */
+    run->row.may_put_off =
+        !is_last_chance && !run->section && run->chunk.count == 1 && run->put_off_count < MAX_PUT_OFF;
+    fill_chunk(run);
+    return run->code == TFRD_OK;
+}
+
 static void fill_rows(void *context)
 {
     struct run *run = context;
     const struct fill_task *task = run->task;
     for (size_t i = 0; i < run->plan->chunk_rows; i++)
         prefetch(task, i);
-    while (run->first < task->count && !atomic_load_explicit(task->cancel, memory_order_relaxed)) {
-        if (start_chunk(run))
-            fill_chunk(run);
-        else
-            run->code = error_memory(run->error);
-        if (run->code)
+    for (; run->first < task->count; run->first += run->chunk.count) {
+        if (!fill_next_chunk(run, false))
             return;
-        run->first += run->chunk.count;
+    }
+    for (size_t i = 0; i < run->put_off_count; i++) {
+        run->first = run->put_off[i];
+        if (!fill_next_chunk(run, true))
+            return;
     }
 }
 

@@ -45,6 +45,10 @@ struct fill_result {
     size_t skipped;    /* valid rows that became fillers: all zeros or empty, but for @index and @part */
     size_t failed_row; /* in `rows`: the one that failed the run, else the first that was skipped; or SIZE_MAX */
 
+    /* A constant that tells what was wrong with the first image that was decoded only with mending; or NULL. */
+    const char *mending;
+    size_t mended_row; /* in `rows` */
+
     /* The most scratch that was used. If more than the task allowed, the run stopped with TFRD_OK and counts for
      * nothing: run the same task again with at least this much. */
     uint64_t working_bytes;

@@ -6,19 +6,10 @@
 
 #include "base/bytes.h"
 #include "kernel/cpu.h"
+#include "kernel/image_types.h"
 
 typedef float loose_float __attribute__((aligned(1), may_alias));
 typedef double loose_double __attribute__((aligned(1), may_alias));
-
-/* Resize weights sum to 1 << KERNEL_WEIGHT_BITS. Between the two passes a pixel has KERNEL_MIDDLE_BITS of fraction. */
-enum { KERNEL_WEIGHT_BITS = 14, KERNEL_MIDDLE_BITS = 7 };
-
-/* Output i is a weighted sum of `taps` inputs from first[i] on. `taps` is even; spare weights are 0. */
-struct kernel_taps {
-    size_t count, taps;
-    const uint32_t *first;
-    const int16_t *weights;
-};
 
 /* x * a + b, rounded after each operation. `is_cold` says that the output is too large to stay in the cache. */
 struct kernel_affine {
@@ -63,11 +54,28 @@ struct kernels {
     /* Turns `count` triples of 4-byte values into three planes. */
     void (*split3)(float *out, const loose_float *in, size_t count);
 
-    /* The first pass of a resize: `taps` (even) rows of `count` bytes into one row. */
+    /* The kernels for images may read 64 bytes past the end of any row. */
+
+    /* The first pass of a triangle filter: `taps` (even) rows of `count` bytes into one row, after which
+     * KERNEL_STRIP_SLACK samples may be overwritten. */
     void (*blend_rows)(int16_t *out, const uint8_t *const *rows, const int16_t *weights, size_t taps, size_t count);
 
-    /* The second pass. `in` has 16 readable values after the last tap, and `out` has 8 spare bytes. */
-    void (*blend_columns)(uint8_t *out, const int16_t *in, const struct kernel_taps *taps, size_t channels);
+    /* The second pass, over a strip of rows that are `stride` samples apart. The results lie end to end. */
+    void (*blend_columns)(uint8_t *out, const int16_t *in, size_t stride, const struct kernel_taps *taps,
+                          size_t channels);
+
+    /* The passes of a cubic filter, each of which rounds to bytes. */
+    void (*cubic_columns)(uint8_t *out, const uint8_t *in, const struct kernel_cubic_taps *taps, size_t channels);
+    void (*cubic_rows)(uint8_t *out, const uint8_t *const *rows, const int32_t *weights, size_t taps, size_t count);
+
+    void (*reverse_pixels)(uint8_t *out, const uint8_t *in, size_t count, size_t pixel_size);
+
+    /* Makes floats of one channel, whose samples are `step` (at most 4) bytes apart. */
+    void (*scale_plane)(float *out, const uint8_t *in, size_t count, size_t step, const struct kernel_plane *plane);
+
+    /* Undoes PNG's filters in place. Each row is a valid filter and then `size` bytes; `above` is the bytes before the
+     * first. */
+    void (*unfilter)(uint8_t *rows, const uint8_t *above, size_t count, size_t size, size_t pixel_size);
 };
 
 /* Plain C, overwritten by what `level` allows. */

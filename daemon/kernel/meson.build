@@ -4,13 +4,16 @@ daemon_sources += files(
   'image.c',
   'number.c',
   'table.c',
+  'unfilter.c',
   'varint.c',
 )
 if host_machine.cpu_family() == 'x86_64'
   daemon_sources += files(
     'x86/crc.c',
     'x86/image.c',
+    'x86/image_avx512.c',
     'x86/number.c',
+    'x86/unfilter.c',
     'x86/varint.c',
   )
 endif

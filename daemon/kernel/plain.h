@@ -19,4 +19,14 @@ void plain_finish_cold(void);
 void plain_split3(float *out, const loose_float *in, size_t count);
 
 void plain_blend_rows(int16_t *out, const uint8_t *const *rows, const int16_t *weights, size_t taps, size_t count);
-void plain_blend_columns(uint8_t *out, const int16_t *in, const struct kernel_taps *taps, size_t channels);
+void plain_blend_columns(uint8_t *out, const int16_t *in, size_t stride, const struct kernel_taps *taps,
+                         size_t channels);
+void plain_cubic_columns(uint8_t *out, const uint8_t *in, const struct kernel_cubic_taps *taps, size_t channels);
+void plain_cubic_rows(uint8_t *out, const uint8_t *const *rows, const int32_t *weights, size_t taps, size_t count);
+void plain_reverse_pixels(uint8_t *out, const uint8_t *in, size_t count, size_t pixel_size);
+void plain_scale_plane(float *out, const uint8_t *in, size_t count, size_t step, const struct kernel_plane *plane);
+void plain_unfilter(uint8_t *rows, const uint8_t *above, size_t count, size_t size, size_t pixel_size);
+
+/* The same as plain_unfilter, with the middle of each band of rows left to `run_steps`. */
+void unfilter_in_bands(uint8_t *rows, const uint8_t *above, size_t count, size_t size, size_t pixel_size,
+                       void (*run_steps)(const struct kernel_band *));

@@ -24,12 +24,19 @@ void kernels_init(struct kernels *kernels, enum cpu_level level)
 
         .blend_rows = plain_blend_rows,
         .blend_columns = plain_blend_columns,
+        .cubic_columns = plain_cubic_columns,
+        .cubic_rows = plain_cubic_rows,
+        .reverse_pixels = plain_reverse_pixels,
+        .scale_plane = plain_scale_plane,
+        .unfilter = plain_unfilter,
     };
 #if defined(__x86_64__)
     x86_init_crc(kernels, level);
     x86_init_varint(kernels, level);
     x86_init_number(kernels, level);
     x86_init_image(kernels, level);
+    x86_init_image_avx512(kernels, level);
+    x86_init_unfilter(kernels, level);
 #else
     (void)level;
 #endif

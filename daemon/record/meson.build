@@ -1,6 +1,7 @@
 daemon_sources += files(
   'content.c',
   'example.c',
+  'image_header.c',
   'schema.c',
   'tensor.c',
   'wire.c',

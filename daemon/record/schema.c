@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "record/content.h"
 #include "record/example.h"
+#include "record/image_header.h"
 #include "record/tensor.h"
 
 #define RANGE_EMPTY ((struct range){INT64_MAX, INT64_MIN})
@@ -58,7 +59,9 @@ static uint64_t common_divisor(uint64_t a, uint64_t b)
 
 static void content_init(struct schema_content *content)
 {
-    content->size = content->height = content->width = content->channels = RANGE_EMPTY;
+    struct schema_images *images = &content->images;
+    images->height = images->width = images->pixels = images->channels = images->bits = RANGE_EMPTY;
+    content->size = RANGE_EMPTY;
     content->tensor_dtype = content->tensor_axes = RANGE_EMPTY;
     for (size_t i = 0; i < TFRD_MAX_AXES; i++)
         content->tensor_shape[i] = RANGE_EMPTY;
@@ -180,18 +183,29 @@ static void tally_size(struct schema_content *content, size_t size)
         content->size_divisor = common_divisor(size, content->size_divisor);
 }
 
-void schema_content_add(struct schema_content *content, struct bytes string)
+static void tally_image(struct schema_images *images, struct bytes string)
 {
     struct image_header header;
+    bool is_readable = image_header_read(&header, string);
+    images->count++;
+    images->formats |= 1u << header.format;
+    if (!is_readable)
+        return;
+    images->palettes += header.has_palette;
+    images->with_alpha += header.has_alpha;
+    range_add(&images->height, header.height);
+    range_add(&images->width, header.width);
+    range_add(&images->pixels, (int64_t)MIN((uint64_t)header.height * header.width, INT64_MAX));
+    range_add(&images->channels, header.channels);
+    range_add(&images->bits, header.bits);
+}
+
+void schema_content_add(struct schema_content *content, struct bytes string)
+{
     struct tensor tensor;
     tally_size(content, string.size);
-    if (content_is_jpeg(string) || content_is_png(string)) {
-        ++*(content_is_jpeg(string) ? &content->jpeg : &content->png);
-        if (!content_image_header(string, &header))
-            return;
-        range_add(&content->height, header.height);
-        range_add(&content->width, header.width);
-        range_add(&content->channels, header.channels);
+    if (image_format_of(string) != IMAGE_NONE) {
+        tally_image(&content->images, string);
     } else if (string.size && string.data[0] == WIRE_TAG(1, WIRE_VARINT) && tensor_parse(&tensor, string)) {
         content->tensors++;
         range_add(&content->tensor_dtype, tensor.dtype);
@@ -350,18 +364,27 @@ bool schema_pack(const struct schema *schema, struct buffer *packed)
     return ok;
 }
 
+static void merge_images(struct schema_images *images, const struct schema_images *other)
+{
+    images->count += other->count;
+    images->formats |= other->formats;
+    images->palettes += other->palettes;
+    images->with_alpha += other->with_alpha;
+    range_merge(&images->height, other->height);
+    range_merge(&images->width, other->width);
+    range_merge(&images->pixels, other->pixels);
+    range_merge(&images->channels, other->channels);
+    range_merge(&images->bits, other->bits);
+}
+
 static void merge_content(struct schema_content *content, const struct schema_content *other)
 {
     content->strings += other->strings;
     content->text += other->text;
-    content->jpeg += other->jpeg;
-    content->png += other->png;
     content->tensors += other->tensors;
     content->size_divisor = common_divisor(content->size_divisor, other->size_divisor);
     range_merge(&content->size, other->size);
-    range_merge(&content->height, other->height);
-    range_merge(&content->width, other->width);
-    range_merge(&content->channels, other->channels);
+    merge_images(&content->images, &other->images);
     range_merge(&content->tensor_dtype, other->tensor_dtype);
     range_merge(&content->tensor_axes, other->tensor_axes);
     for (size_t i = 0; i < TFRD_MAX_AXES; i++)
@@ -395,7 +418,9 @@ static bool key_is_plausible(const struct schema_key *key)
     const struct schema_content *content = &key->content;
     bool ok = key->kinds <= 7 && key->declared <= 7 && range_is_within(key->steps, 0, INT32_MAX) &&
               range_is_within(key->count, 1, INT32_MAX) && range_is_within(content->size, 0, INT32_MAX) &&
-              range_is_within(content->height, 1, UINT32_MAX) && range_is_within(content->width, 1, UINT32_MAX) &&
+              range_is_within(content->images.height, 1, UINT32_MAX) &&
+              range_is_within(content->images.width, 1, UINT32_MAX) &&
+              range_is_within(content->images.pixels, 1, INT64_MAX) &&
               range_is_within(content->tensor_dtype, -1, TFRD_BYTES) &&
               range_is_within(content->tensor_axes, 0, TFRD_MAX_AXES);
     for (size_t i = 0; i < TFRD_MAX_AXES; i++)

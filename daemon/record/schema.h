@@ -18,13 +18,20 @@ struct range {
 /* Bits of schema_key.kinds, set by a Feature of that kind that has at least one value. */
 enum { SCHEMA_BYTES = 1, SCHEMA_FLOAT = 2, SCHEMA_INT64 = 4 };
 
-/* What the byte strings of a key look like. Each string counts as at most one of text, JPEG, PNG and tensor. */
+/* The strings that start as image files. All but the first two fields tell only of those whose header can be read. */
+struct schema_images {
+    uint64_t count;
+    uint64_t formats; /* a bit for each enum image_format */
+    uint64_t palettes, with_alpha;
+    struct range height, width, pixels, channels, bits;
+};
+
+/* What the byte strings of a key look like. Each string counts as at most one of text, image and tensor. */
 struct schema_content {
-    uint64_t strings, text, jpeg, png, tensors;
-    struct range size;          /* in bytes */
-    uint64_t size_divisor;      /* the greatest common divisor of the sizes */
-    struct range height, width; /* of the strings whose JPEG or PNG header could be read */
-    struct range channels;
+    uint64_t strings, text, tensors;
+    struct range size;     /* in bytes */
+    uint64_t size_divisor; /* the greatest common divisor of the sizes */
+    struct schema_images images;
     struct range tensor_dtype; /* a tfrd_dtype, or -1 for one that we lack */
     struct range tensor_axes;
     struct range tensor_shape[TFRD_MAX_AXES];

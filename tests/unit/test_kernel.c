@@ -85,27 +85,81 @@ static void random_weights(int16_t *weights, size_t taps)
         weights[t] = (int16_t)(t == taps - 1 ? left : below(left + 1));
 }
 
+enum { MOST_OUTPUTS = 40, MOST_TAPS = 70, STRIDE = 4096 };
+
+/* Rising or falling, in steps of any size. Returns the last. */
+static size_t random_starts(uint32_t *first, size_t count)
+{
+    size_t at = 0, step = 2 + below(below(2) ? 3 : 12);
+    bool falls = below(2);
+    for (size_t i = 0; i < count; i++) {
+        at += below(step);
+        first[falls ? count - 1 - i : i] = (uint32_t)at;
+    }
+    return at;
+}
+
 START_TEST(resize_kernels_agree)
 {
+    static int16_t middle[2][KERNEL_STRIP_ROWS * STRIDE];
     for (size_t round = 0; round < ROUNDS; round++) {
         start_round();
-        size_t taps = 2 + 2 * below(4), channels = 1 + below(5), width = 1 + below(70), count = 1 + below(60);
-        int16_t weights[60 * 8], middle[2][1024] = {{0}};
-        uint32_t first[60];
-        const uint8_t *rows[8];
-        for (size_t t = 0; t < taps; t++)
+        size_t taps = 2 + 2 * below(round % 8 ? 4 : MOST_TAPS / 2), count = 1 + below(MOST_OUTPUTS);
+        size_t channels = 1 + below(6);
+        int16_t weights[MOST_OUTPUTS * MOST_TAPS];
+        int32_t cubic[MOST_OUTPUTS * MOST_TAPS];
+        uint32_t first[MOST_OUTPUTS];
+        size_t size = (random_starts(first, count) + taps) * channels;
+        const uint8_t *rows[MOST_TAPS + KERNEL_STRIP_ROWS];
+        for (size_t t = 0; t < ARRAY_SIZE(rows); t++)
             rows[t] = input + below(SIZE / 2);
-        for (size_t i = 0; i < count; i++) {
-            first[i] = (uint32_t)below(width);
+        for (size_t i = 0; i < count; i++)
             random_weights(weights + i * taps, taps);
-        }
+        for (size_t i = 0; i < count * taps; i++)
+            cubic[i] = weights[i] * 300 + ((int32_t)below(1 << 21) - (1 << 20)) / (int32_t)taps;
         for (int k = 0; k < 2; k++) {
-            both[k].blend_rows(middle[k], rows, weights, taps, width * channels);
-            both[k].blend_columns(outputs[k], middle[k], &(struct kernel_taps){count, taps, first, weights}, channels);
-            memset(outputs[k] + count * channels, 0, 8);
+            for (size_t y = 0; y < KERNEL_STRIP_ROWS; y++)
+                both[k].blend_rows(middle[k] + y * STRIDE, rows + y, weights, taps, size);
+            both[k].blend_columns(outputs[k], middle[k], STRIDE, &(struct kernel_taps){count, taps, first, weights},
+                                  channels);
+            both[k].cubic_rows(outputs[k] + 4096, rows, cubic, taps, size);
+            both[k].cubic_columns(outputs[k] + 8192, input, &(struct kernel_cubic_taps){count, taps, first, cubic},
+                                  channels);
         }
-        ck_assert_mem_eq(middle[0], middle[1], sizeof middle[0]);
-        assert_same("blend_columns");
+        ck_assert_mem_eq(middle[0], middle[1], size * sizeof(int16_t));
+        assert_same("a kernel of the resize");
+    }
+}
+
+START_TEST(pixel_kernels_agree)
+{
+    for (size_t count = 0; count < ROUNDS; count++) {
+        start_round();
+        size_t step = 1 + below(4), from = below(7), to = below(16);
+        struct kernel_plane plane = {1.0f / 255, -0.25f, (float)random_unit(&chance), 0.229f, below(2), below(2)};
+        for (int k = 0; k < 2; k++) {
+            both[k].reverse_pixels(outputs[k], input + from, count, step);
+            both[k].scale_plane((float *)outputs[k] + 1024 + to, input + from, count, step, &plane);
+            both[k].finish_cold();
+        }
+        assert_same("a kernel for pixels");
+    }
+}
+
+START_TEST(unfilter_kernels_agree)
+{
+    for (size_t round = 0; round < 4 * ROUNDS; round++) {
+        start_round();
+        size_t pixel_size = 1 + below(8), size = pixel_size * (1 + below(60)), count = 1 + below(28);
+        for (size_t i = 0; round % 2 && i < SIZE; i++)
+            input[i] = (uint8_t)(input[i] % 5 - 2); /* so that the neighbours often tie */
+        for (size_t y = 0; y < count; y++)
+            input[y * (size + 1)] = (uint8_t)below(KERNEL_FILTER_PAETH + 1);
+        for (int k = 0; k < 2; k++) {
+            memcpy(outputs[k], input, SIZE);
+            both[k].unfilter(outputs[k], input + SIZE - 1024, count, size, pixel_size);
+        }
+        assert_same("unfilter");
     }
 }
 
@@ -137,11 +191,10 @@ START_TEST(feistel_kernels_agree)
 int main(int argc, char **argv)
 {
     const TTest *const tests[] = {
-        crc_kernels_agree,
-        feistel_kernels_agree,
-        float_kernels_agree,
-        varint_kernels_agree_also_on_malformed_runs,
-        resize_kernels_agree,
+        crc_kernels_agree,      feistel_kernels_agree,
+        float_kernels_agree,    varint_kernels_agree_also_on_malformed_runs,
+        resize_kernels_agree,   pixel_kernels_agree,
+        unfilter_kernels_agree,
     };
     if (argc != 2)
         return EXIT_FAILURE;

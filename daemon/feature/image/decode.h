@@ -1,33 +1,25 @@
-/* JPEG and PNG to rows of uint8. The codecs print nothing. Safe on any thread.
- * The input must not lie in a mapping: a fault inside a codec could not be undone. */
+/* An image file of any format to pixels. The codecs print nothing, and their memory comes from the row's scratch.
+ * Safe on any thread. */
 #pragma once
 
-#include "proto/error.h"
-#include "record/content.h"
+#include "feature/image/codec/codec.h"
 
-struct decode_request {
-    struct bytes encoded;
-    uint32_t height, width; /* as content_image_header found them */
-    uint32_t channels;      /* grey, grey and alpha, RGB or RGBA */
-    bool is_fast;           /* TensorFlow's defaults in place of Pillow's */
-    bool wants_index;       /* a PNG's palette indices or grey levels, as stored */
-    uint8_t *pixels;        /* out: height * width * channels */
-    uint8_t *row;           /* room for 4 * width bytes */
-};
+#define DECODE_BUILD_ADVICE "  install giflib and libwebp with their headers, and build it again"
 
-int decode_jpeg(const struct decode_request *request, tfrd_error *error);
-int decode_png(const struct decode_request *request, tfrd_error *error);
+/* GIF and WebP are options of the build. */
+bool decode_has_format(enum image_format format);
 
-/* Turns one row of RGBA into `channels`, with Pillow's weights for grey. */
-static inline void decode_narrow(uint8_t *out, const uint8_t *rgba, size_t width, unsigned channels)
-{
-    for (size_t x = 0; x < width; x++, rgba += 4, out += channels) {
-        if (channels >= 3) {
-            memcpy(out, rgba, channels);
-            continue;
-        }
-        out[0] = (uint8_t)((rgba[0] * 19595 + rgba[1] * 38470 + rgba[2] * 7471 + 0x8000) >> 16);
-        if (channels == 2)
-            out[1] = rgba[3];
-    }
-}
+/* Reads the header, and holds the image to max_pixels. `encoded` may lie in a mapping. */
+int decode_header(struct image_header *header, struct bytes encoded, struct row_context *row);
+
+/* The type and the channels of what a format gives, with no size yet. */
+struct picture decode_empty_picture(const struct pixel_format *format);
+
+/* Leaves just `decoding->area` in `decoding->picture`. Whether it fails does not depend on the area. */
+int decode_image(struct decoding *decoding);
+
+/* About the most scratch that decoding takes for an image of this many pixels, with its result. */
+uint64_t decode_working_bytes(const struct pixel_format *format, uint64_t pixels, uint64_t stored_pixel_size);
+
+/* Decodes all of an image, only to find what is wrong with it. `mending` gets what had to be made good, or NULL. */
+int decode_check(struct bytes encoded, const char **mending, struct row_context *row);

@@ -1,13 +1,14 @@
 /* The operation behind `image` and the geometric steps after it. It takes each image of a record through all of them,
- * starting from the cache when it can. */
+ * starting from the cache when it can. Immutable once compiled, and then safe on any thread. */
 #pragma once
 
+#include "feature/image/decode.h"
 #include "feature/image/stage.h"
 
 struct pipeline {
     bool decodes; /* else it starts from an array */
-    unsigned channels;
-    bool is_fast, wants_index;
+    struct pixel_format format;
+    bool is_draft; /* a JPEG may be decoded at a fraction of its size */
     unsigned lead; /* axes before the height */
     struct stage stages[EXPRESSION_MAX_STEPS];
     size_t stage_count;

@@ -141,7 +141,7 @@ static int add_unpack_op(struct compiler *compiler, struct unpacking unpacking, 
 
 static const char *advice_for_raw(const struct schema_content *content)
 {
-    if (content->jpeg + content->png)
+    if (content->images.count)
         return "image: they look like JPEG or PNG files";
     if (content->tensors)
         return "tensor: they look like serialised tensors";
@@ -158,7 +158,7 @@ static int check_raw(struct compiler *compiler, const struct schema_content *con
                             "%s takes %zu bytes a value, but the strings hold %" PRId64 " to %" PRId64
                             " bytes, not always a multiple of that\n  try %s",
                             dtype_name(dtype), size, content->size.min, content->size.max, advice_for_raw(content));
-    if (size > 1 && content->jpeg + content->png + content->tensors == content->strings)
+    if (size > 1 && content->images.count + content->tensors == content->strings)
         compile_warn(compiler, "raw(%s) takes the strings' headers for numbers too\n  try %s", dtype_name(dtype),
                      advice_for_raw(content));
     return TFRD_OK;

@@ -134,7 +134,7 @@ static int compile_inflate(struct compiler *compiler)
     if (code)
         return code;
     const struct schema_content *content = compiler->form->facts.content;
-    if (content && content->strings && content->jpeg + content->png == content->strings)
+    if (content && content->strings && content->images.count == content->strings)
         return compile_fail(compiler, "the strings are JPEG or PNG files, not zlib or gzip\n  use image in its place");
     if (content && content->strings && content->tensors == content->strings)
         return compile_fail(compiler,

@@ -8,6 +8,7 @@ step_files = [
   'reshape',
   'transpose',
   'number',
+  'bitcast',
   'one_hot',
   'hash',
   'lookup',

@@ -86,7 +86,7 @@ static void advise(const struct form *form, uint64_t wanted, bool has_free, char
     const struct schema_content *content = form->dtype == TFRD_BYTES ? NULL : form->facts.content;
     if (form->dtype == TFRD_BYTES && form->axes == 0)
         snprintf(advice, size, "the record holds one string: put raw(dtype), tensor or image before it");
-    else if (content && content->jpeg + content->png)
+    else if (content && content->images.count)
         snprintf(advice, size, "the strings are JPEG or PNG files: use image in place of raw");
     else if (content && content->tensors)
         snprintf(advice, size, "the strings are serialised tensors: use tensor in place of raw");
@@ -209,6 +209,8 @@ static int compile_reshape(struct compiler *compiler)
     struct form *form = compiler->form;
     struct reshaping reshaping = {.known = 1};
     int code = TFRD_OK;
+    if (!compiler->arguments[0] && form_count(form).max != 1)
+        return compile_fail(compiler, "reshape() makes one value of a list of one\n  for more, write reshape(d, ...)");
     while (!code && reshaping.axes < STEP_MAX_PARAMETERS && compiler->arguments[reshaping.axes])
         code = add_size(compiler, &reshaping);
     if (!code)
@@ -232,6 +234,6 @@ static int compile_reshape(struct compiler *compiler)
 }
 
 const struct step_rule reshape_steps[] = {
-    {"reshape", "reshape(d, ...)", compile_reshape, 1, {"", "", "", "", "", "", "", ""}, .effect = STEP_KEEPS},
+    {"reshape", "reshape(d, ...)", compile_reshape, 0, {"", "", "", "", "", "", "", ""}, .effect = STEP_KEEPS},
     {0},
 };

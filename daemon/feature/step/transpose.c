@@ -1,5 +1,6 @@
 /* The steps that reorder a value's axes: transpose and chw. */
 #include "feature/compile/compile.h"
+#include "feature/image/planes.h"
 
 struct transposing {
     unsigned from[TFRD_MAX_AXES];
@@ -65,20 +66,42 @@ static int run_transpose(const struct op *op, struct value *value, struct row_co
     return TFRD_OK;
 }
 
+/* The order of chw, for a value of at least three axes. */
+static struct transposing channels_first(unsigned axes)
+{
+    unsigned height = axes - 3;
+    struct transposing transposing;
+    for (unsigned a = 0; a < TFRD_MAX_AXES; a++)
+        transposing.from[a] = a <= height ? a : a - 1;
+    transposing.from[height] = height + 2;
+    return transposing;
+}
+
+static bool puts_channels_first(const struct transposing *transposing, unsigned axes)
+{
+    if (axes < 3)
+        return false;
+    struct transposing wanted = channels_first(axes);
+    return memcmp(transposing->from, wanted.from, axes * sizeof *wanted.from) == 0;
+}
+
 static int add_transpose(struct compiler *compiler, struct transposing transposing)
 {
     struct form *form = compiler->form;
+    struct form before = *form;
     if (form_has_splits(form))
         return compile_fail(compiler, "lists of unlike lengths cannot be transposed\n  leave the step out");
-    struct op *op = compile_add_op(compiler, run_transpose, sizeof transposing);
-    if (!op)
-        return TFRD_ERROR_LIMIT;
-    *(struct transposing *)op->settings = transposing;
+    if (!puts_channels_first(&transposing, form->axes) || !planes_fuse(compiler)) {
+        struct op *op = compile_add_op(compiler, run_transpose, sizeof transposing);
+        if (!op)
+            return TFRD_ERROR_LIMIT;
+        *(struct transposing *)op->settings = transposing;
+        compiler->column->cost_ns += (uint64_t)MIN(form_count(form).min, INT32_MAX) / 2;
+    }
     for (unsigned a = 0; a < form->axes; a++)
-        form->axis[a] = op->input.axis[transposing.from[a]];
+        form->axis[a] = before.axis[transposing.from[a]];
     form_forget_axes(form);
-    form->is_planar = op->input.is_image;
-    compiler->column->cost_ns += (uint64_t)MIN(form_count(form).min, INT32_MAX) / 2;
+    form->is_planar = before.is_image;
     return TFRD_OK;
 }
 
@@ -110,12 +133,7 @@ static int compile_chw(struct compiler *compiler)
                             "chw needs [height, width, channels], but gets %s\n"
                             "  put image or reshape(h, w, c) before it",
                             form->is_planar ? "an image that is transposed already" : "fewer axes");
-    unsigned height = form->axes - 3;
-    struct transposing transposing;
-    for (unsigned a = 0; a < TFRD_MAX_AXES; a++)
-        transposing.from[a] = a <= height ? a : a - 1;
-    transposing.from[height] = height + 2;
-    int code = add_transpose(compiler, transposing);
+    int code = add_transpose(compiler, channels_first(form->axes));
     form->is_planar = true;
     return code;
 }

@@ -17,5 +17,10 @@
 
 void x86_init_crc(struct kernels *kernels, enum cpu_level level);
 void x86_init_image(struct kernels *kernels, enum cpu_level level);
+void x86_init_image_avx512(struct kernels *kernels, enum cpu_level level);
 void x86_init_number(struct kernels *kernels, enum cpu_level level);
+void x86_init_unfilter(struct kernels *kernels, enum cpu_level level);
 void x86_init_varint(struct kernels *kernels, enum cpu_level level);
+
+void avx2_blend_columns(uint8_t *out, const int16_t *in, size_t stride, const struct kernel_taps *taps,
+                        size_t channels);
