@@ -26,3 +26,10 @@ static inline uint64_t round_up(uint64_t value, uint64_t step)
 {
     return divide_up(value, step) * step;
 }
+
+/* A fuzzer could never guess a checksum or a file's times, so its build leaves those checks out. */
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#define IS_FUZZING 1
+#else
+#define IS_FUZZING 0
+#endif

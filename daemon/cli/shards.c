@@ -1,150 +1,316 @@
 #include "cli/shards.h"
 
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/cpu.h"
 #include "cli/progress.h"
 #include "config/config.h"
-#include "shard/obtain.h"
+#include "dataset/dataset.h"
+#include "storage/cache_file.h"
+#include "storage/path.h"
+#include "storage/settings.h"
 
-#define MAX_THREADS 32
+#define MAX_AT_ONCE 32
+#define AT_ONCE_FOR_URLS 16
+#define REDRAW_MS 100
 
-struct crew {
+struct shards_inside {
+    char folder[PATH_MAX];
+    struct buffer settings;
+
+    bool is_started;
+    uv_loop_t loop;
+    uv_timer_t timer; /* only wakes the loop, for the progress bar */
+    struct workers workers;
+    struct memory memory;
+    struct catalogue catalogue;
+    struct shard **listed; /* after shards_index; ends with NULL */
+};
+
+/* One shard that is being worked on. */
+struct task {
+    struct sweep *sweep;
+    size_t shard;
+    bool is_busy;
+    struct job job;
+    struct shard_waiter waiter;
+    int code;
+    tfrd_error error;
+};
+
+/* One way through all the shards, a few at a time. */
+struct sweep {
     const struct shards *shards;
+    void (*start)(struct task *task);
     shard_work *work;
     void *context;
-    atomic_size_t next;
-    atomic_uint_least64_t progress;
 
-    pthread_mutex_t lock;
-    size_t failed_shard;
+    size_t next, busy;
+    atomic_uint_least64_t progress;
+    size_t failed_shard; /* the earliest, or SIZE_MAX */
     tfrd_error *error;
+    struct task tasks[MAX_AT_ONCE];
 };
+
+static void on_timer(uv_timer_t *timer)
+{
+    (void)timer;
+}
+
+static int start_workers(struct shards *shards, tfrd_error *error)
+{
+    struct shards_inside *inside = shards->inside;
+    int failure = -uv_loop_init(&inside->loop);
+    if (!failure)
+        failure = workers_init(&inside->workers, &inside->loop, cpu_count());
+    if (failure)
+        return error_system(error, failure, "cannot start the workers");
+    memory_init(&inside->memory, &inside->workers, INT64_MAX);
+    catalogue_init(&inside->catalogue, &inside->memory, shards->limits, shards->cache_folder);
+    uv_timer_init(&inside->loop, &inside->timer);
+    uv_timer_start(&inside->timer, on_timer, REDRAW_MS, REDRAW_MS);
+    inside->is_started = true;
+    return TFRD_OK;
+}
+
+static size_t jobs_pending(const struct workers *workers)
+{
+    size_t pending = 0;
+    for (enum work_kind kind = 0; kind < WORK_KINDS; kind++)
+        pending += workers_pending(workers, kind);
+    return pending;
+}
+
+static void stop_workers(struct shards_inside *inside)
+{
+    for (struct shard **shard = inside->listed; shard && *shard; shard++)
+        shard_unref(*shard);
+    free(inside->listed);
+    memory_wind_down(&inside->memory);
+    while (jobs_pending(&inside->workers))
+        uv_run(&inside->loop, UV_RUN_ONCE);
+    workers_deinit(&inside->workers);
+    catalogue_deinit(&inside->catalogue);
+    memory_deinit(&inside->memory);
+    uv_close((uv_handle_t *)&inside->timer, NULL);
+    uv_run(&inside->loop, UV_RUN_NOWAIT);
+    uv_loop_close(&inside->loop);
+}
+
+static int read_configuration(struct shards *shards, tfrd_error *error)
+{
+    struct shards_inside *inside = shards->inside;
+    if (!getcwd(inside->folder, sizeof inside->folder))
+        strcpy(inside->folder, "/");
+    struct config config;
+    char *path = config_user_path();
+    int code = config_load(&config, path, error);
+    shards->limits = config.limits;
+    shards->cache_folder = config.cache_folder ? strdup(config.cache_folder) : cache_default_folder();
+    config_deinit(&config);
+    free(path);
+    return code;
+}
+
+int shards_init_with(struct shards *shards, char *const *entries, size_t count, struct shards_options options,
+                     tfrd_error *error)
+{
+    *shards = (struct shards){.inside = calloc(1, sizeof *shards->inside)};
+    int code = shards->inside ? read_configuration(shards, error) : error_memory(error);
+    if (code)
+        return code;
+    shards->request = (struct source_request){.entries = (const char *const *)entries,
+                                              .entry_count = count,
+                                              .folder = shards->inside->folder,
+                                              .limits = shards->limits,
+                                              .settings = settings_of(&shards->inside->settings),
+                                              .index_place = options.index_place,
+                                              .stores_index = options.stores_index};
+    code = source_init(&shards->source, &shards->request, error);
+    if (shards->source.warning)
+        fprintf(stderr, "tfrd: warning: %s\n", shards->source.warning);
+    return code ? code : start_workers(shards, error);
+}
 
 int shards_init(struct shards *shards, char *const *entries, size_t count, tfrd_error *error)
 {
-    struct config config;
-    char here[PATH_MAX], *path = config_user_path();
-    int code = config_load(&config, path, error);
-    *shards =
-        (struct shards){.limits = config.limits,
-                        .cache_folder = config.cache_folder ? strdup(config.cache_folder) : index_default_folder()};
-    config_deinit(&config);
-    free(path);
-    struct source_request request = {(const char *const *)entries, count, getcwd(here, sizeof here) ? here : "/",
-                                     .limits = shards->limits};
-    if (!code)
-        code = source_init(&shards->source, &request, error);
-    if (shards->source.warning)
-        fprintf(stderr, "tfrd: warning: %s\n", shards->source.warning);
-    return code;
+    return shards_init_with(shards, entries, count, (struct shards_options){0}, error);
 }
 
 void shards_deinit(struct shards *shards)
 {
-    for (size_t i = 0; shards->indexes && i < shards->source.count; i++)
-        index_free(shards->indexes[i]);
+    struct shards_inside *inside = shards->inside;
+    if (inside && inside->is_started)
+        stop_workers(inside);
+    if (inside)
+        settings_deinit(&inside->settings);
+    source_deinit(&shards->source);
     free(shards->indexes);
     free(shards->cache_folder);
-    source_deinit(&shards->source);
+    free(inside);
 }
 
-static void *work_through(void *argument)
+static const struct shard_file *file_of(const struct task *task)
 {
-    struct crew *crew = argument;
-    size_t count = crew->shards->source.count;
-    tfrd_error error;
-    for (size_t shard; (shard = crew->next++) < count;) {
-        if (crew->work(crew->context, shard, &crew->progress, &error) == TFRD_OK)
-            continue;
-        crew->next = count;
-        pthread_mutex_lock(&crew->lock);
-        if (shard < crew->failed_shard) {
-            crew->failed_shard = shard;
-            *crew->error = error;
-        }
-        pthread_mutex_unlock(&crew->lock);
+    return &task->sweep->shards->source.files[task->shard];
+}
+
+/* `error` is NULL on success. */
+static void finish_task(struct task *task, const tfrd_error *error)
+{
+    struct sweep *sweep = task->sweep;
+    task->is_busy = false;
+    sweep->busy--;
+    if (error && task->shard < sweep->failed_shard) {
+        sweep->failed_shard = task->shard;
+        *sweep->error = *error;
     }
-    return NULL;
 }
 
-static bool join_briefly(pthread_t thread)
+/* Reads from a network mostly wait, so more of them run than there are cores. */
+static void start_tasks(struct sweep *sweep)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_sec += (until.tv_nsec += 100000000) / 1000000000;
-    until.tv_nsec %= 1000000000;
-    return pthread_timedjoin_np(thread, NULL, &until) == 0;
+    const struct source *source = &sweep->shards->source;
+    size_t most = MIN(sweep->shards->inside->workers.threads + 1, MAX_AT_ONCE);
+    if (sweep->next < source->count && file_queue_depth(&source->files[sweep->next]))
+        most = MAX(most, AT_ONCE_FOR_URLS);
+    for (struct task *task = sweep->tasks; task < sweep->tasks + most; task++) {
+        while (!task->is_busy && sweep->next < source->count && sweep->failed_shard == SIZE_MAX) {
+            task->sweep = sweep;
+            task->shard = sweep->next++;
+            task->is_busy = true;
+            sweep->busy++;
+            sweep->start(task);
+        }
+    }
+}
+
+static uint64_t progress_of(const struct sweep *sweep)
+{
+    uint64_t done = sweep->progress;
+    for (const struct task *task = sweep->tasks; task < sweep->tasks + MAX_AT_ONCE; task++) {
+        if (task->is_busy && task->waiter.shard)
+            done += shard_progress(task->waiter.shard);
+    }
+    return done;
+}
+
+static int run_sweep(const struct shards *shards, const char *label, void (*start)(struct task *), shard_work *work,
+                     void *context, tfrd_error *error)
+{
+    struct sweep *sweep = malloc(sizeof *sweep);
+    if (!sweep)
+        return error_memory(error);
+    *sweep = (struct sweep){shards, start, work, context, .failed_shard = SIZE_MAX, .error = error};
+    uint64_t total = 0;
+    for (size_t i = 0; i < shards->source.count; i++)
+        total += shards->source.files[i].identity.size;
+
+    struct progress progress;
+    progress_init(&progress, label);
+    for (start_tasks(sweep); sweep->busy; start_tasks(sweep)) {
+        uv_run(&shards->inside->loop, UV_RUN_ONCE);
+        progress_update(&progress, progress_of(sweep), total);
+    }
+    progress_clear(&progress);
+    int code = sweep->failed_shard == SIZE_MAX ? TFRD_OK : error->code;
+    free(sweep);
+    return code;
+}
+
+static void run_work(struct job *job, void **local)
+{
+    (void)local;
+    struct task *task = container_of(job, struct task, job);
+    task->code = task->sweep->work(task->sweep->context, task->shard, &task->sweep->progress, &task->error);
+}
+
+static void on_worked(struct job *job)
+{
+    struct task *task = container_of(job, struct task, job);
+    finish_task(task, task->code ? &task->error : NULL);
+}
+
+static void start_work(struct task *task)
+{
+    const struct shard_file *file = file_of(task);
+    task->job = (struct job){.run = run_work, .done = on_worked};
+    workers_submit_read(&task->sweep->shards->inside->workers, WORK_SCAN, file_queue(file), file_queue_depth(file),
+                        &task->job);
 }
 
 int shards_each(const struct shards *shards, const char *label, shard_work *work, void *context, tfrd_error *error)
 {
-    struct crew crew = {shards,        work, context, .lock = PTHREAD_MUTEX_INITIALIZER, .failed_shard = SIZE_MAX,
-                        .error = error};
-    uint64_t total = 0;
-    for (size_t i = 0; i < shards->source.count; i++)
-        total += shards->source.files[i].identity.size;
-    pthread_t threads[MAX_THREADS];
-    size_t started = 0, wanted = MIN(cpu_count() + 1, MAX_THREADS);
-    while (started < MIN(wanted, shards->source.count) &&
-           pthread_create(&threads[started], NULL, work_through, &crew) == 0)
-        started++;
-    if (!started)
-        work_through(&crew);
+    return run_sweep(shards, label, start_work, work, context, error);
+}
 
-    struct progress progress;
-    progress_init(&progress, label);
-    while (started) {
-        started -= join_briefly(threads[started - 1]);
-        progress_update(&progress, crew.progress, total);
+static void on_indexed(struct shard_waiter *waiter, const tfrd_error *error)
+{
+    struct task *task = container_of(waiter, struct task, waiter);
+    task->sweep->progress += file_of(task)->identity.size;
+    finish_task(task, error);
+}
+
+static void start_indexing(struct task *task)
+{
+    struct shard *shard = task->sweep->shards->inside->listed[task->shard];
+    task->waiter = (struct shard_waiter){.done = on_indexed};
+    if (shard->index) {
+        on_indexed(&task->waiter, NULL); /* the source names it twice */
+    } else if (!shard_await(shard, &task->waiter)) {
+        (void)error_memory(&task->error);
+        finish_task(task, &task->error);
     }
-    progress_clear(&progress);
-    return crew.failed_shard == SIZE_MAX ? TFRD_OK : error->code;
 }
 
-struct indexing {
-    struct shards *shards;
-    bool beside;
-};
-
-static int index_one(void *context, size_t shard, atomic_uint_least64_t *progress, tfrd_error *error)
+int shards_index(struct shards *shards, bool is_quiet, tfrd_error *error)
 {
-    const struct indexing *indexing = context;
-    struct shards *shards = indexing->shards;
-    struct index_request request = {
-        &shards->source.files[shard], shards->cache_folder, indexing->beside, shards->limits, NULL, progress};
-    return index_obtain(&shards->indexes[shard], &request, error);
-}
-
-int shards_index(struct shards *shards, bool beside, tfrd_error *error)
-{
-    if (!(shards->indexes = calloc(shards->source.count + 1, sizeof *shards->indexes)))
+    struct shards_inside *inside = shards->inside;
+    size_t count = shards->source.count;
+    shards->indexes = calloc(count + 1, sizeof *shards->indexes);
+    inside->listed = calloc(count + 1, sizeof *inside->listed);
+    if (!shards->indexes || !inside->listed)
         return error_memory(error);
-    return shards_each(shards, "scanning", index_one, &(struct indexing){shards, beside}, error);
+    for (size_t i = 0; i < count; i++) {
+        inside->listed[i] = shard_get(&inside->catalogue, &shards->source.files[i]);
+        if (!inside->listed[i])
+            return error_memory(error);
+    }
+    int code = run_sweep(shards, "scanning", start_indexing, NULL, NULL, error);
+    bool has_scanned_url = false;
+    for (size_t i = 0; !code && i < count; i++) {
+        shards->indexes[i] = inside->listed[i]->index;
+        has_scanned_url |= shards->indexes[i]->was_scanned && path_is_url(shards->source.files[i].path);
+    }
+    if (has_scanned_url && !is_quiet)
+        fprintf(stderr, "tfrd: note: %s\n", INDEX_ADVICE_FOR_URLS);
+    return code;
 }
 
 int shards_summarise(const struct shards *shards, struct summary *summary, tfrd_error *error)
 {
     *summary = (struct summary){0};
     schema_init(&summary->schema);
-    int code = TFRD_OK;
-    for (size_t i = 0; !code && i < shards->source.count; i++) {
+    for (size_t i = 0; i < shards->source.count; i++) {
         const struct index *index = shards->indexes[i];
-        summary->records += index->totals.records;
-        summary->skipped += index->totals.skipped;
-        summary->bytes += index->totals.bytes;
         summary->stored_bytes += shards->source.files[i].identity.size;
         summary->by_compression[index->totals.compression]++;
         summary->scanned += index->was_scanned;
         summary->unsaved += !index->path;
-        code = schema_add_packed(&summary->schema, (struct bytes){index->schema.data, index->schema.size},
-                                 &shards->limits, error);
     }
-    schema_finish(&summary->schema);
+    struct dataset *dataset;
+    int code = dataset_new(&dataset, &shards->inside->catalogue, shards->inside->listed, shards->source.count, error);
+    if (code)
+        return code;
+    code = dataset_assemble(dataset, &shards->limits, error);
+    summary->records = dataset->records;
+    summary->skipped = dataset->skipped;
+    summary->bytes = dataset->bytes;
+    summary->schema = dataset->schema;
+    schema_init(&dataset->schema);
+    dataset_unref(dataset);
     return code;
 }

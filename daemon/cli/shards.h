@@ -1,4 +1,5 @@
-/* For the commands that read shards themselves, with no daemon: finds them, and works through them on every core. */
+/* For the commands that read shards themselves, with no daemon: finds them, and works through them with the daemon's
+ * own workers and catalogue, on a loop of its own. It belongs to the main thread. */
 #pragma once
 
 #include "record/schema.h"
@@ -7,13 +8,23 @@
 
 struct shards {
     struct source source;
-    struct limits limits; /* the user's configuration's */
+    struct source_request request; /* that found them, with the user's own rights */
+    struct limits limits;          /* the user's configuration's */
     char *cache_folder;
-    struct index **indexes; /* after shards_index */
+    struct index **indexes; /* after shards_index; the catalogue's */
+    struct shards_inside *inside;
 };
 
 /* Prints any warning. The caller deinitialises it, also on failure. */
 int shards_init(struct shards *shards, char *const *entries, size_t count, tfrd_error *error);
+
+struct shards_options {
+    const char *index_place; /* or NULL; borrowed, like the entries */
+    bool stores_index;       /* then that place may still be empty */
+};
+
+int shards_init_with(struct shards *shards, char *const *entries, size_t count, struct shards_options options,
+                     tfrd_error *error);
 void shards_deinit(struct shards *shards);
 
 /* Runs on any thread, and adds the bytes of the file that it has read to `progress`. */
@@ -22,7 +33,8 @@ typedef int shard_work(void *context, size_t shard, atomic_uint_least64_t *progr
 /* Shows a progress bar. Stops at a failure, and gives the one of the earliest shard. */
 int shards_each(const struct shards *shards, const char *label, shard_work *work, void *context, tfrd_error *error);
 
-int shards_index(struct shards *shards, bool beside, tfrd_error *error);
+/* Loads or makes every index. After a scan of a URL it says how to spare others the same, unless `is_quiet`. */
+int shards_index(struct shards *shards, bool is_quiet, tfrd_error *error);
 
 /* What all the indexes hold together. */
 struct summary {

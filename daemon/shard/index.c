@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "base/random.h"
+#include "storage/bundle.h"
 #include "storage/cache_file.h"
 
 #define SCAN_MEMORY (2 * MiB)
@@ -66,23 +67,41 @@ bool index_complete(struct index *index)
     return index->spare != NULL;
 }
 
-/* Whichever file is at the path now will do, since the point's hash tells whether it has the right bytes. */
-static bool read_saved(const struct index *index, const struct index_point *point, const atomic_bool *cancel,
-                       uint8_t *packed)
+/* Whichever file is at the path now will do, since each point's hash tells whether it has the right bytes. */
+static bool read_stretch(const struct index *index, uint64_t at, size_t size, const atomic_bool *cancel, uint8_t *data)
 {
-    struct file_reader reader;
+    if (!index->path) {
+        memcpy(data, index->histories.data + at, size);
+        return true;
+    }
     struct shard_file file;
-    enum file_type type;
-    uint64_t offset = index->histories_at + point->history_at;
-    struct listing_entry any_version = {.version = "", .size = offset + point->history_size};
-    struct stat_request request = {.path = index->path, .entry = &any_version, .cancel = cancel};
-    if (storage_stat(index->storage, &request, &file, &type, &reader.error) || type != FILE_REGULAR)
+    if (!bundle_part_file(index->storage, index->path, index->path_size, &file))
         return false;
+    struct file_reader reader;
     bool is_read = file_reader_open(&reader, &file, cancel, &reader.error) == TFRD_OK &&
-                   file_reader_read(&reader, packed, point->history_size, offset) == (ssize_t)point->history_size;
+                   file_reader_read(&reader, data, size, index->histories_at + at) == (ssize_t)size;
     file_reader_close(&reader);
     file_deinit(&file);
     return is_read;
+}
+
+bool index_read_histories(const struct index *index, struct buffer *histories)
+{
+    size_t count = index->points ? index->block_count : 0;
+    uint64_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size = MAX(size, index->points[i].history_at + index->points[i].history_size);
+    if (size == 0)
+        return true;
+    if (size > BUNDLE_MAX_PART || !buffer_extend(histories, size) ||
+        !read_stretch(index, 0, size, NULL, histories->data))
+        return false;
+    for (const struct index_point *point = index->points; point < index->points + count; point++) {
+        if (point->history_size &&
+            XXH3_64bits(histories->data + point->history_at, point->history_size) != point->history_hash)
+            return false;
+    }
+    return true;
 }
 
 bool index_read_point(const struct index *index, size_t block, const atomic_bool *cancel, struct input_point *point)
@@ -97,11 +116,8 @@ bool index_read_point(const struct index *index, size_t block, const atomic_bool
         return true;
 
     uint8_t packed[INPUT_HISTORY + 1024];
-    if (stored->history_size > sizeof packed)
-        return false;
-    if (!index->path)
-        memcpy(packed, index->histories.data + stored->history_at, stored->history_size);
-    else if (!read_saved(index, stored, cancel, packed))
+    if (stored->history_size > sizeof packed ||
+        !read_stretch(index, stored->history_at, stored->history_size, cancel, packed))
         return false;
     uLongf size = sizeof point->history;
     if (XXH3_64bits(packed, stored->history_size) != stored->history_hash ||

@@ -13,6 +13,10 @@
 #define BLOCK_BYTES_PLAIN (256 * KiB)
 #define BLOCK_BYTES_COMPRESSED (4 * MiB)
 
+#define INDEX_ADVICE_FOR_URLS                                                                                          \
+    "these shards had no stored index, so all of them were fetched to scan them; `tfrd index SOURCE --beside` "        \
+    "spares other machines that, or `--index FOLDER_OR_URL` if the shards are read-only"
+
 /* A run of at least one good record. Offsets count inflated bytes. */
 struct index_block {
     uint64_t offset;       /* of the first record */
@@ -60,17 +64,22 @@ struct index {
     struct buffer histories;
     char *path;              /* NULL if it could not be saved */
     struct storage *storage; /* a reference to what holds `path` */
-    uint64_t histories_at;
+    uint64_t histories_at, path_size;
+    bool is_bundled;           /* it was found in a bundle, and `path` is a part of that */
     struct index_spare *spare; /* if compressed */
 };
 
 struct index_request {
     const struct shard_file *file;
     const char *cache_folder; /* or NULL to keep the index in memory */
-    bool beside;              /* save it beside the shard, and fail if that cannot be done */
     struct limits limits;
     const atomic_bool *cancel;       /* or NULL; a cancelled scan fails */
     atomic_uint_least64_t *progress; /* or NULL; grows by identity.size in all */
+
+    /* NULL, or asked before a scan takes this many more bytes than index_scan_memory and the calls before allow for. It
+     * may block, and may be called on any thread. If it refuses, the scan fails. */
+    bool (*reserve)(void *context, uint64_t bytes);
+    void *reserve_context;
 };
 
 /* $XDG_CACHE_HOME/tfrd or its fallbacks, for the caller to free; NULL if there is none. */
@@ -89,6 +98,9 @@ bool index_complete(struct index *index);
 
 /* Fills `point` for one block of a compressed shard. Fails if the file with its history is lost or has changed. */
 bool index_read_point(const struct index *index, size_t block, const atomic_bool *cancel, struct input_point *point);
+
+/* Fills an empty buffer with all the histories. Fails likewise. */
+bool index_read_histories(const struct index *index, struct buffer *histories);
 
 /* Folds one record into a block's digest, which starts as 0. */
 static inline uint64_t index_digest(uint64_t digest, uint32_t length, uint32_t crc)

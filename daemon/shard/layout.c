@@ -24,14 +24,6 @@ static size_t points_size(const struct index *index)
     return index->totals.compression == COMPRESSION_NONE ? 0 : index->block_count * sizeof *index->points;
 }
 
-uint64_t layout_histories_size(const struct index *index)
-{
-    uint64_t size = 0;
-    for (size_t i = 0; index->points && i < index->block_count; i++)
-        size = MAX(size, index->points[i].history_at + index->points[i].history_size);
-    return size;
-}
-
 bool layout_pack(const struct index *index, struct buffer *head)
 {
     struct header header = {.key_size = sizeof(struct schema_key),

@@ -7,19 +7,9 @@
 /* The head of an index of this many bytes is refused unread. */
 #define LAYOUT_MAX_HEAD (GiB + 256 * MiB)
 
-/* A fuzzer could never guess a checksum or a file's times. */
-#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
-#define IS_FUZZING true
-#else
-#define IS_FUZZING false
-#endif
-
 /* Appends the head. Fails only for want of memory. */
 bool layout_pack(const struct index *index, struct buffer *head);
 
 /* Fills an index that is all zeros from a head that is not trusted. One that is accepted is safe to load blocks by,
  * from a shard of `shard_size` bytes. The caller frees the index, also on failure. */
 bool layout_unpack(struct index *index, struct bytes head, uint64_t shard_size, const struct limits *limits);
-
-/* The bytes that the histories take together. */
-uint64_t layout_histories_size(const struct index *index);

@@ -4,6 +4,7 @@ daemon_sources += files(
   'input.c',
   'layout.c',
   'obtain.c',
+  'publish.c',
   'restart.c',
   'scan.c',
   'sniff.c',

@@ -1,19 +1,22 @@
 #include "shard/obtain.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/io.h"
+#include "shard/layout.h"
 #include "shard/scan.h"
 #include "shard/store.h"
+#include "storage/bundle_search.h"
 #include "storage/cache_file.h"
-#include "storage/local.h"
+#include "storage/path.h"
 
 /* Loaders that opened a growing shard at different times each need their own index, so the cache has a few places for
  * one shard. They are filled from the first on. */
 static const char *const cache_suffixes[] = {"index", "2.index", "3.index", "4.index"};
 #define CACHE_PLACES ARRAY_SIZE(cache_suffixes)
+
+#define DISTRUST_SUFFIX "stale"
 
 struct search {
     const struct index_request *request;
@@ -51,12 +54,58 @@ static struct index *load(struct search *search, const char *path, bool is_besid
     return NULL;
 }
 
+/* A bundle may be another's to change, so the cache notes for which versions of a shard it was wrong. */
+static bool name_distrust(const struct shard_file *file, XXH128_hash_t *key)
+{
+    char *real = file_real_name(file);
+    if (real)
+        *key =
+            XXH3_128bits_withSeed(real, strlen(real), file_mark(file).words[0] ^ (uint64_t)file->identity.modified_ns);
+    free(real);
+    return real != NULL;
+}
+
+static bool is_distrusted(const struct index_request *request)
+{
+    XXH128_hash_t key;
+    struct buffer note = {0};
+    bool is_noted =
+        name_distrust(request->file, &key) && cache_file_load(request->cache_folder, key, DISTRUST_SUFFIX, 0, &note);
+    buffer_deinit(&note);
+    return is_noted;
+}
+
+static struct index *load_bundled(struct search *search)
+{
+    const struct index_request *request = search->request;
+    struct stored_index stored;
+    if (!request->file->group || is_distrusted(request) || !bundle_search_find(&search->shard, &stored))
+        return NULL;
+    struct index *index = calloc(1, sizeof *index);
+    struct bytes head = {stored.head.data, stored.head.size};
+    if (!index || !layout_unpack(index, head, request->file->identity.size, &request->limits) ||
+        !scan_confirms_damage(index, request)) {
+        index_free(index);
+        stored_index_deinit(&stored);
+        return NULL;
+    }
+    index->is_bundled = true;
+    index->storage = stored.storage;
+    index->path = stored.histories_path;
+    index->path_size = stored.histories.part_size;
+    index->histories_at = stored.histories.at;
+    buffer_deinit(&stored.head);
+    return index;
+}
+
 static struct index *load_any(struct search *search)
 {
     struct index *index = NULL;
-    for (size_t i = 0; !index && !search->request->beside && i < CACHE_PLACES; i++)
+    for (size_t i = 0; !index && i < CACHE_PLACES; i++)
         index = load(search, search->cache_paths[i], false);
-    return index ? index : load(search, search->beside_path, true);
+    if (!index && !path_is_url(search->request->file->path))
+        index = load(search, search->beside_path, true);
+    return index ? index : load_bundled(search);
 }
 
 /* The first place that holds no other length of this same file; if all do, the one with the shortest. */
@@ -79,31 +128,24 @@ static const char *choose_cache_path(const struct search *search)
     return shortest;
 }
 
-static int save(struct search *search, struct index *index, tfrd_error *error)
+static int scan_and_save(struct search *search, struct index *index, tfrd_error *error)
 {
     const struct index_request *request = search->request;
-    if (request->beside) {
-        struct store_place place = {search->beside_path, &search->shard, true};
-        if (!place.path || !store_save(index, &place))
-            return error_system(error, errno, "%s: cannot store the index beside the shard", request->file->path);
-        return TFRD_OK;
-    }
+    int64_t modified_ns;
+    int code = scan_shard(index, request, error);
+    if (!code)
+        code = file_check(request->file, &modified_ns, error);
+    if (code)
+        return code;
     struct store_place place = {choose_cache_path(search), &search->shard, false};
     if (place.path && io_make_folders(request->cache_folder, 0700))
         store_save(index, &place); /* if it fails, the index stays in memory */
     return TFRD_OK;
 }
 
-static int scan_and_save(struct search *search, struct index *index, tfrd_error *error)
-{
-    int64_t modified_ns;
-    int code = scan_shard(index, search->request, error);
-    if (!code)
-        code = file_check(search->request->file, &modified_ns, error);
-    return code ? code : save(search, index, error);
-}
+enum way { WAY_LOAD = 1, WAY_SCAN = 2 };
 
-static int obtain(struct index **result, const struct index_request *request, bool may_load, tfrd_error *error)
+static int obtain(struct index **result, const struct index_request *request, unsigned ways, tfrd_error *error)
 {
     *result = NULL;
     struct search search = {.request = request};
@@ -113,14 +155,14 @@ static int obtain(struct index **result, const struct index_request *request, bo
     name_cache_paths(&search);
     search.beside_path = index_beside_path(request->file);
 
-    struct index *index = may_load ? load_any(&search) : NULL;
-    if (!index) {
+    struct index *index = ways & WAY_LOAD ? load_any(&search) : NULL;
+    if (index && request->progress)
+        *request->progress += request->file->identity.size;
+    if (!index && ways & WAY_SCAN) {
         index = calloc(1, sizeof *index);
         code = index ? scan_and_save(&search, index, error) : error_memory(error);
-    } else if (request->progress) {
-        *request->progress += request->file->identity.size;
     }
-    if (!code && !index_complete(index))
+    if (!code && index && !index_complete(index))
         code = error_memory(error);
     if (code)
         index_free(index);
@@ -131,12 +173,19 @@ static int obtain(struct index **result, const struct index_request *request, bo
         free(search.cache_paths[i]);
     free(search.beside_path);
     file_reader_close(&search.shard);
+    if (*result)
+        bundle_search_finish(request->file);
     return code;
 }
 
 int index_obtain(struct index **index, const struct index_request *request, tfrd_error *error)
 {
-    return obtain(index, request, true, error);
+    return obtain(index, request, WAY_LOAD | WAY_SCAN, error);
+}
+
+int index_load(struct index **index, const struct index_request *request, tfrd_error *error)
+{
+    return obtain(index, request, WAY_LOAD, error);
 }
 
 static bool spare_has_point(const struct index *index, const struct index_request *request, size_t block,
@@ -156,7 +205,7 @@ static int read_spare_point(const struct index *index, const struct index_reques
         if (attempt == 2)
             return file_report_change(request->file->path, "has changed", error);
         index_free(index->spare->index);
-        int code = obtain(&index->spare->index, request, attempt == 0, error);
+        int code = obtain(&index->spare->index, request, attempt == 0 ? WAY_LOAD | WAY_SCAN : WAY_SCAN, error);
         if (code)
             return code;
     }
@@ -176,7 +225,9 @@ int index_obtain_point(const struct index *index, const struct index_request *re
 
 void index_distrust(const struct index *index, const struct index_request *request)
 {
-    (void)request;
-    if (index->path && index->storage == local_storage())
+    XXH128_hash_t key;
+    if (index->path && !index->is_bundled)
         unlink(index->path);
+    else if (index->is_bundled && name_distrust(request->file, &key))
+        cache_file_save(request->cache_folder, key, DISTRUST_SUFFIX, bytes_of(""));
 }

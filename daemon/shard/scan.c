@@ -133,7 +133,12 @@ static int read_all(struct scan *scan, tfrd_error *error)
 int scan_shard(struct index *index, const struct index_request *request, tfrd_error *error)
 {
     struct scan scan = {.request = request, .index = index};
-    struct walk_request walk = {request->file, &request->limits, INPUT_RECORDS | INPUT_POINTS, request->cancel};
+    struct walk_request walk = {request->file,
+                                &request->limits,
+                                INPUT_RECORDS | INPUT_POINTS,
+                                request->cancel,
+                                .reserve = request->reserve,
+                                .reserve_context = request->reserve_context};
     int code = walk_open(&scan.walk, &walk, error);
     if (code)
         return code;

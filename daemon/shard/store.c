@@ -52,9 +52,10 @@ static bool is_fresh(const struct label *label, const struct store_place *place,
     if (file_has_stable_mark(shard))
         return is_same_mark(then->mark, now->mark) && then->changed_ns == now->changed_ns;
 
-    /* A new mount may bring new numbers, and new times of the last change with them. */
-    if (is_same_mark(then->mark, now->mark) && then->changed_ns == now->changed_ns)
-        return true;
+    /* A new mount may bring new numbers, and new times of the last change with them. An object that has no version has
+     * no times either. */
+    if (is_same_mark(then->mark, now->mark) && now->modified_ns != 0)
+        return then->changed_ns == now->changed_ns;
     return label->sample == sample(place);
 }
 
@@ -134,13 +135,12 @@ bool store_load(struct index *index, const struct store_place *place, const stru
     return is_loaded;
 }
 
-static bool write_file(const struct index *index, struct bytes head, const struct store_place *place,
-                       struct label *label)
+static bool write_file(struct bytes head, struct bytes histories, const struct store_place *place, struct label *label)
 {
     *label = (struct label){.shard = place->shard->file->identity,
                             .sample = sample(place),
                             .head_size = head.size,
-                            .histories_size = index->histories.size};
+                            .histories_size = histories.size};
     memcpy(label->magic, MAGIC, sizeof label->magic);
     struct new_file file;
     if (!new_file_start(&file, place->path))
@@ -151,19 +151,31 @@ static bool write_file(const struct index *index, struct bytes head, const struc
     if (place->is_beside)
         new_file_share_like(&file, place->shard->file->path);
     if (io_write(file.fd, label, sizeof *label) && io_write(file.fd, head.data, head.size) &&
-        io_write(file.fd, index->histories.data, index->histories.size))
+        io_write(file.fd, histories.data, histories.size))
         return new_file_finish(&file, place->path);
     new_file_discard(&file);
     return false;
 }
 
-bool store_save(struct index *index, const struct store_place *place)
+static bool write_index(const struct index *index, struct bytes histories, const struct store_place *place,
+                        struct label *label)
 {
     struct buffer head = {0};
-    struct label label;
-    bool is_saved = layout_pack(index, &head) &&
-                    write_file(index, (struct bytes){head.data, head.size}, place, &label) &&
-                    note_place(index, place->path, &label);
+    bool is_written =
+        layout_pack(index, &head) && write_file((struct bytes){head.data, head.size}, histories, place, label);
     buffer_deinit(&head);
-    return is_saved;
+    return is_written;
+}
+
+bool store_save(struct index *index, const struct store_place *place)
+{
+    struct label label;
+    struct bytes histories = {index->histories.data, index->histories.size};
+    return write_index(index, histories, place, &label) && note_place(index, place->path, &label);
+}
+
+bool store_copy(const struct index *index, struct bytes histories, const struct store_place *place)
+{
+    struct label label;
+    return write_index(index, histories, place, &label);
 }

@@ -19,7 +19,11 @@
 int walk_open(struct walk *walk, const struct walk_request *request, tfrd_error *error)
 {
     const struct shard_file *file = request->file;
-    *walk = (struct walk){.path = file->path, .record_limit = request->limits->record_bytes, .offset = request->start};
+    *walk = (struct walk){.path = file->path,
+                          .record_limit = request->limits->record_bytes,
+                          .offset = request->start,
+                          .reserve = request->reserve,
+                          .reserve_context = request->reserve_context};
     int code = file_reader_open(&walk->reader, file, request->cancel, error);
     if (code)
         return code;
@@ -74,6 +78,19 @@ static bool is_cancelled(const struct walk *walk)
     return walk->reader.cancel && atomic_load_explicit(walk->reader.cancel, memory_order_relaxed);
 }
 
+/* Pages of the buffer that have never been written cost nothing, so only its size is asked for. */
+static bool make_room(struct walk *walk, size_t more)
+{
+    uint64_t size = walk->buffer.size + more;
+    if (walk->reserve && size > WALK_MEMORY + walk->reserved) {
+        uint64_t extra = round_up(size - WALK_MEMORY - walk->reserved, MiB);
+        if (!walk->reserve(walk->reserve_context, extra))
+            return false;
+        walk->reserved += extra;
+    }
+    return buffer_reserve(&walk->buffer, more);
+}
+
 /* The buffer grows only as bytes arrive, never by what a header claims. */
 static bool read_more(struct walk *walk, size_t wanted)
 {
@@ -87,7 +104,7 @@ static bool read_more(struct walk *walk, size_t wanted)
         size_t chunk = READ_CHUNK;
         if (walk->input.compression == COMPRESSION_NONE) /* a byte more than is left, to meet the end */
             chunk = MIN(chunk - 1, walk->reader.file->identity.size - walk->input.produced) + 1;
-        walk->is_out_of_memory = !buffer_reserve(buffer, chunk + FRAME_SLACK);
+        walk->is_out_of_memory = !make_room(walk, chunk + FRAME_SLACK);
         if (walk->is_out_of_memory || is_cancelled(walk))
             return false;
         input_point(&walk->input, walk->offset);

@@ -10,6 +10,7 @@
 #include "shard/input.h"
 
 #define DAMAGE_REASON_SIZE 200
+#define WALK_MEMORY MiB /* that the buffer may take unasked */
 
 /* A damaged record, or a stretch of bytes in which no record can be told apart; either counts as one. */
 struct damage {
@@ -32,6 +33,9 @@ struct walk {
     struct file_reader reader;
     struct shard_file stream; /* what the reader reads, after walk_init */
     uint64_t record_limit;
+    bool (*reserve)(void *context, uint64_t bytes);
+    void *reserve_context;
+    uint64_t reserved; /* beyond WALK_MEMORY */
     struct buffer buffer;
     size_t at;       /* in `buffer` */
     uint64_t offset; /* of `at` */
@@ -50,6 +54,10 @@ struct walk_request {
     /* With INPUT_AS_IS, the walk may start in the middle, and numbers records from there. */
     uint64_t start;
     uint64_t expected_end; /* how far it will probably go; 0 for the end of the file */
+
+    /* NULL, or asked for each growth of the buffer beyond WALK_MEMORY. */
+    bool (*reserve)(void *context, uint64_t bytes);
+    void *reserve_context;
 };
 
 /* Borrows the file. A walk must not be moved. On failure nothing is left to free. */

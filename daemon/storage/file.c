@@ -43,7 +43,8 @@ int storage_stat(struct storage *storage, const struct stat_request *request, st
     int code = storage->driver->stat(storage, request, file, type, error);
     if (!code && *type == FILE_REGULAR) {
         file->storage = storage_ref(storage);
-        file->path = strdup(request->path);
+        if (!file->path)
+            file->path = strdup(request->path);
         if (file->path)
             return TFRD_OK;
         code = error_memory(error);
@@ -57,16 +58,26 @@ static int compare_entries(const void *left, const void *right)
     return name_compare(((const struct listing_entry *)left)->name, ((const struct listing_entry *)right)->name);
 }
 
+bool storage_can_list(const struct storage *storage)
+{
+    return storage->driver->list != NULL;
+}
+
 int storage_list(struct storage *storage, const struct list_request *request, struct listing *listing,
                  tfrd_error *error)
 {
     *listing = (struct listing){0};
-    int code = storage->driver->list(storage, request, listing, error);
+    int code = storage_can_list(storage) ? storage->driver->list(storage, request, listing, error) : TFRD_OK;
     if (code)
         listing_deinit(listing);
-    else if (listing->count)
-        qsort(listing->entries, listing->count, sizeof *listing->entries, compare_entries);
+    listing_sort(listing);
     return code;
+}
+
+void listing_sort(struct listing *listing)
+{
+    if (listing->count)
+        qsort(listing->entries, listing->count, sizeof *listing->entries, compare_entries);
 }
 
 void listing_deinit(struct listing *listing)
@@ -79,12 +90,46 @@ void listing_deinit(struct listing *listing)
     *listing = (struct listing){0};
 }
 
+static int refuse_change(const char *path, tfrd_error *error)
+{
+    return error_set(error, TFRD_ERROR_ACCESS, "%s: tfrd does not write to a web server", path);
+}
+
+int storage_put(struct storage *storage, const char *path, struct bytes content, tfrd_error *error)
+{
+    return storage->driver->put ? storage->driver->put(storage, path, content, error) : refuse_change(path, error);
+}
+
+int storage_remove(struct storage *storage, const char *path, tfrd_error *error)
+{
+    return storage->driver->remove ? storage->driver->remove(storage, path, error) : refuse_change(path, error);
+}
+
+struct file_group *file_group_ref(struct file_group *group)
+{
+    if (group)
+        group->references++;
+    return group;
+}
+
+void file_group_unref(struct file_group *group)
+{
+    if (group && --group->references == 0)
+        group->free(group);
+}
+
+static uint64_t group_key(const struct shard_file *file)
+{
+    return file->group ? file->group->key : 0;
+}
+
 bool file_copy(struct shard_file *copy, const struct shard_file *file)
 {
     *copy = *file;
     copy->path = strdup(file->path);
     copy->version = file->version ? strdup(file->version) : NULL;
     copy->storage = storage_ref(file->storage);
+    copy->group = file_group_ref(file->group);
     if (copy->path && (copy->version || !file->version))
         return true;
     file_deinit(copy);
@@ -96,12 +141,14 @@ void file_deinit(struct shard_file *file)
     free(file->path);
     free(file->version);
     storage_unref(file->storage);
+    file_group_unref(file->group);
     *file = (struct shard_file){0};
 }
 
 bool file_equals(const struct shard_file *left, const struct shard_file *right)
 {
-    return left->storage == right->storage && memcmp(&left->identity, &right->identity, sizeof left->identity) == 0 &&
+    return left->storage == right->storage && group_key(left) == group_key(right) &&
+           memcmp(&left->identity, &right->identity, sizeof left->identity) == 0 &&
            strcmp(left->path, right->path) == 0;
 }
 
@@ -204,6 +251,26 @@ ssize_t file_reader_read(struct file_reader *reader, void *data, size_t size, ui
     if (offset >= end || size == 0)
         return 0;
     return driver_of(reader->file)->read(reader, data, MIN(size, end - offset), offset);
+}
+
+int file_read_whole(const struct shard_file *file, const atomic_bool *cancel, struct buffer *content, tfrd_error *error)
+{
+    if (!buffer_reserve(content, file->identity.size + 1))
+        return error_memory(error);
+    struct file_reader reader;
+    int code = file_reader_open(&reader, file, cancel, error);
+    if (code)
+        return code;
+    ssize_t got = file_reader_read(&reader, content->data, file->identity.size, 0);
+    if (got < 0) {
+        *error = reader.error;
+        error_locate(error, file->path, -1, -1);
+        code = error->code;
+    }
+    content->size = (size_t)MAX(got, 0);
+    content->data[content->size] = '\0';
+    file_reader_close(&reader);
+    return code;
 }
 
 uint64_t file_reader_sample(struct file_reader *reader, unsigned pieces)

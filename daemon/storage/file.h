@@ -12,8 +12,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "base/buffer.h"
 #include "base/bytes.h"
-#include "proto/error.h"
 
 /* What tells one version of a file from all others, in a form that outlives the daemon. All zeros if not known. */
 struct file_mark {
@@ -28,12 +28,20 @@ struct file_identity {
     uint64_t place; /* a hash of where the path led, for a driver that cannot rely on the mark */
 };
 
+/* What the files of one source share. Its owner embeds this. */
+struct file_group {
+    atomic_size_t references;
+    uint64_t key; /* files are equal only if this is; 0 is the same as no group */
+    void (*free)(struct file_group *group);
+};
+
 struct shard_file {
     char *path; /* a URL, or absolute without "." or doubled slashes; symlinks are kept */
     struct file_identity identity;
-    bool is_remote;          /* across a network or FUSE: it is not mapped, and a look at it is slow */
-    char *version;           /* the storage's own name for this version, such as an ETag; or NULL */
-    struct storage *storage; /* a reference */
+    bool is_remote;           /* across a network or FUSE: it is not mapped, and a look at it is slow */
+    char *version;            /* the storage's own name for this version, such as an ETag; or NULL */
+    struct storage *storage;  /* a reference */
+    struct file_group *group; /* a reference, or NULL */
 };
 
 enum file_type {
@@ -73,6 +81,7 @@ struct stat_request {
     const char *const *roots;          /* NULL, or a NULL-terminated list of real paths and URLs */
     const struct listing_entry *entry; /* what a listing said of it, or NULL */
     const atomic_bool *cancel;         /* or NULL */
+    bool wants_file;                   /* a folder may then be reported as absent */
 };
 
 struct list_request {
@@ -80,6 +89,7 @@ struct list_request {
     const char *prefix; /* names that start otherwise may be left out */
     size_t limit;       /* stop once there are more entries than this */
     const atomic_bool *cancel;
+    bool is_deep; /* for a bucket: every object under the folder, named by its path from there, and no folders */
 };
 
 /* What a kind of storage implements. The functions below say what each does. */
@@ -90,8 +100,6 @@ struct storage_driver {
     bool (*is_inside)(const char *path, const char *const *roots);
     int (*stat)(struct storage *storage, const struct stat_request *request, struct shard_file *file,
                 enum file_type *type, tfrd_error *error);
-    int (*list)(struct storage *storage, const struct list_request *request, struct listing *listing,
-                tfrd_error *error);
     char *(*real_name)(const struct shard_file *file);
     int (*check)(const struct shard_file *file, int64_t *modified_ns, tfrd_error *error);
 
@@ -100,7 +108,11 @@ struct storage_driver {
     ssize_t (*read)(struct file_reader *reader, void *data, size_t size, uint64_t offset);
     void (*close)(struct file_reader *reader);
 
-    /* NULL if all its files are remote. */
+    /* Each is NULL if the storage cannot do it. */
+    int (*list)(struct storage *storage, const struct list_request *request, struct listing *listing,
+                tfrd_error *error);
+    int (*put)(struct storage *storage, const char *path, struct bytes content, tfrd_error *error);
+    int (*remove)(struct storage *storage, const char *path, tfrd_error *error);
     int (*map)(const struct shard_file *file, const uint8_t **mapping, tfrd_error *error);
 
     /* Both NULL if the storage lives as long as the process. */
@@ -123,10 +135,21 @@ bool storage_is_inside(const struct storage *storage, const char *path, const ch
 int storage_stat(struct storage *storage, const struct stat_request *request, struct shard_file *file,
                  enum file_type *type, tfrd_error *error);
 
-/* What is absent or no folder lists as empty. On failure nothing is left to free. */
+bool storage_can_list(const struct storage *storage);
+
+/* What is absent or no folder lists as empty, as does everything in a storage that cannot list. On failure nothing is
+ * left to free. */
 int storage_list(struct storage *storage, const struct list_request *request, struct listing *listing,
                  tfrd_error *error);
+void listing_sort(struct listing *listing);
 void listing_deinit(struct listing *listing);
+
+/* Makes a file appear whole or not at all. Shards are never written this way, only indexes. */
+int storage_put(struct storage *storage, const char *path, struct bytes content, tfrd_error *error);
+int storage_remove(struct storage *storage, const char *path, tfrd_error *error);
+
+struct file_group *file_group_ref(struct file_group *group);
+void file_group_unref(struct file_group *group);
 
 /* Fails only for want of memory, and then leaves nothing to free. */
 bool file_copy(struct shard_file *copy, const struct shard_file *file);
@@ -174,6 +197,11 @@ void file_reader_expect(struct file_reader *reader, uint64_t offset, uint64_t si
 /* Gives fewer bytes than asked only at the end of the file. Returns -1 on failure, with the reader's error filled but
  * not yet located. */
 ssize_t file_reader_read(struct file_reader *reader, void *data, size_t size, uint64_t offset);
+
+/* Fills an empty buffer with all of a file whose size the caller has checked, and a NUL that its size does not count.
+ * The caller deinitialises `content`, also on failure. */
+int file_read_whole(const struct shard_file *file, const atomic_bool *cancel, struct buffer *content,
+                    tfrd_error *error);
 
 /* A hash of `pieces` (at least 2) short pieces spread evenly over the file, which tells a copy from another file. */
 uint64_t file_reader_sample(struct file_reader *reader, unsigned pieces);

@@ -322,6 +322,35 @@ static int local_map(const struct shard_file *file, const uint8_t **mapping, tfr
     return code;
 }
 
+/* Whoever may read the folder may read the file. */
+static int local_put(struct storage *storage, const char *path, struct bytes content, tfrd_error *error)
+{
+    (void)storage;
+    char *folder = strdup(path);
+    struct new_file file;
+    bool is_started =
+        folder && path_cut_last_part(folder) && io_make_folders(folder, 0777) && new_file_start(&file, path);
+    int number = errno;
+    if (is_started)
+        new_file_share_like(&file, folder);
+    free(folder);
+    if (!is_started)
+        return error_system(error, number, "cannot write %s", path);
+    if (!io_write(file.fd, content.data, content.size)) {
+        new_file_discard(&file);
+        return error_system(error, errno, "cannot write %s", path);
+    }
+    if (!new_file_finish(&file, path))
+        return error_system(error, errno, "cannot finish %s, as where a file system cannot rename files", path);
+    return TFRD_OK;
+}
+
+static int local_remove(struct storage *storage, const char *path, tfrd_error *error)
+{
+    (void)storage;
+    return unlink(path) == 0 ? TFRD_OK : error_system(error, errno, "cannot remove %s", path);
+}
+
 struct storage *local_storage(void)
 {
     static const struct storage_driver driver = {
@@ -335,6 +364,8 @@ struct storage *local_storage(void)
         .read = local_read,
         .close = local_close,
         .map = local_map,
+        .put = local_put,
+        .remove = local_remove,
     };
     static struct storage storage = {&driver};
     return &storage;

@@ -49,9 +49,17 @@ bool name_is_in_set(const char *name, const char *prefix, uint64_t total, const 
 
 bool name_is_sidecar(const char *name)
 {
-    static const char *const endings[] = {".crc", ".json", ".txt", ".idx", ".index", ".tfindex", ".tfrd-index",
-                                          ".md",  ".yaml", ".yml", ".md5", ".pbtxt", ".sha256",  "_$folder$"};
-    static const char *const starts[] = {".", "_SUCCESS", "_committed_", "_started_", "_temporary", "_metadata"};
+    static const char *const endings[] = {
+        ".crc",    ".md5",    ".sha1",     ".sha256",     ".sha512", "5SUMS",    "1SUMS",
+        "256SUMS", "512SUMS",                                                             /* checksums */
+        ".idx",    ".index",  ".tfindex",  ".tfrd-index", ".gzi",    ".offsets",          /* indexes */
+        ".json",   ".txt",    ".md",       ".yaml",       ".yml",    ".pbtxt",   ".spec", /* descriptions */
+        ".meta",   ".lock",   "_$folder$",
+    };
+    static const char *const starts[] = {".",          "_SUCCESS",  "_committed_",      "_started_",
+                                         "_temporary", "_metadata", "_common_metadata", "_delta_log"};
+    static const char *const names[] = {"LICENSE",  "README",  "NOTICE", "COPYING", "MANIFEST",
+                                        "CHECKSUM", "SUCCESS", "DONE",   "_DONE"};
     size_t length = strlen(name);
     for (size_t i = 0; i < ARRAY_SIZE(endings); i++) {
         if (length >= strlen(endings[i]) && strcasecmp(name + length - strlen(endings[i]), endings[i]) == 0)
@@ -61,7 +69,11 @@ bool name_is_sidecar(const char *name)
         if (strncmp(name, starts[i], strlen(starts[i])) == 0)
             return true;
     }
-    return strcmp(name, "LICENSE") == 0 || strcmp(name, "README") == 0;
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        if (strcmp(name, names[i]) == 0)
+            return true;
+    }
+    return false;
 }
 
 int name_compare(const char *left, const char *right)

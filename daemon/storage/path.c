@@ -1,6 +1,7 @@
 #include "storage/path.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "base/io.h"
 
@@ -49,6 +50,45 @@ char *path_join(const char *folder, const char *name, bool fold)
     else if (path)
         tidy_path(path, fold);
     return path;
+}
+
+size_t path_top_size(const char *path)
+{
+    if (!path_is_url(path))
+        return 1;
+    const char *host = strstr(path, "://") + 3;
+    return (size_t)(host - path) + strcspn(host, "/");
+}
+
+bool path_cut_last_part(char *path)
+{
+    size_t top = path_top_size(path);
+    if (strlen(path) <= top)
+        return false;
+    char *slash = strrchr(path + top, '/');
+    *(slash ? slash : path + top) = '\0';
+    return true;
+}
+
+void path_cut_to_folder_of(char *folder, const char *path)
+{
+    const char *const roots[] = {folder, NULL};
+    while (!(path_is_under(path, roots) && strcmp(path, folder) != 0) && path_cut_last_part(folder))
+        continue;
+}
+
+bool path_hide_secrets(char *path)
+{
+    if (!path_is_url(path))
+        return false;
+    char *query = strncasecmp(path, "http", 4) == 0 ? strchr(path, '?') : NULL;
+    if (query)
+        *query = '\0';
+    char *host = strstr(path, "://") + 3;
+    char *at = memrchr(host, '@', strcspn(host, "/"));
+    if (at)
+        memmove(host, at + 1, strlen(at + 1) + 1);
+    return query || at;
 }
 
 bool path_is_under(const char *path, const char *const *roots)

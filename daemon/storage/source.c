@@ -1,273 +1,18 @@
 #include "storage/source.h"
 
-#include <fnmatch.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <time.h>
-#include <unistd.h>
 
-#include "base/io.h"
 #include "proto/quantity.h"
-#include "storage/local.h"
-#include "storage/name.h"
+#include "storage/bundle_search.h"
 #include "storage/path.h"
+#include "storage/pattern.h"
 #include "storage/shard_sets.h"
 
-#define MAX_PARTITION_DEPTH 32
-#define MAX_PATTERN_DEPTH 128
-#define WILDCARDS "*?["
+#define FEW_ENTRIES 8 /* are looked at one by one */
 
 /* File times tick coarsely. Once a file is older than this, any later write changes them. */
 #define SETTLE_NS 12000000
-
-struct finder {
-    const struct source_request *request;
-    const char *entry;       /* as the user wrote it */
-    char *path;              /* the same, made absolute */
-    struct storage *storage; /* that holds it */
-    tfrd_error *error;
-    struct buffer files, warning;
-    uint64_t names_left; /* that may still be looked at */
-};
-
-static struct finder finder_of(const struct source_request *request, tfrd_error *error)
-{
-    return (struct finder){.request = request, .error = error, .names_left = 4 * request->limits.shards + 4096};
-}
-
-static size_t file_count(const struct finder *finder)
-{
-    return finder->files.size / sizeof(struct shard_file);
-}
-
-static struct shard_file *files_from(const struct finder *finder, size_t first)
-{
-    return first < file_count(finder) ? (struct shard_file *)finder->files.data + first : NULL;
-}
-
-static int refuse(struct finder *finder)
-{
-    return error_set(finder->error, TFRD_ERROR_ACCESS,
-                     "\"%s\" is not a dataset or path that this daemon serves to you\n"
-                     "  its administrator can add a [dataset] or [root] whose `allow` names you",
-                     finder->entry);
-}
-
-static int too_many(struct finder *finder)
-{
-    return error_set(finder->error, TFRD_ERROR_LIMIT,
-                     "\"%s\" leads to more than %" PRIu64 " files\n"
-                     "  narrow it, join shards with `tfrd pack`, or raise max_shards in the daemon's configuration",
-                     finder->entry, finder->request->limits.shards);
-}
-
-/* Turns to the next entry. `leave` follows, also on failure. */
-static int enter(struct finder *finder, const char *entry)
-{
-    const struct source_request *request = finder->request;
-    finder->entry = entry;
-    if (!*entry)
-        return error_set(finder->error, TFRD_ERROR_USAGE, "the source is empty\n  name a file, a folder or a glob");
-    if (strstr(entry, "://"))
-        return error_set(finder->error, TFRD_ERROR_USAGE,
-                         "\"%s\" is a URL, and tfrd reads only files\n  copy the shards here, or mount the store",
-                         entry);
-    finder->storage = local_storage();
-    finder->path = path_join(request->folder, entry, request->roots);
-    return finder->path ? TFRD_OK : error_memory(finder->error);
-}
-
-static void leave(struct finder *finder)
-{
-    storage_unref(finder->storage);
-    free(finder->path);
-    finder->storage = NULL;
-    finder->path = NULL;
-}
-
-static int list(struct finder *finder, const char *folder, const char *prefix, struct listing *listing)
-{
-    *listing = (struct listing){0};
-    if (!storage_is_inside(finder->storage, folder, finder->request->roots))
-        return refuse(finder);
-    struct list_request request = {folder, prefix, finder->names_left, finder->request->cancel};
-    int code = storage_list(finder->storage, &request, listing, finder->error);
-    if (listing->count > finder->names_left) {
-        listing_deinit(listing);
-        return too_many(finder);
-    }
-    finder->names_left -= listing->count;
-    return code;
-}
-
-/* `entry` is what a listing said of the path, or NULL. */
-static int look(struct finder *finder, const char *path, const struct listing_entry *entry, struct shard_file *file,
-                enum file_type *type)
-{
-    struct stat_request request = {path, finder->request->roots, entry, finder->request->cancel};
-    int code = storage_stat(finder->storage, &request, file, type, finder->error);
-    return !code && *type == FILE_OUTSIDE ? refuse(finder) : code;
-}
-
-static int add_if_file(struct finder *finder, const char *path, const struct listing_entry *entry, enum file_type *type)
-{
-    struct shard_file file;
-    int code = look(finder, path, entry, &file, type);
-    if (!code && *type == FILE_BROKEN_LINK) {
-        *type = FILE_ABSENT;
-        if (!finder->request->lenient)
-            return error_set(finder->error, TFRD_ERROR_NOT_FOUND,
-                             "%s: cannot reach the target of this link: No such file or directory", path);
-    }
-    if (code || *type != FILE_REGULAR)
-        return code;
-    if (file_count(finder) >= finder->request->limits.shards)
-        code = too_many(finder);
-    else if (!buffer_append(&finder->files, &file, sizeof file))
-        code = error_memory(finder->error);
-    if (code)
-        file_deinit(&file);
-    return code;
-}
-
-/* Subfolders are passed over, but for Spark's partitions, which are named key=value. */
-static int add_folder(struct finder *finder, const char *folder, int depth)
-{
-    size_t first = file_count(finder);
-    bool is_partitioned = false;
-    struct listing listing;
-    int code = list(finder, folder, "", &listing);
-    for (size_t i = 0; !code && i < listing.count; i++) {
-        const struct listing_entry *entry = &listing.entries[i];
-        if (name_is_sidecar(entry->name))
-            continue;
-        enum file_type type = FILE_ABSENT;
-        char *path = path_join(folder, entry->name, false);
-        code = path ? add_if_file(finder, path, entry, &type) : error_memory(finder->error);
-        if (!code && type == FILE_FOLDER && strchr(entry->name, '=') && depth < MAX_PARTITION_DEPTH) {
-            is_partitioned = true;
-            code = add_folder(finder, path, depth + 1);
-        }
-        free(path);
-    }
-    listing_deinit(&listing);
-    if (code || is_partitioned || finder->request->lenient)
-        return code;
-    return shard_sets_refuse_several(files_from(finder, first), file_count(finder) - first, folder, finder->error);
-}
-
-static int add_path(struct finder *finder, const char *path, const struct listing_entry *entry, enum file_type *type)
-{
-    int code = add_if_file(finder, path, entry, type);
-    return !code && *type == FILE_FOLDER ? add_folder(finder, path, 0) : code;
-}
-
-static int add_matches(struct finder *finder, const char *folder, const char *pattern, int depth);
-
-/* Goes on from one name in a folder, with the rest of the pattern. */
-static int descend(struct finder *finder, const char *folder, const char *name, const struct listing_entry *entry,
-                   const char *rest, int depth)
-{
-    char *path = path_join(folder, name, finder->request->roots);
-    if (!path)
-        return error_memory(finder->error);
-    enum file_type type;
-    int code = *rest ? add_matches(finder, path, rest, depth + 1) : add_path(finder, path, entry, &type);
-    free(path);
-    return code;
-}
-
-/* `pattern` starts with "**", which stands for any run of folders, links aside. */
-static int add_deep_matches(struct finder *finder, const char *folder, const char *pattern, const char *rest, int depth)
-{
-    int code = *rest ? add_matches(finder, folder, rest, depth + 1) : add_folder(finder, folder, MAX_PARTITION_DEPTH);
-    if (code)
-        return code;
-    struct listing listing;
-    code = list(finder, folder, "", &listing);
-    for (size_t i = 0; !code && i < listing.count; i++) {
-        const struct listing_entry *entry = &listing.entries[i];
-        if (entry->is_folder && !name_is_sidecar(entry->name))
-            code = descend(finder, folder, entry->name, entry, pattern, depth);
-    }
-    listing_deinit(&listing);
-    return code;
-}
-
-/* `part` has wildcards. A name that is spelt just like it stands for itself alone. */
-static int add_wild_matches(struct finder *finder, const char *folder, const char *part, const char *rest, int depth)
-{
-    char *literal = path_join(folder, part, false);
-    char *prefix = strndup(part, strcspn(part, WILDCARDS "\\"));
-    struct listing listing = {0};
-    int code = TFRD_OK;
-    if (!literal || !prefix)
-        code = error_memory(finder->error);
-    else if (!path_is_url(literal) && access(literal, F_OK) == 0)
-        code = descend(finder, folder, part, NULL, rest, depth);
-    else
-        code = list(finder, folder, prefix, &listing);
-    for (size_t i = 0; !code && i < listing.count; i++) {
-        const struct listing_entry *entry = &listing.entries[i];
-        bool is_file_for_sure = entry->version != NULL;
-        bool may_fit = *rest ? !is_file_for_sure : !name_is_sidecar(entry->name);
-        if (may_fit && fnmatch(part, entry->name, FNM_PERIOD) == 0)
-            code = descend(finder, folder, entry->name, entry, rest, depth);
-    }
-    listing_deinit(&listing);
-    free(prefix);
-    free(literal);
-    return code;
-}
-
-static int add_matches(struct finder *finder, const char *folder, const char *pattern, int depth)
-{
-    if (depth > MAX_PATTERN_DEPTH)
-        return TFRD_OK;
-    size_t size = strcspn(pattern, "/");
-    const char *rest = pattern + size + strspn(pattern + size, "/");
-    char *part = strndup(pattern, size);
-    int code;
-    if (!part)
-        code = error_memory(finder->error);
-    else if (strcmp(part, "**") == 0)
-        code = add_deep_matches(finder, folder, pattern, rest, depth);
-    else if (strpbrk(part, WILDCARDS))
-        code = add_wild_matches(finder, folder, part, rest, depth);
-    else
-        code = descend(finder, folder, part, NULL, rest, depth);
-    free(part);
-    return code;
-}
-
-static int add_glob(struct finder *finder)
-{
-    const char *entry = finder->entry;
-    const char *folder = entry[0] == '/' ? "/" : finder->request->folder;
-    return add_matches(finder, folder, entry + strspn(entry, "/"), 0);
-}
-
-/* The entry is FOLDER/NAME@N, perhaps with a suffix that the shards must have too. */
-static int add_set(struct finder *finder)
-{
-    const char *name = io_base_name(finder->path);
-    const char *at = strrchr(name, '@');
-    char *suffix;
-    uint64_t total = strtoull(at + 1, &suffix, 10);
-    char *folder = strndup(finder->path, (size_t)MAX(name - 1 - finder->path, 1));
-    char *prefix = strndup(name, (size_t)(at - name));
-    struct listing listing = {0};
-    int code = folder && prefix ? list(finder, folder, prefix, &listing) : error_memory(finder->error);
-    for (size_t i = 0; !code && i < listing.count; i++) {
-        const struct listing_entry *entry = &listing.entries[i];
-        if (name_is_in_set(entry->name, prefix, total, suffix))
-            code = descend(finder, folder, entry->name, entry, "", 0);
-    }
-    listing_deinit(&listing);
-    free(prefix);
-    free(folder);
-    return code;
-}
 
 static int explain_nothing(struct finder *finder, enum file_type type)
 {
@@ -280,35 +25,122 @@ static int explain_nothing(struct finder *finder, enum file_type type)
     if (type == FILE_SPECIAL)
         return error_set(finder->error, TFRD_ERROR_USAGE,
                          "%s is not a regular file\n  save the records to one first, as `tfrd pack` does", path);
+    if (!storage_can_list(finder->storage))
+        return error_set(finder->error, TFRD_ERROR_NOT_FOUND,
+                         "there is no file %s\n  a web server has no listing, so name one file, a list of files, or "
+                         "name@N for name-00000-of-0000N",
+                         path);
+    if (path_is_url(path))
+        return error_set(finder->error, TFRD_ERROR_NOT_FOUND,
+                         "no object matches %s\n  a source in a bucket is an object, a folder, a glob or name@N", path);
     return error_set(finder->error, TFRD_ERROR_NOT_FOUND,
                      "no file matches \"%s\"\n  looked for %s\n"
                      "  a source is a file, a folder, a glob, name@N or the name of a configured dataset",
                      finder->entry, path);
 }
 
-static bool names_a_set(const char *path)
+static int add_as_pattern(struct finder *finder)
 {
-    const char *at = strrchr(io_base_name(path), '@');
-    return at && at[1] >= '0' && at[1] <= '9';
+    size_t first = finder_count(finder);
+    int code = pattern_is_set(finder) ? pattern_add_set(finder) : TFRD_OK;
+    if (!code && finder_count(finder) == first && pattern_is_glob(finder))
+        code = pattern_add_glob(finder);
+    return code;
 }
 
 /* What is there under the entry's very name wins over any other meaning. */
-static int add_entry(struct finder *finder)
+static int add_local_entry(struct finder *finder, enum file_type *type)
 {
-    size_t first = file_count(finder);
+    int code = pattern_add_path(finder, finder->path, NULL, type);
+    return !code && *type == FILE_ABSENT ? add_as_pattern(finder) : code;
+}
+
+/* Every guess costs a request, and may be denied. So the likeliest meaning is tried first. */
+static int add_url_entry(struct finder *finder, bool has_final_slash, enum file_type *type)
+{
+    size_t first = finder_count(finder);
+    const struct listing_entry *known = snapshot_find(&finder->snapshot, finder->storage, finder->path);
+    int code = known ? TFRD_OK : add_as_pattern(finder);
+    if (code || finder_count(finder) > first)
+        return code;
+    if (has_final_slash)
+        code = pattern_add_folder(finder, finder->path);
+    if (code || finder_count(finder) > first)
+        return code;
+    return pattern_add_path(finder, finder->path, known, type);
+}
+
+/* A listing may be allowed where reading is not, and an index that is at hand would hide that until the first batch. */
+static int check_readable(struct finder *finder, const struct shard_file *file)
+{
+    struct shard_file again;
     enum file_type type;
-    int code = add_path(finder, finder->path, NULL, &type);
-    if (!code && type == FILE_ABSENT && names_a_set(finder->path))
-        code = add_set(finder);
-    if (!code && type == FILE_ABSENT && file_count(finder) == first && strpbrk(finder->entry, WILDCARDS))
-        code = add_glob(finder);
+    struct stat_request request = {.path = file->path, .cancel = finder->request->cancel, .wants_file = true};
+    int code = storage_stat(finder->storage, &request, &again, &type, finder->error);
+    file_deinit(&again);
+    return code;
+}
+
+static int add_entry(struct finder *finder, const char *entry, struct buffer *warning)
+{
+    int code = finder_enter(finder, entry);
+    if (code)
+        return code;
+    size_t first = finder_count(finder);
+    enum file_type type = FILE_ABSENT;
+    bool is_url = path_is_url(finder->path);
+    code = is_url ? add_url_entry(finder, entry[strlen(entry) - 1] == '/', &type) : add_local_entry(finder, &type);
     if (code || finder->request->lenient)
         return code;
-    if (file_count(finder) == first)
-        return explain_nothing(finder, type);
-    if (type != FILE_REGULAR)
-        shard_sets_warn_of_gaps(files_from(finder, first), file_count(finder) - first, &finder->warning);
+    bool is_for_splits = finder->request->is_for_splits;
+    if (finder_count(finder) == first)
+        return is_for_splits && type == FILE_FOLDER ? TFRD_OK : explain_nothing(finder, type);
+    if (type != FILE_REGULAR && !is_for_splits)
+        shard_sets_warn_of_gaps(finder_files(finder, first), finder_count(finder) - first, warning);
+    return is_url && first == 0 ? check_readable(finder, finder_files(finder, 0)) : TFRD_OK;
+}
+
+/* A long list of URLs is cheaper to find in a listing of the folder that has them all. */
+static int look_ahead_at_list(struct finder *finder)
+{
+    const struct source_request *request = finder->request;
+    if (request->entry_count <= FEW_ENTRIES || !path_is_url(request->entries[0]))
+        return TFRD_OK;
+    int code = finder_enter(finder, request->entries[0]);
+    char *folder = code ? NULL : strdup(finder->path);
+    if (!folder)
+        return code;
+    for (size_t i = 0; i < request->entry_count; i++) {
+        if (strncmp(request->entries[i], folder, path_top_size(folder)) == 0)
+            path_cut_to_folder_of(folder, request->entries[i]);
+    }
+    finder_look_ahead(finder, folder, "", 1000 + 4 * request->entry_count);
+    free(folder);
     return TFRD_OK;
+}
+
+static int find_stored_indexes(struct finder *finder, struct buffer *warning)
+{
+    const struct source_request *request = finder->request;
+    struct bundle_search_request search = {finder_files(finder, 0), finder_count(finder), request->roots,
+                                           .cancel = request->cancel};
+    int code = TFRD_OK;
+    if (request->index_place) {
+        code = finder_enter(finder, request->index_place);
+        if (!code)
+            code = finder_check_roots(finder, finder->path);
+        search.storage = finder->storage;
+        search.folder = finder->path;
+    }
+    bool is_missing = false;
+    if (!code)
+        code = bundle_search_attach(&search, &is_missing, finder->error);
+    if (code && request->index_place)
+        error_prepend(finder->error, "index: ");
+    if (!code && is_missing && !request->lenient && !request->stores_index)
+        buffer_printf(warning, "%sno index is stored in %s; `tfrd index SOURCE --index %s` stores it",
+                      warning->size ? "\n" : "", search.folder, search.folder);
+    return code;
 }
 
 static void let_files_settle(const struct source *source)
@@ -328,17 +160,19 @@ static void let_files_settle(const struct source *source)
 
 int source_init(struct source *source, const struct source_request *request, tfrd_error *error)
 {
-    struct finder finder = finder_of(request, error);
-    int code = TFRD_OK;
+    *source = (struct source){0};
     if (request->entry_count == 0)
-        code = error_set(error, TFRD_ERROR_NOT_FOUND, "the source is an empty list\n  did a glob match nothing?");
-    for (size_t i = 0; !code && i < request->entry_count; i++) {
-        code = enter(&finder, request->entries[i]);
-        if (!code)
-            code = add_entry(&finder);
-        leave(&finder);
-    }
-    *source = (struct source){(struct shard_file *)finder.files.data, file_count(&finder), (char *)finder.warning.data};
+        return error_set(error, TFRD_ERROR_NOT_FOUND, "the source is an empty list\n  did a glob match nothing?");
+    struct finder finder;
+    struct buffer warning = {0};
+    finder_init(&finder, request, error);
+    int code = look_ahead_at_list(&finder);
+    for (size_t i = 0; !code && i < request->entry_count; i++)
+        code = add_entry(&finder, request->entries[i], &warning);
+    if (!code)
+        code = find_stored_indexes(&finder, &warning);
+    *source = (struct source){(struct shard_file *)finder.files.data, finder_count(&finder), (char *)warning.data};
+    finder_deinit(&finder);
     if (code)
         source_deinit(source);
     else
@@ -355,48 +189,43 @@ void source_deinit(struct source *source)
     *source = (struct source){0};
 }
 
+int source_locate(const struct source_request *request, const char *name, struct storage **storage, char **path,
+                  tfrd_error *error)
+{
+    struct finder finder;
+    finder_init(&finder, request, error);
+    int code = finder_enter(&finder, name);
+    if (!code)
+        code = finder_check_roots(&finder, finder.path);
+    *path = code ? NULL : strdup(finder.path);
+    *storage = *path ? storage_ref(finder.storage) : NULL;
+    finder_deinit(&finder);
+    return code || *path ? code : error_memory(error);
+}
+
 int source_stat(const struct source_request *request, const char *path, struct shard_file *file, enum file_type *type,
                 tfrd_error *error)
 {
-    struct finder finder = finder_of(request, error);
+    struct finder finder;
+    finder_init(&finder, request, error);
     *type = FILE_ABSENT;
-    int code = enter(&finder, path);
+    int code = finder_enter(&finder, path);
     if (!code)
-        code = look(&finder, finder.path, NULL, file, type);
-    leave(&finder);
+        code = finder_look(&finder, finder.path, NULL, file, type);
+    finder_deinit(&finder);
     return code;
 }
 
 int source_list_folder(const struct source_request *request, const char *folder, struct listing *listing,
                        tfrd_error *error)
 {
-    struct finder finder = finder_of(request, error);
+    struct finder finder;
+    finder_init(&finder, request, error);
     *listing = (struct listing){0};
-    int code = enter(&finder, folder);
+    int code = finder_enter(&finder, folder);
     if (!code)
-        code = list(&finder, finder.path, "", listing);
-    leave(&finder);
-    return code;
-}
-
-static int read_whole(const struct shard_file *file, const atomic_bool *cancel, struct buffer *content,
-                      tfrd_error *error)
-{
-    if (!buffer_reserve(content, file->identity.size + 1))
-        return error_memory(error);
-    struct file_reader reader;
-    int code = file_reader_open(&reader, file, cancel, error);
-    if (code)
-        return code;
-    ssize_t got = file_reader_read(&reader, content->data, file->identity.size, 0);
-    if (got < 0) {
-        *error = reader.error;
-        error_locate(error, file->path, -1, -1);
-        code = error->code;
-    }
-    content->size = (size_t)MAX(got, 0);
-    content->data[content->size] = '\0';
-    file_reader_close(&reader);
+        code = finder_list(&finder, finder.path, "", listing);
+    finder_deinit(&finder);
     return code;
 }
 
@@ -414,7 +243,7 @@ int source_read_file(const struct source_request *request, const char *path, siz
         code = error_set(error, TFRD_ERROR_LIMIT, "%s is larger than the %s that such a file may have", file.path,
                          quantity_size(limit).text);
     else
-        code = read_whole(&file, request->cancel, content, error);
+        code = file_read_whole(&file, request->cancel, content, error);
     file_deinit(&file);
     return code;
 }

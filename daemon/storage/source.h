@@ -2,23 +2,7 @@
  * Blocks for as long as the storage does; safe on any thread. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/limit.h"
-#include "storage/file.h"
-
-struct source_request {
-    const char *const *entries;
-    size_t entry_count;
-    const char *folder; /* absolute; what relative entries start from. Its name is never read as a glob */
-
-    /* If not NULL, a NULL-terminated list of real paths. Whatever is or resolves outside all of them is refused with
-     * one AccessError, the same whether it exists or not. */
-    const char *const *roots;
-
-    bool lenient; /* list what is there, perhaps nothing, and refuse or warn of nothing but access */
-    struct limits limits;
-    const atomic_bool *cancel; /* or NULL */
-};
+#include "storage/finder.h"
 
 struct source {
     struct shard_file *files;
@@ -31,6 +15,10 @@ int source_init(struct source *source, const struct source_request *request, tfr
 void source_deinit(struct source *source);
 
 /* These reach one path, absolute or from the request's folder, with the request's rights. They ignore its entries. */
+
+/* Gives a reference to its storage, and the path there for the caller to free. Nothing need be there. */
+int source_locate(const struct source_request *request, const char *name, struct storage **storage, char **path,
+                  tfrd_error *error);
 
 /* Says what is there. If that is FILE_REGULAR, `file` is filled for the caller to deinitialise. */
 int source_stat(const struct source_request *request, const char *path, struct shard_file *file, enum file_type *type,

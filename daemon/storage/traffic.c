@@ -1,0 +1,3 @@
+#include "storage/traffic.h"
+
+struct traffic traffic;
