@@ -146,7 +146,7 @@ const struct command command_pack = {
     "Other input:\n"
     "  --record-bytes N, --header-bytes N, --footer-bytes N    records of one length, and what surrounds them\n"
     "  --classes FILE     number the classes of images as this file lists them, one a line\n"
-    "  --skip-damaged     leave out damaged TFRecords, and image files that are not JPEG or PNG\n"
+    "  --skip-damaged     leave out damaged TFRecords, and image files of a format that tfrd does not decode\n"
     "  --format NAME      csv, tsv, jsonl, binary or tfrecord, in place of telling by the content\n",
     run,
 };

@@ -9,7 +9,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
-#include "record/content.h"
+#include "record/image_header.h"
 #include "storage/name.h"
 
 #define MAX_DEPTH 16
@@ -79,7 +79,7 @@ static int read_image(struct image_folder *folder, const char *path, uint64_t si
     ssize_t got = io_read_at(fd, magic, sizeof magic, 0);
     struct bytes start = {magic, (size_t)MAX(got, 0)};
     folder->image.size = 0;
-    if ((content_is_jpeg(start) || content_is_png(start)) && size <= folder->packer->limits.record_bytes) {
+    if (image_format_of(start) != IMAGE_NONE && size <= folder->packer->limits.record_bytes) {
         got = buffer_reserve(&folder->image, size) ? io_read(fd, folder->image.data, size) : -1;
         folder->image.size = (size_t)MAX(got, 0);
     }
@@ -96,8 +96,9 @@ static int add_file(struct image_folder *folder, const char *path, uint64_t size
         return code;
     if (!folder->image.size) {
         if (is_named_as_image(path) && !packer->settings->skips_damage)
-            return error_data(folder->error, path, -1, -1,
-                              "this is neither a JPEG nor a PNG\n  convert or remove it, or pass --skip-damaged");
+            return error_data(
+                folder->error, path, -1, -1,
+                "this is neither a JPEG nor a PNG, BMP, GIF or WebP\n  convert or remove it, or pass --skip-damaged");
         folder->passed_over++;
         return TFRD_OK;
     }

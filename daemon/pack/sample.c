@@ -5,6 +5,8 @@
 
 #include "pack/spelling.h"
 
+#define LONG_CELL 256
+
 void sample_clear(struct sample *sample)
 {
     for (size_t i = 0; i < sample->count; i++)
@@ -22,6 +24,8 @@ static enum cell_sort sort_of(struct bytes cell, const struct number *number, co
         return number->form & (FORM_INTEGER | FORM_DIGITS) ? SORT_INTEGER : SORT_FLOAT;
     if (text_is_listed(cell, "?,-,--,.,.."))
         return SORT_MARKER;
+    if (cell.size > LONG_CELL) /* under a wrong delimiter, a whole row */
+        return cell.data[0] == '[' ? SORT_VALUE : SORT_WORD;
     enum spelling spelling = spelling_of(cell);
     return spelling == SPELLING_WORD || spelling == SPELLING_MEASURE ? SORT_WORD : SORT_VALUE;
 }

@@ -257,10 +257,40 @@ static int read_given_cell(const struct cell *cell, bool gathers)
     return gather_number(cell, &number, dtype);
 }
 
+/* A wide range of one given type is nearly all plain numbers, of forms that have been seen. This takes those in bulk,
+ * and returns the first column that needs a closer look. */
+static size_t gather_plain_run(const struct table_row *row, const struct table_feature *feature, size_t column)
+{
+    const struct table_settings *settings = row->cells->settings;
+    tfrd_dtype dtype = feature->field.dtype;
+    if (!feature->field.has_dtype || feature->holds_lists || settings->missing || settings->decimal ||
+        dtype == TFRD_BYTES || stored_form_of(dtype, feature->field.is_raw).dtype != dtype)
+        return column;
+    uint8_t values[4096];
+    size_t size = 0;
+    for (; column < feature->first + feature->count; column++) {
+        struct number number = number_parse(row->cells->items[column]);
+        if (!(feature->type.forms & number.form) || !number_store(values + size, &number, dtype))
+            break;
+        size += dtype_size(dtype);
+        if (size == sizeof values) {
+            row_gather_numbers(&row->packer->row, values, size);
+            size = 0;
+        }
+    }
+    row_gather_numbers(&row->packer->row, values, size);
+    return column;
+}
+
 static int add_feature(const struct table_row *row, struct table_feature *feature)
 {
     bool gathers = !row->is_sample;
-    for (size_t column = feature->first; column < feature->first + feature->count; column++) {
+    size_t end = feature->first + feature->count;
+    for (size_t column = feature->first; column < end; column++) {
+        if (gathers && feature->count > 1)
+            column = gather_plain_run(row, feature, column);
+        if (column == end)
+            break;
         struct cell cell = cell_at(row, feature, column);
         if (row->is_counted && cell.value.data != cell.stored.data && text_trimmed(cell.stored).size)
             sighting_add(&feature->census.missing, row->cells->place, cell.stored);
