@@ -6,6 +6,8 @@
 #include "cli/guess.h"
 #include "cli/inspect_tfds.h"
 #include "cli/recipe.h"
+#include "cli/statistics.h"
+#include "cli/vocabulary.h"
 #include "proto/quantity.h"
 #include "record/image_header.h"
 
@@ -117,7 +119,7 @@ static void print_notes(const struct recipe *recipe)
 }
 
 static void print_report(const struct shards *shards, const struct recipe *recipe, const struct tfds_report *tfds,
-                         const char *call)
+                         const struct moments *moments, const char *call)
 {
     const struct summary *summary = recipe->summary;
     const struct schema *schema = &summary->schema;
@@ -145,6 +147,8 @@ static void print_report(const struct shards *shards, const struct recipe *recip
         printf("\n%-*s  %-7s  %-8s  %s\n", width, "key", "type", "values", "content");
     for (size_t i = 0; i < schema->key_count; i++)
         print_key(&schema->keys[i], schema->records - schema->unparsed, width);
+    if (moments)
+        statistics_print(schema, moments);
     print_notes(recipe);
     if (summary->records)
         printf("\n%s\n", call);
@@ -184,7 +188,7 @@ static json_t *json_key(const struct recipe *recipe, const struct schema_key *ke
 }
 
 static void print_json(const struct shards *shards, const struct recipe *recipe, const struct tfds_report *tfds,
-                       const char *call)
+                       const struct moments *moments, const char *call)
 {
     const struct summary *summary = recipe->summary;
     json_t *files = json_array(), *keys = json_array();
@@ -196,8 +200,13 @@ static void print_json(const struct shards *shards, const struct recipe *recipe,
                                         (json_int_t)shards->source.files[i].identity.size, "records",
                                         (json_int_t)totals->records, "damaged", (json_int_t)totals->skipped));
     }
-    for (size_t i = 0; i < summary->schema.key_count; i++)
-        json_array_append_new(keys, json_key(recipe, &summary->schema.keys[i]));
+    for (size_t i = 0; i < summary->schema.key_count; i++) {
+        json_t *key = json_key(recipe, &summary->schema.keys[i]);
+        json_t *stats = moments ? statistics_json(&summary->schema.keys[i], &moments[i]) : NULL;
+        if (stats)
+            json_object_set_new(key, "stats", stats);
+        json_array_append_new(keys, key);
+    }
     json_t *report =
         json_pack("{sI sI sI sI so so ss?}", "records", (json_int_t)summary->records, "damaged",
                   (json_int_t)summary->skipped, "not_examples", (json_int_t)summary->schema.unparsed, "bytes",
@@ -209,8 +218,16 @@ static void print_json(const struct shards *shards, const struct recipe *recipe,
     json_decref(report);
 }
 
-static int report(const struct shards *shards, struct recipe *recipe, bool as_json, tfrd_error *error)
+struct inspect_options {
+    bool as_json, has_stats;
+    struct vocabulary_request vocabulary; /* with no key, unless it was asked for */
+};
+
+static int report(const struct shards *shards, struct recipe *recipe, const struct inspect_options *options,
+                  tfrd_error *error)
 {
+    if (options->vocabulary.key)
+        return vocabulary_print(shards, &recipe->summary->schema, &options->vocabulary, error);
     struct tfds_report tfds;
     tfds_report_init(&tfds, shards, &recipe->summary->schema);
     recipe->described = tfds.has_features ? tfds.features.items : NULL;
@@ -218,23 +235,59 @@ static int report(const struct shards *shards, struct recipe *recipe, bool as_js
         recipe->split = tfds.split;
     struct buffer call = {0};
     int code = recipe_write(recipe, &call) ? TFRD_OK : error_memory(error);
-    if (!code && as_json)
-        print_json(shards, recipe, &tfds, (char *)call.data);
+    struct moments *moments = NULL;
+    if (!code && options->has_stats)
+        code = statistics_gather(shards, &recipe->summary->schema, &moments, error);
+    if (!code && options->as_json)
+        print_json(shards, recipe, &tfds, moments, (char *)call.data);
     else if (!code)
-        print_report(shards, recipe, &tfds, (char *)call.data);
+        print_report(shards, recipe, &tfds, moments, (char *)call.data);
+    free(moments);
     buffer_deinit(&call);
     tfds_report_deinit(&tfds);
     return code;
 }
 
+/* Returns an exit status. */
+static int read_options(struct inspect_options *read, int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"json", no_argument, NULL, 'j'},
+        {"stats", no_argument, NULL, 's'},
+        {"vocabulary", required_argument, NULL, 'v'},
+        {"top", required_argument, NULL, 't'},
+        {"memory", required_argument, NULL, 'm'},
+        {0},
+    };
+    *read = (struct inspect_options){.vocabulary = VOCABULARY_DEFAULTS};
+    bool needs_vocabulary = false;
+    for (;;) {
+        int option = command_option(&command_inspect, argc, argv, "", options);
+        if (option == OPTION_END)
+            break;
+        read->as_json |= option == 'j';
+        read->has_stats |= option == 's';
+        needs_vocabulary |= option == 't' || option == 'm';
+        if (option == 'v')
+            read->vocabulary.key = optarg;
+        if (option == 't' && !quantity_parse_count(optarg, &read->vocabulary.top))
+            return command_misuse(&command_inspect, "--top takes a number of values, not \"%s\"", optarg);
+        if (option == 'm' && !quantity_parse_size(optarg, &read->vocabulary.memory))
+            return command_misuse(&command_inspect, "--memory takes a size, as in 4GiB, not \"%s\"", optarg);
+    }
+    if (needs_vocabulary && !read->vocabulary.key)
+        return command_misuse(&command_inspect, "--top and --memory go with --vocabulary");
+    if (read->has_stats && read->vocabulary.key)
+        return command_misuse(&command_inspect, "--vocabulary prints only its list, so ask for --stats by itself");
+    return optind == argc ? command_misuse(&command_inspect, "name a source") : EXIT_SUCCESS;
+}
+
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {{"json", no_argument, NULL, 'j'}, {0}};
-    bool as_json = false;
-    while (command_option(&command_inspect, argc, argv, "", options) != OPTION_END)
-        as_json = true;
-    if (optind == argc)
-        return command_misuse(&command_inspect, "name a source");
+    struct inspect_options options;
+    int status = read_options(&options, argc, argv);
+    if (status != EXIT_SUCCESS)
+        return status;
 
     struct shards shards;
     struct summary summary = {0};
@@ -246,7 +299,7 @@ static int run(int argc, char **argv)
     if (!code)
         code = shards_summarise(&shards, &summary, &error);
     if (!code)
-        code = report(&shards, &recipe, as_json, &error);
+        code = report(&shards, &recipe, &options, &error);
     for (size_t i = 0; !code && !summary.records && i < shards.source.count; i++) {
         if (shards.indexes[i]->totals.skipped)
             code = damage_report(&shards.indexes[i]->totals.first_damage, shards.source.files[i].path, &error);
@@ -259,10 +312,16 @@ static int run(int argc, char **argv)
 const struct command command_inspect = {
     "inspect",
     "say what a dataset holds, and how to load it",
-    "usage: tfrd inspect SOURCE... [--json]\n\n"
+    "usage: tfrd inspect SOURCE... [--json] [--stats | --vocabulary KEY [--top N] [--memory SIZE]]\n\n"
     "Scans the shards, unless they have an index. Prints their records and each key's type, lengths and content,\n"
     "then a tfrd.Loader(...) call to paste, and what in it is a guess. For a folder that TFDS wrote, it lists the\n"
     "splits, and takes the expressions from features.json.\n\n" SOURCE_HELP
-    "  --json   the same as one JSON object, with each shard\n",
+    "  --json   the same as one JSON object, with each shard\n"
+    "  --stats  read every record, and add the minimum, maximum, mean and deviation of each key's numbers\n"
+    "  --vocabulary KEY\n"
+    "           print only that key's strings or integers, commonest first, as a JSON list for the step lookup\n"
+    "  --top N  only the N commonest\n"
+    "  --memory SIZE\n"
+    "           for counting them (default: 1GiB). With less, the shards are read more often\n",
     run,
 };

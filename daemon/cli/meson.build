@@ -15,7 +15,10 @@ daemon_sources += files(
   'recipe.c',
   'serve.c',
   'shards.c',
+  'statistics.c',
   'status.c',
   'stop.c',
+  'values.c',
   'verify.c',
+  'vocabulary.c',
 )
