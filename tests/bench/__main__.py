@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from bench import augment, scale, speed, transfer
+from bench import augment, scale, speed, transfer, writing
 
 BENCHMARKS = {
     "speed": speed.against_peers,
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "shards": scale.many_shards,
     "remote": transfer.remote,
     "pack": transfer.pack,
+    "write": writing.against_tensorflow,
     "augment": augment.rand_augment,
 }
 
