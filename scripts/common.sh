@@ -3,8 +3,11 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 PYTHON=/usr/bin/python3 # Debian's own, which sees the python3-* packages
 CACHE=${TFRD_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tfrd-dev}
 
-BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config check libisal-dev libjansson-dev libjpeg-dev
-    libmsgpack-dev libpng-dev libssl-dev libuv1-dev libxxhash-dev zlib1g-dev)
+OLDEST_GLIBC=2.28 # that the wheel runs on
+
+LIBRARY_PACKAGES=(libcurl4-openssl-dev libexpat1-dev libgif-dev libisal-dev libjansson-dev libjpeg-dev libmsgpack-dev
+    libpng-dev libssl-dev libuv1-dev libwebp-dev libxxhash-dev zlib1g-dev)
+BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config check "${LIBRARY_PACKAGES[@]}")
 TEST_PACKAGES=(python3-numpy python3-pil python3-protobuf python3-pytest python3-pytest-timeout python3-pytest-xdist
     iproute2 openssl)
 WHEEL_PACKAGES=(python3-dev python3-mesonpy python3-pip python3-venv patchelf)
@@ -45,6 +48,27 @@ conda_env() {
 need_frameworks() {
     conda_env frameworks python=3.11 pytorch-cpu torchvision lightning transformers accelerate jax tensorflow-cpu \
         ml_dtypes mpich pandas pyarrow pillow python-xxhash pytest pytest-timeout pytest-xdist
+}
+
+# The README's packages, and the tools that make a wheel of them. Newer libcurl would bring 30 MB of ICU with it.
+need_wheel_tools() {
+    local packages
+    mapfile -t packages < <(grep -v '^#' "$ROOT/scripts/conda-packages.txt")
+    conda_env wheel "${packages[@]}" 'libcurl<8.20' "sysroot_linux-$(uname -m | sed s/x86_64/64/)=$OLDEST_GLIBC" \
+        auditwheel patchelf wheel protobuf pillow pytest pytest-timeout
+}
+
+# debian_root NAME ARCHITECTURE PACKAGE...: unpacks those packages and what they need into $CACHE/NAME, and runs nothing.
+debian_root() {
+    local folder=$CACHE/$1 architecture=$2
+    shift 2
+    [ "$(cat "$folder/.packages" 2>/dev/null)" != "$*" ] || return 0
+    need mmdebstrap
+    echo "unpacking $* for $architecture into $folder" >&2
+    rm -rf "$folder"
+    mkdir -p "$CACHE"
+    quietly mmdebstrap --variant=extract --architectures="$architecture" --include="$*" bookworm "$folder"
+    echo "$*" >"$folder/.packages"
 }
 
 # build KIND: compiles into build/KIND, and lays out bin/ and python/ there.
