@@ -280,6 +280,55 @@ tfrd_batch *batch_copy(const tfrd_batch *batch)
     return copy;
 }
 
+/* The same outputs, at the places that a batch of another size has for them. */
+static struct catalog *catalog_moved(const struct catalog *catalog, const msgpack_object *offsets)
+{
+    bool fits = offsets && offsets->via.array.size == catalog->count;
+    struct catalog *moved = fits ? calloc(1, sizeof *moved + catalog->count * sizeof(struct output)) : NULL;
+    if (!moved)
+        return NULL;
+    moved->references = 1;
+    moved->extent_count = catalog->extent_count;
+    for (size_t i = 0; fits && i < catalog->count; i++) {
+        struct output *output = &moved->outputs[moved->count++];
+        const msgpack_object *offset = &offsets->via.array.ptr[i];
+        *output = catalog->outputs[i];
+        output->name = strdup(output->name);
+        fits = output->name && offset->type == MSGPACK_OBJECT_POSITIVE_INTEGER;
+        if (fits && !output_is_variable(output))
+            output->offset = offset->via.u64;
+    }
+    if (fits)
+        return moved;
+    catalog_unref(moved);
+    return NULL;
+}
+
+tfrd_batch *batch_from_answer(const struct catalog *catalog, const struct message *message, uint64_t rows)
+{
+    const msgpack_object *data = message_field(message, "data", MSGPACK_OBJECT_BIN);
+    const msgpack_object *extents = message_field(message, "extents", MSGPACK_OBJECT_ARRAY);
+    struct catalog *moved = catalog_moved(catalog, message_field(message, "offsets", MSGPACK_OBJECT_ARRAY));
+    tfrd_batch *sent = moved && data && extents ? malloc(batch_size(catalog)) : NULL;
+    tfrd_batch *batch = NULL;
+    if (sent) {
+        *sent = (tfrd_batch){.catalog = moved};
+        sent->info = (tfrd_batch_info){.rows = rows, .data = (void *)data->via.bin.ptr, .size = data->via.bin.size};
+        if (object_numbers(extents, (uint64_t *)sent->extents, 2 * catalog->extent_count))
+            batch = batch_copy(sent);
+    }
+    free(sent);
+    catalog_unref(moved);
+    for (size_t i = 0; batch && i < catalog->count; i++) {
+        tfrd_tensor tensor;
+        if (!describe(batch, i, &tensor) || !offsets_are_sound(&tensor, rows)) {
+            tfrd_batch_release(batch);
+            return NULL;
+        }
+    }
+    return batch;
+}
+
 void tfrd_batch_release(tfrd_batch *batch)
 {
     if (!batch)

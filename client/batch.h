@@ -45,6 +45,7 @@ struct tfrd_batch {
 /* These return NULL if the message is malformed, or for want of memory. */
 struct catalog *catalog_new(const msgpack_object *outputs);
 tfrd_batch *batch_receive(struct catalog *catalog, struct slots *slots, const msgpack_object *item);
+tfrd_batch *batch_from_answer(const struct catalog *catalog, const struct message *message, uint64_t rows);
 
 bool catalog_equals(const struct catalog *a, const struct catalog *b);
 struct catalog *catalog_ref(struct catalog *catalog);

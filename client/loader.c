@@ -2,11 +2,13 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/epoll.h>
+#include <sys/param.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "client/rank.h"
 #include "client/receiver.h"
+#include "proto/indices.h"
 
 /* Where the program is. A pass is the run of `epochs` epochs that ends with TFRD_END. */
 struct place {
@@ -308,6 +310,73 @@ int tfrd_peek(tfrd_loader *loader, int new_pass, tfrd_batch **batch, int timeout
                         error)))
         return code;
     return (*batch = batch_copy(loader->receiver.run.first)) ? TFRD_OK : error_memory(error);
+}
+
+/* Takes the fields. */
+static int ask(tfrd_loader *loader, const char *type, struct writer *fields, int part, uint64_t rows, int timeout_ms,
+               tfrd_error *error)
+{
+    struct receiver *receiver = &loader->receiver;
+    if (part >= 0)
+        writer_put_number(fields, "part", (uint64_t)part);
+    int code = question_ask(&receiver->question, type, fields, rows, error);
+    writer_deinit(fields);
+    if (code)
+        return code;
+    if (!(receiver->abilities & ABILITY_BIT(ABILITY_GET)))
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "the daemon, tfrd %s, cannot get records by their @index\n  upgrade it to tfrd %s",
+                         receiver->build, TFRD_BUILD_VERSION);
+    code = receiver_wait_for_answer(receiver, timeout_ms, error);
+    update_poll(loader);
+    return code;
+}
+
+int tfrd_get(tfrd_loader *loader, const int64_t *indices, size_t count, uint64_t epoch, int part, tfrd_batch **batch,
+             int timeout_ms, tfrd_error *error)
+{
+    *batch = NULL;
+    int code = check_usable(loader, true, error);
+    if (code)
+        return code;
+    if (!indices || count == 0 || count > MAX_GET_ROWS)
+        return error_set(error, TFRD_ERROR_USAGE, "get takes at least one index and at most %d, not %zu", MAX_GET_ROWS,
+                         count);
+    struct writer fields;
+    writer_init(&fields);
+    writer_put_bytes(&fields, "indices", indices, count * sizeof *indices);
+    writer_put_number(&fields, "epoch", epoch);
+    writer_put_number(&fields, "seed", loader->receiver.options.seed);
+    code = ask(loader, "get", &fields, part, count, timeout_ms, error);
+    if (code)
+        return code;
+    struct question *question = &loader->receiver.question;
+    *batch = question->batch;
+    (*batch)->info.epoch = epoch;
+    question->batch = NULL;
+    question_forget(question);
+    return TFRD_OK;
+}
+
+int tfrd_list_chosen(tfrd_loader *loader, int part, uint64_t first, int64_t *indices, size_t *count, int timeout_ms,
+                     tfrd_error *error)
+{
+    int code = check_usable(loader, true, error);
+    if (code)
+        return code;
+    struct writer fields;
+    writer_init(&fields);
+    writer_put_number(&fields, "first", first);
+    writer_put_number(&fields, "count", *count);
+    code = ask(loader, "chosen", &fields, part, 0, timeout_ms, error);
+    if (code)
+        return code;
+    struct question *question = &loader->receiver.question;
+    *count = MIN(*count, question->size / sizeof *indices);
+    if (*count)
+        memcpy(indices, question->data, *count * sizeof *indices);
+    question_forget(question);
+    return TFRD_OK;
 }
 
 static void move_to(tfrd_loader *loader, struct cursor cursor)

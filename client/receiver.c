@@ -36,6 +36,7 @@ static void disconnect(struct receiver *receiver)
     slots_unref(receiver->slots);
     receiver->slots = NULL;
     receiver->state = RECEIVER_UNCONNECTED;
+    question_note_disconnect(&receiver->question);
     if (receiver->run.state == RUN_STARTED)
         receiver->run.state = RUN_UNSENT;
 }
@@ -44,6 +45,7 @@ void receiver_deinit(struct receiver *receiver)
 {
     receiver_stop(receiver);
     disconnect(receiver);
+    question_forget(&receiver->question);
     link_deinit(&receiver->link);
     writer_deinit(&receiver->request);
     opened_source_deinit(&receiver->source);
@@ -184,6 +186,14 @@ static int take_error(struct receiver *receiver, const struct message *message, 
     return TFRD_OK;
 }
 
+static int take_answer(struct receiver *receiver, const struct message *message, tfrd_error *error)
+{
+    if (receiver->state != RECEIVER_OPEN)
+        return error_protocol(error, "an answer came before the one to open");
+    route_note_success(&receiver->route);
+    return question_take_answer(&receiver->question, message, receiver->source.catalog, error);
+}
+
 /* A failure ends the connection. Unknown types are ignored, since a later daemon may say more. */
 static int take_message(struct receiver *receiver, const struct message *message, tfrd_error *error)
 {
@@ -202,6 +212,8 @@ static int take_message(struct receiver *receiver, const struct message *message
         return take_batches(receiver, message, error);
     if (message_is(message, "slots"))
         return take_slots(receiver, message, error);
+    if (message_is(message, "answer"))
+        return take_answer(receiver, message, error);
     if (message_is(message, "opened"))
         return take_opened(receiver, message, error);
     if (message_is(message, "started"))
@@ -289,6 +301,8 @@ static int try_to_connect(struct receiver *receiver, tfrd_error *error)
 
 static bool is_satisfied(const struct receiver *receiver)
 {
+    if (receiver->question.is_awaited)
+        return receiver->question.state == QUESTION_ANSWERED;
     if (receiver->run.state == RUN_STOPPED)
         return receiver->source.catalog != NULL;
     if (receiver->run.purpose != RUN_FOR_BATCHES && receiver->run.is_answered)
@@ -312,6 +326,8 @@ static enum link_result send_owed(struct receiver *receiver)
 {
     if (receiver->state == RECEIVER_OPEN && receiver->run.state == RUN_UNSENT)
         send_start(receiver);
+    if (receiver->state == RECEIVER_OPEN && receiver->question.is_awaited)
+        question_send(&receiver->question, &receiver->link.output);
     if (receiver->slots) {
         slots_collect(receiver->slots);
         if (receiver->slots->freed_count && !is_satisfied(receiver))
@@ -410,6 +426,24 @@ static int work(struct receiver *receiver, int timeout_ms, tfrd_error *error)
 void receiver_end_wait(struct receiver *receiver)
 {
     receiver->waiting_since_us = 0;
+}
+
+int receiver_wait_for_answer(struct receiver *receiver, int timeout_ms, tfrd_error *error)
+{
+    struct question *question = &receiver->question;
+    question->is_awaited = true;
+    int code = is_satisfied(receiver) ? TFRD_OK : work(receiver, timeout_ms, error);
+    question->is_awaited = false;
+    if (code == TFRD_AGAIN)
+        return code;
+    receiver_end_wait(receiver);
+    if (!code && question->failure.code) {
+        *error = question->failure;
+        code = error->code;
+    }
+    if (code)
+        question_forget(question);
+    return code;
 }
 
 int receiver_wait(struct receiver *receiver, int timeout_ms, tfrd_error *error)

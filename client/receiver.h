@@ -6,6 +6,7 @@
 
 #include "client/link.h"
 #include "client/opened.h"
+#include "client/question.h"
 #include "client/request.h"
 #include "client/route.h"
 #include "client/run.h"
@@ -47,6 +48,7 @@ struct receiver {
     size_t warning_count;
 
     struct run run;
+    struct question question;
     struct trainer_report report;
 };
 
@@ -67,6 +69,9 @@ void receiver_stop(struct receiver *receiver);
 /* Has the daemon check a state's cursor, and the mix if it has one, which it takes. It waits for the answer, which may
  * put the cursor in other terms, and keeps the mix if all is well. */
 int receiver_check(struct receiver *receiver, struct cursor *cursor, char *mix, bool knows_nodes, tfrd_error *error);
+
+/* Works until the question has a good answer. Else TFRD_AGAIN, or the failure, and then the question is forgotten. */
+int receiver_wait_for_answer(struct receiver *receiver, int timeout_ms, tfrd_error *error);
 
 /* Takes the first batch for the program, as a copy if it holds most slots. NULL for want of memory. */
 tfrd_batch *receiver_take(struct receiver *receiver);

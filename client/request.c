@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "proto/address.h"
+#include "proto/indices.h"
 
 const char *tfrd_version(void)
 {
@@ -34,6 +36,9 @@ void tfrd_options_free(tfrd_options *options)
     strings_deinit(&options->sources);
     strings_deinit(&options->names);
     strings_deinit(&options->expressions);
+    strings_deinit(&options->conditions);
+    free(options->split);
+    free(options->indices);
     free(options);
 }
 
@@ -51,12 +56,52 @@ static int strings_add(struct strings *strings, const char *text, tfrd_error *er
     return TFRD_OK;
 }
 
+static int set_split(tfrd_options *options, const char *text, tfrd_error *error)
+{
+    char *copy = strdup(text);
+    if (!copy)
+        return error_memory(error);
+    free(options->split);
+    options->split = copy;
+    return TFRD_OK;
+}
+
+int tfrd_options_set_indices(tfrd_options *options, const int64_t *indices, size_t count, tfrd_error *error)
+{
+    if (!options || (count && !indices))
+        return error_set(error, TFRD_ERROR_USAGE, "tfrd_options_set_indices takes no NULL");
+    for (size_t i = 0; i < count; i++) {
+        if (indices[i] < 0)
+            return error_set(error, TFRD_ERROR_USAGE,
+                             "indices: %" PRId64
+                             " is negative, and so out of range\n  give @index values, which count from 0",
+                             indices[i]);
+    }
+    size_t size;
+    uint8_t *bytes = indices_encode(indices, count, &size);
+    if (!bytes)
+        return error_memory(error);
+    if (size > MESSAGE_LIMIT) {
+        free(bytes);
+        return error_set(error, TFRD_ERROR_LIMIT,
+                         "%zu indices do not fit one message\n  choose the records with split or where", count);
+    }
+    free(options->indices);
+    options->indices = bytes;
+    options->indices_size = size;
+    return TFRD_OK;
+}
+
 int tfrd_options_set(tfrd_options *options, const char *name, const char *value, tfrd_error *error)
 {
     if (!options || !name || !value)
         return error_set(error, TFRD_ERROR_USAGE, "tfrd_options_set takes no NULL");
     if (strcmp(name, "source") == 0)
         return strings_add(&options->sources, value, error);
+    if (strcmp(name, "split") == 0)
+        return set_split(options, value, error);
+    if (strcmp(name, "where") == 0)
+        return strings_add(&options->conditions, value, error);
     int code = options_set(&options->values, name, value, error);
     options->has_world_size |= !code && strcmp(name, "world_size") == 0;
     options->has_nodes |= !code && strcmp(name, "nodes") == 0;
@@ -75,7 +120,8 @@ int tfrd_options_add_feature(tfrd_options *options, const char *name, const char
 
 abilities request_needs(const tfrd_options *options)
 {
-    return options_needs(&options->values);
+    bool has_choice = options->split || options->conditions.count || options->indices;
+    return options_needs(&options->values) | (has_choice ? ABILITY_BIT(ABILITY_CHOICE) : 0);
 }
 
 /* The client reads the key, so that it is the user's own right to read the file that counts. */
@@ -96,14 +142,30 @@ static int write_remote(const tfrd_options *options, const char *address, struct
     return code;
 }
 
+static void write_strings(struct writer *writer, const char *key, const struct strings *strings)
+{
+    writer_key(writer, key);
+    msgpack_pack_array(&writer->packer, strings->count);
+    for (size_t i = 0; i < strings->count; i++)
+        writer_text(writer, strings->items[i]);
+}
+
+static void write_choice(const tfrd_options *options, struct writer *writer)
+{
+    if (options->split)
+        writer_put_text(writer, "split", options->split);
+    if (options->conditions.count)
+        write_strings(writer, "where", &options->conditions);
+    if (options->indices)
+        writer_put_bytes(writer, "indices", options->indices, options->indices_size);
+}
+
 int request_write(const tfrd_options *options, const char *address, struct writer *writer, tfrd_error *error)
 {
     char folder[PATH_MAX];
     writer_put_text(writer, "folder", getcwd(folder, sizeof folder) && folder[0] == '/' ? folder : "/");
-    writer_key(writer, "source");
-    msgpack_pack_array(&writer->packer, options->sources.count);
-    for (size_t i = 0; i < options->sources.count; i++)
-        writer_text(writer, options->sources.items[i]);
+    write_strings(writer, "source", &options->sources);
+    write_choice(options, writer);
     writer_key(writer, "features");
     msgpack_pack_map(&writer->packer, options->names.count);
     for (size_t i = 0; i < options->names.count; i++) {

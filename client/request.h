@@ -11,6 +11,10 @@ struct strings {
 struct tfrd_options {
     struct options values;
     struct strings sources, names, expressions;
+    char *split; /* or NULL */
+    struct strings conditions;
+    uint8_t *indices; /* as on the wire, or NULL */
+    size_t indices_size;
     bool has_world_size, has_nodes; /* rank="auto" heeds those that were set, even to their defaults */
 };
 

@@ -136,6 +136,10 @@ TFRD_API int tfrd_options_set(tfrd_options *options, const char *name, const cha
 TFRD_API int tfrd_options_add_feature(tfrd_options *options, const char *name, const char *expression,
                                       tfrd_error *error);
 
+/* Chooses the records of these @index values, each as often as it is listed. They are copied. To choose records in
+ * other ways, give tfrd_options_set a "split", and a "where" for each condition. */
+TFRD_API int tfrd_options_set_indices(tfrd_options *options, const int64_t *indices, size_t count, tfrd_error *error);
+
 /* ---- Opening and closing ---- */
 
 /* Finds or starts a daemon, and waits until it has scanned the source. The options may then be freed. */
@@ -174,6 +178,17 @@ TFRD_API void tfrd_put_back(tfrd_loader *loader);
 
 /* Hands over a copy of the next batch, and moves nothing. With `new_pass`, the one that would follow tfrd_new_pass. */
 TFRD_API int tfrd_peek(tfrd_loader *loader, int new_pass, tfrd_batch **batch, int timeout_ms, tfrd_error *error);
+
+/* Hands over one batch of the records with these @index values, in their order, and moves nothing. Random steps draw as
+ * in `epoch`. `part` is -1 unless the loader mixes. After TFRD_AGAIN, a call with the same arguments goes on waiting.
+ */
+TFRD_API int tfrd_get(tfrd_loader *loader, const int64_t *indices, size_t count, uint64_t epoch, int part,
+                      tfrd_batch **batch, int timeout_ms, tfrd_error *error);
+
+/* Writes the @index values of an epoch's records in ascending order, from number `first` on. `count` is the room for
+ * them, and becomes how many were written: perhaps fewer, and none only at the end. It waits like tfrd_get. */
+TFRD_API int tfrd_list_chosen(tfrd_loader *loader, int part, uint64_t first, int64_t *indices, size_t *count,
+                              int timeout_ms, tfrd_error *error);
 
 /* A descriptor to poll for reading, which stays the same across reconnections; or -1 with errno set. When it is ready,
  * call tfrd_next with a timeout of 0. The loader closes it. */

@@ -5,6 +5,8 @@
 static const char *const names[ABILITY_COUNT] = {
     [ABILITY_NEXT] = "next",
     [ABILITY_TRACE] = "trace",
+    [ABILITY_CHOICE] = "choice",
+    [ABILITY_GET] = "get",
 };
 
 const char *ability_name(enum ability ability)

@@ -8,8 +8,10 @@
 #include <stdint.h>
 
 enum ability {
-    ABILITY_NEXT,  /* each "batches" message says where the batch after it lies */
-    ABILITY_TRACE, /* the option trace */
+    ABILITY_NEXT,   /* each "batches" message says where the batch after it lies */
+    ABILITY_TRACE,  /* the option trace */
+    ABILITY_CHOICE, /* split, where and indices */
+    ABILITY_GET,    /* the messages "get" and "chosen" */
     ABILITY_COUNT,
 };
 

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define MAX_GET_ROWS (1 << 24)
+
 /* Sorts by the bits from `low_bit` up, and keeps the order of numbers that are equal in those. It needs as much spare
  * room as the numbers take, and returns whichever of the two arrays holds the result. */
 uint64_t *numbers_sort(uint64_t *numbers, uint64_t *spare, size_t count, unsigned low_bit);

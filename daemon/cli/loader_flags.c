@@ -8,16 +8,10 @@
 static const struct {
     const char *flag, *option;
 } loader_flags[] = {
-    {"batch-size", "batch_size"},
-    {"shuffle", "shuffle"},
-    {"seed", "seed"},
-    {"shuffle-buffer", "shuffle_buffer"},
-    {"on-error", "on_error"},
-    {"cache", "cache"},
-    {"prefetch", "prefetch"},
-    {"address", "address"},
-    {"key-file", "key_file"},
-    {"timeout", "timeout"},
+    {"batch-size", "batch_size"}, {"split", "split"},       {"where", "where"},
+    {"shuffle", "shuffle"},       {"seed", "seed"},         {"shuffle-buffer", "shuffle_buffer"},
+    {"on-error", "on_error"},     {"cache", "cache"},       {"prefetch", "prefetch"},
+    {"address", "address"},       {"key-file", "key_file"}, {"timeout", "timeout"},
 };
 
 /* What getopt returns for a flag that has no letter. */

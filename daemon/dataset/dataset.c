@@ -23,8 +23,45 @@ static void dataset_free(struct dataset *dataset)
     free(dataset->first_index);
     free(dataset->shard_of_block);
     rows_unref(dataset->rows);
+    list_for_each (rows, &dataset->tables, struct rows, link)
+        list_remove(&rows->link);
     memory_expire_later(dataset->catalogue->memory);
     free(dataset);
+}
+
+/* The last of `count` ascending numbers that is not above `value`. */
+static size_t last_not_above(const uint64_t *numbers, size_t count, uint64_t value)
+{
+    size_t low = 0;
+    for (; count > 1; count -= count / 2)
+        low += numbers[low + count / 2] <= value ? count / 2 : 0;
+    return low;
+}
+
+struct record_place dataset_locate(const struct dataset *dataset, uint64_t index)
+{
+    struct record_place place = {(uint32_t)last_not_above(dataset->first_index, dataset->shard_count, index)};
+    const struct index *found = dataset->shards[place.shard]->index;
+    uint64_t number = index - dataset->first_index[place.shard];
+    for (size_t left = found->block_count; left > 1; left -= left / 2)
+        place.block += found->blocks[place.block + left / 2].first_number <= number ? (uint32_t)(left / 2) : 0;
+    const struct index_block *block = found->block_count ? &found->blocks[place.block] : NULL;
+    place.is_damaged = !block || number < block->first_number || number >= block->first_number + block->records;
+    if (!place.is_damaged)
+        place.record = (uint32_t)(number - block->first_number);
+    return place;
+}
+
+void dataset_list_chosen(const struct dataset *dataset, const struct rows *rows, uint64_t first, size_t count,
+                         int64_t *indices)
+{
+    size_t unit = last_not_above(rows->unit_rows, rows->unit_count, first);
+    for (uint64_t row = first; row < first + count; row++) {
+        unit += row == rows->unit_rows[unit + 1];
+        const struct chosen_block *block = &rows->blocks[unit];
+        uint32_t record = rows_record(rows, block, (uint32_t)(row - rows->unit_rows[unit])).record;
+        indices[row - first] = (int64_t)(dataset_block_index(dataset, block->block) + record);
+    }
 }
 
 struct dataset *dataset_find(struct catalogue *catalogue, struct shard *const *shards, size_t count)
@@ -64,6 +101,8 @@ int dataset_new(struct dataset **result, struct catalogue *catalogue, struct sha
                                 .shard_of_block = calloc(blocks + 1, sizeof(uint32_t)),
                                 .rows = rows_new(blocks, PACKING_NONE, &catalogue->memory->budget, NULL)};
     list_init(&dataset->link);
+    list_init(&dataset->tables);
+    list_init(&dataset->passes);
     schema_init(&dataset->schema);
     if (!dataset->shards || !dataset->first_block || !dataset->first_index || !dataset->shard_of_block ||
         !dataset->rows) {

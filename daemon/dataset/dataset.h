@@ -25,12 +25,38 @@ struct dataset {
     uint64_t *first_index; /* the @index of each shard's first record, and then the end */
     uint32_t *shard_of_block;
     struct dataset_blocks blocks;
-    struct rows *rows; /* every record, once */
+    struct rows *rows;          /* every record, once */
+    struct list tables, passes; /* of choices: those that somebody holds, and those that are being made */
     struct schema schema;
     uint64_t records, skipped, bytes, fingerprint;
     uint64_t copied_bytes, copied_blocks; /* of the shards that are not mapped */
     bool has_unsaved_index;
 };
+
+/* Where the record of an @index lies. */
+struct record_place {
+    uint32_t shard;
+    bool is_damaged; /* and so in no block */
+    uint32_t block;  /* within the shard */
+    uint32_t record; /* within the block */
+};
+
+/* These three are safe on any thread. */
+
+/* `index` is below first_index[shard_count]. */
+struct record_place dataset_locate(const struct dataset *dataset, uint64_t index);
+
+/* The @index of a block's first record. */
+static inline uint64_t dataset_block_index(const struct dataset *dataset, uint32_t block)
+{
+    uint32_t shard = dataset->shard_of_block[block];
+    const struct index *index = dataset->shards[shard]->index;
+    return dataset->first_index[shard] + index->blocks[block - dataset->first_block[shard]].first_number;
+}
+
+/* Writes the @index of `count` rows of a table that does not pack, from row `first` on. */
+void dataset_list_chosen(const struct dataset *dataset, const struct rows *rows, uint64_t first, size_t count,
+                         int64_t *indices);
 
 /* A reference to the dataset that has exactly these shards, or NULL. */
 struct dataset *dataset_find(struct catalogue *catalogue, struct shard *const *shards, size_t count);

@@ -1,11 +1,14 @@
 #include "dataset/open.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
+#include "dataset/choice_pass.h"
+#include "dataset/open_checks.h"
 #include "dataset/pins.h"
+#include "dataset/split_source.h"
 
-#define MAX_SCANS 64 /* at a time, for one open */
+#define MAX_SCANS 64     /* at a time, for one open */
+#define MOST_MISCOUNTS 4 /* that are warned of */
 
 struct pending_scan {
     struct shard_waiter waiter;
@@ -19,13 +22,15 @@ struct open_task {
     struct catalogue *catalogue;
     struct open_request request;
     struct limits limits;
+    unsigned threads;
     open_callback *callback; /* NULL once cancelled */
     void *context;
     bool is_in_job;
     int code;
     tfrd_error error;
 
-    struct source source;
+    struct split split;
+    struct split_source found;
     struct shard **shards;
     size_t shard_count, next_shard;
     size_t failed_shard; /* the first that is known to fail the open, or SIZE_MAX */
@@ -33,6 +38,9 @@ struct open_task {
     struct pending_scan scans[MAX_SCANS];
 
     bool is_assembled;
+    struct choice *choice; /* until its pass takes it; NULL if there is none */
+    struct choice_waiter waiter;
+    bool is_choosing;
     struct opened opened;
 };
 
@@ -53,6 +61,7 @@ void open_request_deinit(struct open_request *request)
         free((char *)request->features[i].expression);
     }
     free(request->features);
+    choice_request_deinit(&request->choice);
     buffer_deinit(&request->pins);
     *request = (struct open_request){0};
 }
@@ -68,6 +77,9 @@ static void finish(struct open_task *task)
         if (task->scans[i].is_busy)
             shard_stop_waiting(&task->scans[i].waiter);
     }
+    if (task->is_choosing)
+        choice_stop_waiting(&task->waiter);
+    choice_free(task->choice);
     if (task->callback)
         task->callback(task->context, task->code ? NULL : &task->opened, &task->error);
     if (!task->callback || task->code) {
@@ -79,7 +91,7 @@ static void finish(struct open_task *task)
     free(task->shards);
     buffer_deinit(&task->opened.pins);
     buffer_deinit(&task->opened.warnings);
-    source_deinit(&task->source);
+    split_source_deinit(&task->found);
     open_request_deinit(&task->request);
     free(task);
 }
@@ -91,62 +103,52 @@ static void submit(struct open_task *task, void (*run)(struct job *, void **), v
     workers_submit(task->catalogue->workers, WORK_SCAN, &task->job);
 }
 
-static int refuse_emptiness(const struct open_task *task, tfrd_error *error)
+static void append_lines(struct buffer *warnings, const struct buffer *lines)
 {
-    const struct dataset *dataset = task->opened.dataset;
-    for (size_t i = 0; i < dataset->shard_count; i++) {
-        const struct damage *damage = &dataset->shards[i]->index->totals.first_damage;
-        if (dataset->shards[i]->index->totals.skipped)
-            return error_data(error, dataset->shards[i]->file.path, (int64_t)damage->number, (int64_t)damage->offset,
-                              "%s\n  every record of the source is damaged, so there is nothing to read",
-                              damage->reason);
-    }
-    return error_data(error, dataset->shards[0]->file.path, -1, -1,
-                      "the source holds no records: %s empty\n"
-                      "  was its writer closed?",
-                      dataset->shard_count > 1 ? "all its shards are" : "this shard is");
-}
-
-static int refuse_unparsed(const struct dataset *dataset, tfrd_error *error)
-{
-    for (size_t i = 0; i < dataset->shard_count; i++) {
-        const struct index_totals *totals = &dataset->shards[i]->index->totals;
-        if (totals->unparsed_number >= 0)
-            return error_data(error, dataset->shards[i]->file.path, totals->unparsed_number, totals->unparsed_offset,
-                              "the record is not an Example, like %" PRIu64 " of the %" PRIu64 "\n"
-                              "  @record gives any record's bytes; on_error=\"skip\" turns these into filler rows",
-                              dataset->schema.unparsed, dataset->records);
-    }
-    return TFRD_OK;
+    if (lines->size)
+        buffer_printf(warnings, "%s", (const char *)lines->data);
 }
 
 static void gather_warnings(struct open_task *task)
 {
     const struct dataset *dataset = task->opened.dataset;
     struct buffer *warnings = &task->opened.warnings;
-    if (task->source.warning)
-        buffer_printf(warnings, "%s\n", task->source.warning);
-    if (task->opened.plan->warnings.size)
-        buffer_printf(warnings, "%s", (const char *)task->opened.plan->warnings.data);
-    for (size_t i = 0; dataset->skipped && i < dataset->shard_count; i++) {
-        const struct index_totals *totals = &dataset->shards[i]->index->totals;
-        if (!totals->skipped)
-            continue;
-        const struct damage *damage = &totals->first_damage;
-        buffer_printf(warnings,
-                      "skipped %" PRIu64
-                      " damaged record%s, which `tfrd verify` lists; the first is %s: record %" PRIu64
-                      " at byte %" PRIu64 ": %.*s\n",
-                      dataset->skipped, dataset->skipped == 1 ? "" : "s", dataset->shards[i]->file.path, damage->number,
-                      damage->offset, (int)strcspn(damage->reason, "\n"), damage->reason);
-        break;
+    if (task->found.source.warning)
+        buffer_printf(warnings, "%s\n", task->found.source.warning);
+    append_lines(warnings, &task->found.warnings);
+    for (size_t i = 0, count = 0; i < dataset->shard_count && count < MOST_MISCOUNTS; i++) {
+        uint64_t records = dataset->first_index[i + 1] - dataset->first_index[i];
+        count += tfds_info_compare(&task->found.info, dataset->shards[i]->file.path, records, warnings);
     }
-    const char *folder = task->catalogue->cache_folder;
-    if (dataset->has_unsaved_index)
-        buffer_printf(warnings,
-                      "the index cannot be saved in %s, so it is kept in memory and the next daemon scans again; "
-                      "set XDG_CACHE_HOME to a folder that can be written, or run `tfrd index --beside`\n",
-                      folder ? folder : "the cache");
+    if (task->opened.plan)
+        append_lines(warnings, &task->opened.plan->warnings);
+    open_warn(dataset, warnings);
+}
+
+/* The plan comes before the pass over the records, so that a mistake in it shows at once. */
+static int compile(struct open_task *task, tfrd_error *error)
+{
+    struct open_request *request = &task->request;
+    struct opened *opened = &task->opened;
+    struct plan_request plan_request = {.features = request->features,
+                                        .feature_count = request->feature_count,
+                                        .batch_size = request->batch_size,
+                                        .skip = request->skip,
+                                        .limits = task->limits,
+                                        .working_memory = request->working_memory,
+                                        .trace = request->trace};
+    struct choice_context context = {opened->dataset, &task->split, task->found.first_shard, &plan_request,
+                                     task->threads};
+    tfrd_error refusal;
+    int refused = choice_new(&task->choice, &request->choice, &context, &refusal);
+    opened->is_subset = refused || (task->choice && task->choice->is_subset);
+    plan_request.is_subset = opened->is_subset;
+    int code = TFRD_OK;
+    if (!request->defers_plan)
+        code = open_make_plan(&opened->plan, opened->dataset, &opened->dataset->schema, &plan_request, error);
+    if (!code && refused)
+        *error = refusal;
+    return code ? code : refused;
 }
 
 static int prepare(struct open_task *task, tfrd_error *error)
@@ -156,17 +158,11 @@ static int prepare(struct open_task *task, tfrd_error *error)
     int code = task->is_assembled ? TFRD_OK : dataset_assemble(dataset, &task->limits, error);
     if (code || !request->batch_size)
         return code;
-    if (dataset->records == 0)
-        return refuse_emptiness(task, error);
-    struct plan_request plan_request = {request->features, request->feature_count, request->batch_size,
-                                        request->skip,     task->limits,           request->working_memory};
-    plan_request.trace = request->trace;
-    if ((code = plan_new(&task->opened.plan, &dataset->schema, &plan_request, error)))
+    code = open_check_records(dataset, error);
+    if (!code)
+        code = compile(task, error);
+    if (code || request->pins.size)
         return code;
-    if (task->opened.plan->locator.count && !request->skip && (code = refuse_unparsed(dataset, error)))
-        return code;
-    if (request->pins.size)
-        return TFRD_OK;
     gather_warnings(task);
     return pins_pack(dataset, &task->opened.pins) ? TFRD_OK : error_memory(error);
 }
@@ -178,13 +174,49 @@ static void run_prepare(struct job *job, void **local)
     task->code = prepare(task, &task->error);
 }
 
+static void finish_with(struct open_task *task, struct rows *rows)
+{
+    task->opened.rows = rows;
+    if (rows->warning && !task->request.pins.size)
+        buffer_printf(&task->opened.warnings, "%s\n", rows->warning);
+    finish(task);
+}
+
+static void on_chosen(struct choice_waiter *waiter, struct rows *rows, const tfrd_error *error)
+{
+    struct open_task *task = container_of(waiter, struct open_task, waiter);
+    task->is_choosing = false;
+    if (rows) {
+        finish_with(task, rows);
+        return;
+    }
+    task->error = *error;
+    task->code = error->code;
+    finish(task);
+}
+
 static void on_prepared(struct job *job)
 {
     struct open_task *task = container_of(job, struct open_task, job);
+    task->is_in_job = false;
     if (!task->code && !task->is_assembled)
         task->opened.dataset = dataset_publish(task->opened.dataset);
-    task->opened.rows = task->opened.dataset->rows;
-    finish(task);
+    if (task->code || !task->callback) {
+        finish(task);
+        return;
+    }
+    struct dataset *dataset = task->opened.dataset;
+    struct rows *rows = task->choice ? choice_find_rows(dataset, task->choice) : dataset->rows;
+    if (rows) {
+        finish_with(task, rows);
+        return;
+    }
+    task->waiter.done = on_chosen;
+    task->code = choice_await(dataset, task->choice, &task->waiter, &task->error);
+    task->choice = NULL;
+    task->is_choosing = !task->code;
+    if (task->code)
+        finish(task);
 }
 
 static void start_preparing(struct open_task *task)
@@ -255,14 +287,15 @@ static void run_find(struct job *job, void **local)
     struct source_request source_request = {
         (const char *const *)request->entries, request->entry_count,   request->folder,
         (const char *const *)request->roots,   request->pins.size > 0, task->limits};
-    task->code = source_init(&task->source, &source_request, &task->error);
-    if (!task->code && request->pins.size)
-        task->code = pins_apply(pins_of(task), &task->source, &task->error);
+    if (request->choice.split)
+        task->code = split_parse(&task->split, request->choice.split, &task->error);
+    if (!task->code)
+        task->code = split_source_init(&task->found, &source_request, &task->split, pins_of(task), &task->error);
 }
 
 static int acquire_shards(struct open_task *task)
 {
-    const struct source *source = &task->source;
+    const struct source *source = &task->found.source;
     task->shards = calloc(source->count + 1, sizeof *task->shards);
     for (size_t i = 0; task->shards && i < source->count; i++, task->shard_count++) {
         if (!(task->shards[i] = shard_get(task->catalogue, &source->files[i])))
@@ -298,6 +331,7 @@ struct open_task *open_start(struct catalogue *catalogue, struct open_request *r
     *task = (struct open_task){.catalogue = catalogue,
                                .request = *request,
                                .limits = catalogue->limits,
+                               .threads = catalogue->workers->threads,
                                .callback = callback,
                                .context = context,
                                .failed_shard = SIZE_MAX};
@@ -317,6 +351,8 @@ void open_progress(const struct open_task *task, uint64_t *done, uint64_t *total
 {
     *done = task->done_bytes;
     *total = task->total_bytes;
+    if (task->is_choosing)
+        choice_progress(&task->waiter, done, total);
     for (size_t i = 0; i < MAX_SCANS; i++)
         *done += task->scans[i].is_busy ? shard_progress(task->scans[i].waiter.shard) : 0;
 }

@@ -1,8 +1,9 @@
-/* From what a client names to a dataset and a plan: a job finds the shards, those without an index are scanned a few at
- * a time, and another job assembles the dataset and compiles the features. */
+/* From what a client names to a dataset, a plan and a table of rows: a job finds the shards, those without an index are
+ * scanned a few at a time, and another job assembles the dataset and compiles the features and the choice. If there is
+ * a choice, a pass then makes its table. */
 #pragma once
 
-#include "dataset/dataset.h"
+#include "dataset/choice.h"
 #include "feature/plan.h"
 
 struct open_task;
@@ -14,9 +15,11 @@ struct open_request {
     char *folder;
     struct plan_feature *features;
     size_t feature_count;
+    struct choice_request choice;
     struct buffer pins;  /* empty on a first open */
     uint64_t batch_size; /* 0 to scan and make no plan */
     bool skip, trace;
+    bool defers_plan; /* the caller makes it */
     uint64_t working_memory;
 };
 
@@ -27,6 +30,7 @@ struct opened {
     struct dataset *dataset;
     struct plan *plan;
     struct rows *rows;
+    bool is_subset;               /* the choice may leave some records out */
     struct buffer pins, warnings; /* a warning a line */
 };
 
@@ -40,5 +44,5 @@ struct open_task *open_start(struct catalogue *catalogue, struct open_request *r
 /* The callback will not be called. */
 void open_cancel(struct open_task *task);
 
-/* In bytes of shards. `total` is 0 until they are found. */
+/* In bytes of shards, and then also of the records that a choice reads. `total` is 0 until they are found. */
 void open_progress(const struct open_task *task, uint64_t *done, uint64_t *total);

@@ -81,7 +81,14 @@ static int take_memory(struct row_planner *planner, uint64_t items, tfrd_error *
     uint64_t bytes = items * (2 * planner->sizes.count + 2) * sizeof(uint32_t);
     if (planner->rows->packing == PACKING_WHOLE)
         bytes += bins_memory(items, planner->sizes.count);
-    if (bytes <= planner->charge.bytes || charge_take(&planner->charge, planner->budget, bytes - planner->charge.bytes))
+    if (bytes <= planner->charge.bytes)
+        return TFRD_OK;
+    /* A worker cannot have caches freed, so it takes what is small for granted. */
+    if (bytes <= planner->budget->limit / 8) {
+        charge_force(&planner->charge, planner->budget, bytes - planner->charge.bytes);
+        return TFRD_OK;
+    }
+    if (charge_take(&planner->charge, planner->budget, bytes - planner->charge.bytes))
         return TFRD_OK;
     return error_set(error, TFRD_ERROR_LIMIT,
                      "planning the packed rows does not fit what is left of the daemon's memory\n"

@@ -26,6 +26,7 @@ struct rows *rows_new(size_t most_blocks, enum packing packing, struct budget *b
     *rows = (struct rows){.references = 1, .packing = packing};
     list_init(&rows->link);
     spool_init(&rows->details, budget, folder);
+    spool_init(&rows->sizes, budget, folder);
     spool_init(&rows->pieces, budget, folder);
     charge_force(&rows->charge, budget, rows_cost(most_blocks, packing));
     size_t packed_units = packing == PACKING_NONE ? 0 : most_blocks;
@@ -54,7 +55,9 @@ void rows_unref(struct rows *rows)
     list_remove(&rows->link);
     charge_refund(&rows->charge);
     spool_deinit(&rows->details);
+    spool_deinit(&rows->sizes);
     spool_deinit(&rows->pieces);
+    free(rows->warning);
     free(rows->unit_rows);
     free(rows->unit_bytes);
     free(rows->blocks);
@@ -206,6 +209,8 @@ void rows_end_unit(struct rows *rows, uint64_t row_count, uint64_t bytes)
 int rows_finish(struct rows *rows, tfrd_error *error)
 {
     int code = spool_finish(&rows->details, error);
+    if (!code)
+        code = spool_finish(&rows->sizes, error);
     return code ? code : spool_finish(&rows->pieces, error);
 }
 

@@ -56,10 +56,13 @@ static int write_out(struct spool *spool, tfrd_error *error)
 
 int spool_append(struct spool *spool, const void *data, size_t size, tfrd_error *error)
 {
-    bool is_charged = charge_take(&spool->charge, spool->budget, size);
-    if (spool->state == SPOOL_IN_MEMORY && spool->folder && (!is_charged || spool->size + size > MOST_IN_MEMORY))
+    bool is_large = spool->size + size > MIN(MOST_IN_MEMORY, spool->budget->limit / 64);
+    if (spool->state == SPOOL_IN_MEMORY && spool->folder && is_large)
         open_file(spool);
-    if (!is_charged && spool->state == SPOOL_IN_MEMORY)
+    /* A worker cannot have caches freed, so it takes what is small for granted. */
+    if (!is_large || spool->state == SPOOL_IN_FILE)
+        charge_force(&spool->charge, spool->budget, size);
+    else if (!charge_take(&spool->charge, spool->budget, size))
         return error_set(error, TFRD_ERROR_LIMIT,
                          "the table of chosen records does not fit the daemon's memory\n"
                          "  give the daemon a cache folder that it can write, or more memory");

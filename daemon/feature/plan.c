@@ -100,16 +100,15 @@ static int refuse_repeated_names(const struct plan *plan, tfrd_error *error)
     return code;
 }
 
-static int lay_out(struct plan *plan, uint64_t batch_size, const struct schema *schema, tfrd_error *error)
+int plan_place_outputs(struct plan *plan, uint64_t batch_size, tfrd_error *error)
 {
-    struct range size = range_is_known(schema->content.size) ? schema->content.size : (struct range){0, 0};
-    uint64_t record_bytes = (uint64_t)MIN(size.min + (size.max - size.min) / 4, 4 * size.min + 1024);
+    plan->fixed_bytes = 0;
+    plan->extent_count = 0;
     uint64_t guessed = 0; /* for the variable outputs */
-    plan->row_cost_ns = 20 + record_bytes / 10;
     for (size_t i = 0; i < plan->column_count; i++) {
         struct column *column = &plan->columns[i];
         bool is_variable = output_is_variable(&column->output);
-        uint64_t row_bytes = is_variable ? MIN(column->row_bytes, 8 * record_bytes) + 8 : column->row_bytes;
+        uint64_t row_bytes = is_variable ? MIN(column->row_bytes, 8 * plan->record_bytes) + 8 : column->row_bytes;
         if (row_bytes > (MAX_SLOT_BYTES - plan->fixed_bytes - guessed) / batch_size)
             return error_set(error, TFRD_ERROR_LIMIT, "feature \"%s\": a batch would pass 64 TiB\n  lower batch_size",
                              column->output.name);
@@ -121,17 +120,29 @@ static int lay_out(struct plan *plan, uint64_t batch_size, const struct schema *
             column->output.offset = plan->fixed_bytes;
             plan->fixed_bytes += bytes;
         }
+    }
+    plan->slot_bytes = MAX(plan->fixed_bytes + guessed, OUTPUT_ALIGNMENT);
+    return TFRD_OK;
+}
+
+static int lay_out(struct plan *plan, uint64_t batch_size, const struct schema *schema, tfrd_error *error)
+{
+    struct range size = range_is_known(schema->content.size) ? schema->content.size : (struct range){0, 0};
+    uint64_t record_bytes = (uint64_t)MIN(size.min + (size.max - size.min) / 4, 4 * size.min + 1024);
+    plan->record_bytes = record_bytes;
+    plan->row_cost_ns = 20 + record_bytes / 10;
+    for (size_t i = 0; i < plan->column_count; i++) {
+        const struct column *column = &plan->columns[i];
         plan->row_cost_ns += column->cost_ns;
         plan->decodes |= column->decodes;
         plan->draws |= column->draws;
         plan->working_bytes = MAX(plan->working_bytes, column->working_bytes);
     }
     plan->working_bytes = MIN(plan->working_bytes + LEAST_WORKING_BYTES, plan->working_memory);
-    plan->slot_bytes = MAX(plan->fixed_bytes + guessed, OUTPUT_ALIGNMENT);
     uint64_t chunk_bytes = CHUNK_BYTES + MIN(plan->column_count, 32) * CHUNK_BYTES_A_COLUMN;
     plan->chunk_rows =
         plan->decodes ? 1 : CLAMP(chunk_bytes / (record_bytes + 8 * plan->locator.count + 1), 1, CHUNK_MAX_ROWS);
-    return TFRD_OK;
+    return plan_place_outputs(plan, batch_size, error);
 }
 
 static int compile_all(struct planner *planner, const struct plan_request *request, tfrd_error *error)
@@ -197,6 +208,18 @@ void plan_free(struct plan *plan)
     locator_deinit(&plan->locator);
     buffer_deinit(&plan->warnings);
     free(plan);
+}
+
+int plan_resize(struct plan **result, const struct plan *plan, uint64_t batch_size, tfrd_error *error)
+{
+    size_t size = plan->column_count * sizeof *plan->columns;
+    struct plan *copy = malloc(sizeof *copy + size);
+    *result = copy;
+    if (!copy)
+        return error_memory(error);
+    *copy = *plan;
+    copy->columns = memcpy(copy + 1, plan->columns, size);
+    return plan_place_outputs(copy, batch_size, error);
 }
 
 uint64_t plan_memory(const struct plan *plan)

@@ -26,6 +26,7 @@ struct plan {
     size_t extent_count;    /* that each batch carries; 0 if every output is fixed */
     uint64_t fixed_bytes;   /* at the start of a slot */
     uint64_t slot_bytes;    /* exact if every output is fixed, else a guess */
+    uint64_t record_bytes;  /* a typical size, for guesses */
     uint64_t row_cost_ns;   /* a rough guess, for sizing jobs */
     size_t chunk_rows;      /* that are worked on together, a column at a time */
     bool decodes;           /* images */
@@ -41,6 +42,13 @@ struct plan {
 /* Copies what it needs of the schema and the request. Can take long, so not for the loop. */
 int plan_new(struct plan **plan, const struct schema *schema, const struct plan_request *request, tfrd_error *error);
 void plan_free(struct plan *plan);
+
+/* Makes the same plan for another batch size, which borrows the steps. The caller frees it with free(), also on
+ * failure. */
+int plan_resize(struct plan **copy, const struct plan *plan, uint64_t batch_size, tfrd_error *error);
+
+/* Gives the fixed outputs their places in a slot, and sets the sizes that follow from that. */
+int plan_place_outputs(struct plan *plan, uint64_t batch_size, tfrd_error *error);
 
 /* About how many bytes it holds. */
 uint64_t plan_memory(const struct plan *plan);

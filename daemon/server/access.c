@@ -135,6 +135,30 @@ static bool read_request(struct open_request *request, const struct message *mes
     return ok;
 }
 
+static int read_choice(struct choice_request *choice, const struct message *message, tfrd_error *error)
+{
+    const msgpack_object *split = message_field(message, "split", MSGPACK_OBJECT_STR);
+    const msgpack_object *where = message_field(message, "where", MSGPACK_OBJECT_ARRAY);
+    const msgpack_object *indices = message_field(message, "indices", MSGPACK_OBJECT_BIN);
+    size_t count = where ? where->via.array.size : 0;
+    if (count > CHOICE_MAX_CONDITIONS)
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "where has %zu conditions, and may have %d\n  join some with `not in`", count,
+                         CHOICE_MAX_CONDITIONS);
+    choice->split = copy_text(split);
+    bool ok = !split || choice->split;
+    for (; ok && choice->where_count < count; choice->where_count++) {
+        choice->where[choice->where_count] = copy_text(&where->via.array.ptr[choice->where_count]);
+        ok = choice->where[choice->where_count] != NULL;
+    }
+    if (!ok)
+        return error_set(error, TFRD_ERROR_USAGE, "split or a condition of where is too long, or is no string");
+    choice->has_indices = indices != NULL;
+    if (indices && !buffer_append(&choice->indices, indices->via.bin.ptr, indices->via.bin.size))
+        return error_memory(error);
+    return TFRD_OK;
+}
+
 int access_request(struct open_request *request, const struct message *message, const struct peer *peer, bool is_owner,
                    const struct config *config, tfrd_error *error)
 {
@@ -142,6 +166,8 @@ int access_request(struct open_request *request, const struct message *message, 
         return error_set(error, TFRD_ERROR_USAGE,
                          "an open message needs a list of sources, an absolute folder, and at most 65536 features, "
                          "each a string with a name of at most 64 KiB");
+    if (read_choice(&request->choice, message, error))
+        return error->code;
     /* A dataset that the peer may not read is looked for as a path, and so is refused like any that does not exist. */
     const char *name = request->entry_count == 1 ? request->entries[0] : NULL;
     for (size_t i = 0; name && i < config->grant_count; i++) {

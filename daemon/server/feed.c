@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/questions.h"
 #include "server/start.h"
 #include "stream/stream.h"
 
@@ -21,6 +22,7 @@ struct feed {
     struct open_task *task; /* while it is opening */
     struct stream stream;   /* from then on */
     struct stream_listener listener;
+    struct questions questions;
     struct buffer pins, warnings;       /* of the open, until it is admitted */
     bool makes_claims, was_open_before; /* a client that makes claims also understands "stalled" */
 
@@ -235,6 +237,8 @@ static int feed_handle(struct producer *producer, const struct message *message,
         return release(feed, message, error);
     if (feed->state == FEED_STREAMING && message_is(message, "start"))
         return start_run(feed->session, &feed->stream, message, error);
+    if (feed->state == FEED_STREAMING && message_is_question(message))
+        return questions_take(&feed->questions, message, &feed->stream.parts, error);
     return message_refuse(message, error);
 }
 
@@ -260,7 +264,8 @@ static bool feed_beat(struct producer *producer)
     } else {
         tfrd_error stall;
         enum stream_life life = stream_beat(&feed->stream, &progress, &stall);
-        if (life == STREAM_OWES_NOTHING) {
+        bool owes_answer = questions_are_working(&feed->questions, &progress);
+        if (life == STREAM_OWES_NOTHING && !owes_answer) {
             feed->progress = UINT64_MAX; /* so that the next work counts as progress */
             return false;
         }
@@ -295,12 +300,18 @@ static bool feed_reads(const struct producer *producer, const struct dataset *da
     return false;
 }
 
+/* The stream holds what an answer is made from, so it is closed last. */
+static void on_questions_idle(struct questions *questions)
+{
+    stream_close(&container_of(questions, struct feed, questions)->stream);
+}
+
 static void feed_close(struct producer *producer)
 {
     struct feed *feed = container_of(producer, struct feed, producer);
     if (feed->state == FEED_OPENING)
         open_cancel(feed->task);
-    else if (feed->state != FEED_STOPPED)
+    else if (feed->state != FEED_STOPPED && questions_close(&feed->questions))
         stream_close(&feed->stream);
     feed->state = FEED_STOPPED;
 }
@@ -330,6 +341,7 @@ int feed_open(struct session *session, struct engine *engine, const struct messa
     *feed = (struct feed){
         .producer = {&feed_type}, .session = session, .engine = engine, .state = FEED_STOPPED, .progress = UINT64_MAX};
     session->producer = &feed->producer;
+    questions_init(&feed->questions, session, &engine->accounts, on_questions_idle);
     feed->makes_claims = message_number(message, "claims", 0);
     feed->was_open_before = message_field(message, "pins", MSGPACK_OBJECT_BIN);
 

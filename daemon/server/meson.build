@@ -3,6 +3,7 @@ daemon_sources += files(
   'feed.c',
   'listener.c',
   'preload.c',
+  'questions.c',
   'relay.c',
   'server.c',
   'session.c',

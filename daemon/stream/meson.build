@@ -3,6 +3,7 @@ daemon_sources += files(
   'dealer.c',
   'dispatcher.c',
   'engine.c',
+  'fetcher.c',
   'reader.c',
   'resume.c',
   'selection.c',

@@ -7,6 +7,7 @@ from typing import Any
 
 from . import _native
 from ._errors import UsageError
+from ._indices import index_array
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Features = Mapping[str, str] | Iterable[str] | None
@@ -54,6 +55,26 @@ def _option_text(name: str, value: Any) -> bytes:
     return _encode(str(value), name)
 
 
+def settled_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With a choice that the caller can no longer change, since a copy of the loader opens it again."""
+    kept = {**options}
+    if isinstance(kept.get("where"), Iterable) and not isinstance(kept["where"], str | bytes):
+        kept["where"] = list(kept["where"])
+    if kept.get("indices") is not None:
+        kept["indices"] = index_array(kept["indices"]).copy()
+    return kept
+
+
+def _set_choice(handle: int, name: str, value: Any) -> None:
+    if name == "indices":
+        array = index_array(value)
+        _native.call("options_set_indices", handle, array.ctypes.data, len(array))
+        return
+    is_list = name == "where" and isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    for text in value if is_list else [value]:
+        _native.call("options_set", handle, name.encode(), _encode(text, name))
+
+
 def fill_options(handle: int, source: Source, features: Features, options: Mapping[str, Any]) -> None:
     entries: Any = source if isinstance(source, Iterable) and not isinstance(source, str | bytes) else [source]
     for entry in entries:
@@ -68,4 +89,7 @@ def fill_options(handle: int, source: Source, features: Features, options: Mappi
             encoded = _encode(name, "a feature's name"), _encode(expression, f'the expression of feature "{name}"')
             _native.call("options_add_feature", handle, *encoded)
     for name, value in options.items():
-        _native.call("options_set", handle, _encode(name, "an option"), _option_text(name, value))
+        if name not in ("split", "where", "indices"):
+            _native.call("options_set", handle, _encode(name, "an option"), _option_text(name, value))
+        elif value is not None:
+            _set_choice(handle, name, value)

@@ -93,10 +93,10 @@ class Unpacker:
             self._columns.append(_Column(name, dtype, is_bytes, None if tensor.levels or -1 in shape else shape))
         self._names = tuple(self.schema)
 
-    def _view(self, handle: int, index: int, owner: Any, start: int) -> Any:
+    def _view(self, handle: int, index: int, owner: Any, start: int, offsets_seen: dict[str, int]) -> Any:
         column, tensor = self._columns[index], _native.Tensor()
         _native.library.tfrd_batch_tensor_at(handle, index, ctypes.byref(tensor), None)
-        self._offsets[column.name] = tensor.data - start
+        offsets_seen[column.name] = tensor.data - start
         view: Any = np.ndarray(tuple(tensor.shape[: tensor.axes]), column.dtype, owner, tensor.data - start)
         for level in reversed(range(tensor.levels)):
             offsets: Any = np.ndarray(tensor.items[level] + 1, np.int64, owner, tensor.offsets[level] - start)
@@ -111,6 +111,16 @@ class Unpacker:
         offsets = [self._offsets[name] for name in self._names]
         return np.dtype({"names": self._names, "formats": formats, "offsets": offsets, "itemsize": size})
 
+    def unpack_any(
+        self, handle: int, epoch: int, position: int, rows: int, _warns: int, start: int, _size: int
+    ) -> Batch:
+        """Like `unpack`, for a batch that is not laid out as the loader's own are."""
+        owner = _owner_at(start)
+        owner.handle = handle
+        batch = Batch({name: self._view(handle, index, owner, start, {}) for index, name in enumerate(self._names)})
+        batch.epoch, batch.position, batch.size = epoch, position, rows
+        return batch
+
     def unpack(self, handle: int, epoch: int, position: int, rows: int, _warns: int, start: int, size: int) -> Batch:
         """Takes the handle, and the fields of its tfrd_batch_info."""
         owner = _owner_at(start)
@@ -124,7 +134,7 @@ class Unpacker:
                 if shape is not None and name in self._offsets:
                     batch[name] = np.ndarray((rows, *shape), dtype, owner, self._offsets[name])
                 else:
-                    batch[name] = self._view(handle, index, owner, start)
+                    batch[name] = self._view(handle, index, owner, start, self._offsets)
             if self._record is None and rows == self._batch_size:
                 self._record = self._make_record(size)
         batch.epoch, batch.position, batch.size = epoch, position, rows

@@ -15,10 +15,13 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+
 from . import _job, _native
-from ._arguments import Features, Source, fill_options, settled
+from ._arguments import Features, Source, fill_options, settled, settled_options
 from ._batch import Batch, Output, Unpacker
 from ._errors import DataWarning, UsageError
+from ._indices import Indices, index_array
 from ._progress import Progress
 
 _Self = TypeVar("_Self", bound="Loader")
@@ -35,6 +38,16 @@ def overtaken() -> UsageError:
     return UsageError("a newer `for` over this loader has started\n  open two loaders to read in two places")
 
 
+def _whole(number: Any, what: str, bits: int) -> int:
+    if not hasattr(number, "__index__") or not 0 <= operator.index(number) < 1 << bits:
+        raise UsageError(f"{what} is a whole number from 0, not {number!r}")
+    return operator.index(number)
+
+
+def _part_number(part: int | None) -> int:
+    return -1 if part is None else _whole(part, "a part", 31)
+
+
 def _describe(output: Output) -> str:
     sizes = ", ".join("?" if size is None else str(size) for size in output.shape)
     return f"{'bytes' if output.dtype.kind == 'S' else output.dtype}[{sizes}]"
@@ -47,7 +60,7 @@ class Loader:
     features: {output name: expression}, or a list of keys. Left out, every key as stored.
     options, with their defaults: batch_size=32, shuffle=True, seed=0, shuffle_buffer="1GiB", epochs=1,
         last_batch="keep", rank=0, world_size=1, nodes=1, replicas=1, on_error="raise", cache=True, prefetch=None,
-        address=None, key_file=None, timeout=60.
+        address=None, key_file=None, timeout=60, split=None, where=None, indices=None.
     """
 
     _handle = ctypes.c_void_p()
@@ -60,7 +73,7 @@ class Loader:
         self._pid = os.getpid()
         self._pass: object = None  # stands for the `for` that is running
         self._finds_rank = options.get("rank") == "auto"
-        source, features = settled(source), settled(features)
+        source, features, options = settled(source), settled(features), settled_options(options)
         self._arguments = (source, features, options)
         handle = _native.library.tfrd_options_new()
         try:
@@ -186,6 +199,29 @@ class Loader:
         _native.library.tfrd_batch_get_info(_HANDED.unpack(handed)[0], ctypes.byref(handed, 8))
         return self._unpacker.unpack(*_HANDED.unpack(handed))
 
+    def get(self, indices: Indices, epoch: int = 0, part: int | None = None) -> Batch:
+        """One batch of the records with these @index values, chosen or not, in the order given. Nothing moves.
+
+        Random steps draw as in `epoch`. A mix needs the number of a `part`."""
+        array, handed = index_array(indices, "the indices of get"), ctypes.create_string_buffer(_HANDED.size)
+        arguments = array.ctypes.data, len(array), _whole(epoch, "an epoch", 62), _part_number(part), handed, _SLICE_MS
+        while self._call("get", *arguments) == _native.AGAIN:
+            pass
+        _native.library.tfrd_batch_get_info(_HANDED.unpack(handed)[0], ctypes.byref(handed, 8))
+        return self._unpacker.unpack_any(*_HANDED.unpack(handed))
+
+    def _chosen(self) -> Any:
+        """The @index values of an epoch's records, ascending."""
+        indices, done = np.empty(self.records, np.int64), 0
+        while done < len(indices):
+            count = ctypes.c_size_t(len(indices) - done)
+            if (
+                self._call("list_chosen", -1, done, indices[done:].ctypes.data, ctypes.byref(count), _SLICE_MS)
+                == _native.OK
+            ):
+                done += count.value
+        return indices
+
     def __len__(self) -> int:
         """The steps of one whole epoch, the same on every rank."""
         if self._pass is None:
@@ -222,12 +258,11 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next epoch. The epoch of a state that was just loaded keeps its position."""
-        if not hasattr(epoch, "__index__") or not 0 <= operator.index(epoch) < 1 << 62:
-            raise UsageError(f"an epoch is a whole number from 0, not {epoch!r}")
+        epoch = _whole(epoch, "an epoch", 62)
         if self._was_copied_mid_epoch:  # the original would begin that epoch again, which a loaded state does not
             self._call("set_epoch", self._info().next_epoch + 1)
             self._was_copied_mid_epoch = False
-        self._call("set_epoch", operator.index(epoch))
+        self._call("set_epoch", epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader is, by the batches handed over. Small, JSON-serialisable and the same on every rank."""

@@ -1,0 +1,49 @@
+/* Answers one client's requests for records by their @index, one request at a time and apart from its stream.
+ *
+ * The records are copied out of their blocks in rounds, each of which holds a bounded set of blocks. One job then fills
+ * a batch of them. It belongs to the loop. */
+#pragma once
+
+#include "feature/fill.h"
+#include "memory/block_set.h"
+#include "proto/indices.h"
+
+/* What it points to must last until the fetcher is done. */
+struct fetch_request {
+    const struct dataset *dataset;
+    const struct plan *plan;
+    uint32_t part;
+    uint32_t repeat; /* of a record when it first comes in the request */
+    uint64_t seed, epoch;
+    struct bytes indices; /* 64-bit, at least one; read at once */
+    uint64_t most_bytes;  /* of the batch */
+};
+
+/* It lasts until the callback returns. */
+struct fetched {
+    const struct plan *plan; /* whose outputs say where they lie in this batch */
+    const struct extent *extents;
+    struct bytes data;
+    uint64_t skipped;
+};
+
+struct fetcher;
+
+/* `fetched` is NULL on failure. The fetcher is idle by then. */
+typedef void fetch_callback(void *context, const struct fetched *fetched, const tfrd_error *error);
+
+/* NULL for want of memory. */
+struct fetcher *fetcher_new(struct accounts *accounts, struct budget *budget, bool caches, fetch_callback *callback,
+                            void *context);
+
+/* It must be idle. Takes NULL too. */
+void fetcher_free(struct fetcher *fetcher);
+
+/* For an idle one. Unless this fails, the callback follows in a later turn of the loop. */
+int fetcher_start(struct fetcher *fetcher, const struct fetch_request *request, tfrd_error *error);
+
+/* Makes the request in hand fail as soon as it can. */
+void fetcher_cancel(struct fetcher *fetcher);
+
+/* Grows while it works. */
+uint64_t fetcher_progress(const struct fetcher *fetcher);
