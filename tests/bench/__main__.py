@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from bench import augment, scale, speed, transfer, writing
+from bench import augment, random_access, scale, speed, transfer, writing
 
 BENCHMARKS = {
     "speed": speed.against_peers,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "pack": transfer.pack,
     "write": writing.against_tensorflow,
     "augment": augment.rand_augment,
+    "dataset": random_access.dataset,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

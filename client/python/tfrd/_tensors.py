@@ -1,4 +1,4 @@
-"""A batch's arrays as PyTorch's tensors, and its rows as records."""
+"""A batch's arrays as PyTorch's tensors."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,11 +29,6 @@ def _convert(value: Any) -> Any:
 def tensors(batch: Mapping[str, Any]) -> dict[str, Any]:
     """They share the batch's memory. Byte strings become lists."""
     return {name: _convert(value) for name, value in batch.items()}
-
-
-def records(batch: Mapping[str, Any]) -> list[dict[str, Any]]:
-    columns = tensors(batch)
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def for_another_process(value: Any) -> Any:

@@ -17,7 +17,9 @@ import numpy as np
 import torch
 import torch.utils.data
 
-from ._tensors import records, tensors
+from ._errors import UsageError
+from ._records import records_of
+from ._tensors import tensors
 
 _SEEDS = struct.Struct("<QQII")
 
@@ -94,28 +96,17 @@ def _generators_kept() -> Iterator[None]:
         torch.set_rng_state(pytorch)
 
 
-def _copy(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.clone()  # a deep copy would take the whole batch that the row lies in
-    return pickle.loads(pickle.dumps(value))
-
-
-def _records_of(task: Task) -> list[dict[str, Any]]:
-    """A filler row may be all zeros or empty, which no transform expects. It is given a good record's values."""
-    rows = records(task.outputs)
-    if all(task.valid):
-        return rows
-    good = records(task.stand_in)[0] if task.stand_in else rows[task.valid.index(True)]
-    for row, is_valid in zip(rows, task.valid, strict=True):
-        if not is_valid:
-            row.update({name: _copy(value) for name, value in good.items() if name not in task.flags})
-    return rows
+def check_function(name: str, function: Any) -> None:
+    if function is not None and not callable(function):
+        raise UsageError(f"{name} must be a function, not {function!r}")
 
 
 class Recipe:
     """The user's functions. To a DataLoader it is a dataset whose keys are tasks."""
 
     def __init__(self, transform: Callable[[Any], Any] | None, collate_fn: Callable[[Any], Any] | None) -> None:
+        check_function("transform", transform)
+        check_function("collate_fn", collate_fn)
         self.transform = transform
         self.collate_fn = collate_fn
         self.is_empty = transform is None and collate_fn is None
@@ -134,7 +125,7 @@ class Recipe:
             return Failure(error, "sending a batch from a worker to the trainer")
 
     def _run(self, task: Task) -> Any:
-        rows = _records_of(task)
+        rows = records_of(task.outputs, task.valid, task.flags, task.stand_in)
         for number, index in enumerate(task.indices if self.transform else ()):
             assert self.transform
             _seed_generators(f"{task.epoch_key} {index} {task.first_place + number if task.may_repeat else ''}")

@@ -1,4 +1,4 @@
-"""tfrd.torch.Loader: batches as PyTorch tensors, in place of a DataLoader."""
+"""tfrd.torch.Loader: batches as PyTorch tensors, in place of a DataLoader. tfrd.torch.Dataset: records by number."""
 
 import copy
 import os
@@ -11,13 +11,16 @@ import torch.utils.data
 from . import _job, _lightning, _loader
 from ._arguments import Features, Source, is_mix
 from ._batch import Batch, Output
-from ._errors import DataError, UsageError
+from ._dataset import Dataset
+from ._errors import UsageError
 from ._pipeline import Pipeline, Place
 from ._ragged import Ragged
+from ._records import INDEX, VALID, SecondLoader, first_good, outputs_of_valid
 from ._tensors import for_another_process, tensors
 from ._transform import Failure, Recipe, Task
 
-_INDEX, _VALID = "@@index", "@@valid"  # the outputs that the option `trace` adds
+__all__ = ["Dataset", "Loader"]
+
 _ALONE = {"rank": 0, "world_size": 1, "nodes": 1, "replicas": 1}
 
 
@@ -29,23 +32,6 @@ class _Sampler:
 
     def set_epoch(self, epoch: int) -> None:
         _lightning.begin_epoch(self._loader, epoch)
-
-
-class _QuietLoader(_loader.Loader):
-    """A second look at a source, whose damage the first has told of."""
-
-    _is_for_torch = True
-
-    def _warn(self, stacklevel: int) -> None:
-        pass
-
-
-def _check_processing(transform: Any, collate_fn: Any, workers: Any) -> None:
-    for name, function in (("transform", transform), ("collate_fn", collate_fn)):
-        if function is not None and not callable(function):
-            raise UsageError(f"{name} must be a function, not {function!r}")
-    if not isinstance(workers, int) or workers < 0:
-        raise UsageError(f"workers must be a whole number from 0, not {workers!r}")
 
 
 class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[misc]
@@ -81,7 +67,8 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
         pin_memory: bool = False,
         **options: Any,
     ) -> None:
-        _check_processing(transform, collate_fn, workers)
+        if not isinstance(workers, int) or workers < 0:
+            raise UsageError(f"workers must be a whole number from 0, not {workers!r}")
         if "num_workers" in options:
             raise UsageError('there is no option "num_workers"\n  `workers` run a transform, and the daemon needs none')
         self._recipe = Recipe(transform, collate_fn)
@@ -101,7 +88,7 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
     @property
     def schema(self) -> dict[str, Output]:
         """What the daemon gives, before any transform."""
-        return {name: output for name, output in super().schema.items() if name not in (_INDEX, _VALID)}
+        return {name: output for name, output in super().schema.items() if name not in (INDEX, VALID)}
 
     def _guard(self) -> Any:
         """Lightning's ddp_fork and Accelerate's notebook_launcher fork their ranks from a process that has loaders."""
@@ -156,13 +143,12 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
         if self._recipe.is_empty:
             return Task(batch, [], [], (), None, "", 0, False)
         source, features, options = self._arguments
-        indices, valid, info = batch.pop(_INDEX), batch.pop(_VALID).tolist(), self._info()
-        expressions = {name: name for name in batch} | (dict(features) if isinstance(features, Mapping) else {})
+        indices, valid, info = batch.pop(INDEX), batch.pop(VALID).tolist(), self._info()
         return Task(
             outputs=dict(batch),
             indices=indices.tolist(),
             valid=valid,
-            flags=tuple(name for name, expression in expressions.items() if expression.lstrip().startswith("@valid")),
+            flags=outputs_of_valid(features, batch),
             stand_in=None if any(valid) else self._first_good_record(),
             epoch_key=f"{seed} {batch.epoch}",
             first_place=batch.position + info.rank * info.batch_size,
@@ -173,11 +159,8 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
         if self._stand_in is None:
             source, features, options = self._arguments
             in_order = {**options, **_ALONE, "shuffle": False, "batch_size": 1, "epochs": 1, "prefetch": 1}
-            with _QuietLoader(source, features, **in_order) as loader:
-                good = next((batch for batch in loader if batch[_VALID][0]), None)
-            if good is None:
-                raise DataError("every record is damaged, so the transform has none to run on\n  try `tfrd verify`")
-            self._stand_in = copy.deepcopy({name: good[name] for name in self.schema})
+            with SecondLoader(source, features, **in_order) as loader:
+                self._stand_in = first_good(loader)
         return self._stand_in
 
     def peek(self) -> Any:
