@@ -59,8 +59,7 @@ void tfds_report_init(struct tfds_report *report, const struct shards *shards, c
 {
     *report = (struct tfds_report){0};
     const char *shard_path = shards->source.files[0].path;
-    struct source_request request = {.folder = "/", .limits = shards->limits};
-    read_info(&report->info, &request, shard_path);
+    read_info(&report->info, &shards->request, shard_path);
     if (!compare_shards(report, shards)) {
         tfds_info_deinit(&report->info);
         return;
@@ -68,7 +67,7 @@ void tfds_report_init(struct tfds_report *report, const struct shards *shards, c
     struct tfds_leaves leaves;
     struct plan_request settings = {.limits = shards->limits};
     tfrd_error error;
-    int code = tfds_leaves_read(&leaves, &request, shard_path, &error);
+    int code = tfds_leaves_read(&leaves, &shards->request, shard_path, &error);
     if (!code)
         code = tfds_features_init(&report->features, &leaves, schema, &settings, &error);
     if (code && code != TFRD_ERROR_NOT_FOUND)

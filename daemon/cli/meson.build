@@ -3,9 +3,11 @@ daemon_sources += files(
   'bench.c',
   'canvas.c',
   'command.c',
+  'guess.c',
   'head.c',
   'index.c',
   'inspect.c',
+  'inspect_tfds.c',
   'keygen.c',
   'loader_flags.c',
   'pack.c',
@@ -20,5 +22,6 @@ daemon_sources += files(
   'stop.c',
   'values.c',
   'verify.c',
+  'verify_images.c',
   'vocabulary.c',
 )

@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "kernel/cpu.h"
+#include "kernel/huffman_types.h"
 #include "kernel/image_types.h"
 
 typedef float loose_float __attribute__((aligned(1), may_alias));
@@ -72,6 +73,10 @@ struct kernels {
 
     /* Makes floats of one channel, whose samples are `step` (at most 4) bytes apart. */
     void (*scale_plane)(float *out, const uint8_t *in, size_t count, size_t step, const struct kernel_plane *plane);
+
+    /* Decodes `count` blocks of a JPEG into coefficients, which start as zeros. Fails at bits that are no code. */
+    bool (*huffman_blocks)(struct huffman_reader *reader, const struct huffman_block *blocks, size_t count,
+                           int16_t *const *out);
 
     /* Undoes PNG's filters in place. Each row is a valid filter and then `size` bytes; `above` is the bytes before the
      * first. */

@@ -1,6 +1,7 @@
 daemon_sources += files(
   'cpu.c',
   'crc.c',
+  'huffman.c',
   'image.c',
   'number.c',
   'table.c',

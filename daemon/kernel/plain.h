@@ -25,6 +25,8 @@ void plain_cubic_columns(uint8_t *out, const uint8_t *in, const struct kernel_cu
 void plain_cubic_rows(uint8_t *out, const uint8_t *const *rows, const int32_t *weights, size_t taps, size_t count);
 void plain_reverse_pixels(uint8_t *out, const uint8_t *in, size_t count, size_t pixel_size);
 void plain_scale_plane(float *out, const uint8_t *in, size_t count, size_t step, const struct kernel_plane *plane);
+bool plain_huffman_blocks(struct huffman_reader *reader, const struct huffman_block *blocks, size_t count,
+                          int16_t *const *out);
 void plain_unfilter(uint8_t *rows, const uint8_t *above, size_t count, size_t size, size_t pixel_size);
 
 /* The same as plain_unfilter, with the middle of each band of rows left to `run_steps`. */

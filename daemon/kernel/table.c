@@ -28,6 +28,7 @@ void kernels_init(struct kernels *kernels, enum cpu_level level)
         .cubic_rows = plain_cubic_rows,
         .reverse_pixels = plain_reverse_pixels,
         .scale_plane = plain_scale_plane,
+        .huffman_blocks = plain_huffman_blocks,
         .unfilter = plain_unfilter,
     };
 #if defined(__x86_64__)

@@ -2,6 +2,7 @@ daemon_sources += files(
   'codec/bmp.c',
   'codec/codec.c',
   'codec/jpeg.c',
+  'codec/jpeg_scan.c',
   'codec/png.c',
   'decode.c',
   'moves.c',
@@ -26,4 +27,3 @@ if webp.found()
   daemon_sources += files('codec/webp.c')
   daemon_dependencies += declare_dependency(dependencies: [webp, dependency('libwebp')], compile_args: '-DTFRD_WITH_WEBP')
 endif
-daemon_sources += files('../../cli/guess.c', '../../cli/inspect_tfds.c')

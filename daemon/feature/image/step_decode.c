@@ -110,7 +110,7 @@ static void estimate_costs(struct compiler *compiler, const struct schema_conten
     /* One giant among small images waits for its memory when it comes, and is not provided for all along. */
     uint64_t provided = MIN(most, 8 * typical);
     column->working_bytes +=
-        MIN(file_size, provided * stored_pixel_size) + decode_working_bytes(format, provided, stored_pixel_size);
+        2 * MIN(file_size, provided * stored_pixel_size) + decode_working_bytes(format, provided, stored_pixel_size);
 }
 
 static int add_image_axes(struct compiler *compiler, const struct schema_content *content, unsigned channels)

@@ -57,14 +57,19 @@ void resize_axis_inputs(const struct resize_axis *axis, int64_t *start, int64_t 
 
 /* These two leave the weights of one output unnormalised, and return their sum. */
 
+/* Two taps at a time and with no branch, since every crop needs weights of its own. */
 static double weigh_triangle(double *weights, const struct filter_shape *shape, int64_t output, int64_t first)
 {
+    typedef double two_doubles __attribute__((vector_size(16)));
+    typedef int64_t two_words __attribute__((vector_size(16)));
     double centre = centre_of(shape, output) - 0.5, total = 0;
-    for (size_t t = 0; t < shape->taps; t++) {
-        int64_t input = first + (int64_t)t;
-        double weight = 1 - fabs((double)input - centre) / shape->stretch;
-        weights[t] = input < shape->in ? MAX(weight, 0) : 0;
-        total += weights[t];
+    two_doubles inputs = {(double)first, (double)(first + 1)};
+    for (size_t t = 0; t < shape->taps; t += 2, inputs += 2) {
+        two_doubles distances = (two_doubles)((two_words)(inputs - centre) & INT64_MAX);
+        two_doubles pair = 1 - distances / shape->stretch;
+        pair = (two_doubles)((two_words)pair & (two_words)(pair > 0) & (two_words)(inputs < (double)shape->in));
+        memcpy(weights + t, &pair, sizeof pair);
+        total = total + pair[0] + pair[1];
     }
     return total;
 }

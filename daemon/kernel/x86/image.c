@@ -1,4 +1,5 @@
 /* The AVX2 forms of the kernels for images. */
+#include "kernel/huffman.h"
 #include "kernel/x86/x86.h"
 
 #define INLINE_AVX2 TARGET_AVX2 static inline __attribute__((always_inline))
@@ -218,6 +219,13 @@ TARGET_AVX2 static void scale_plane(float *out, const uint8_t *in, size_t count,
     plain_scale_plane(out + i, in + i * step, count - i, step, shared);
 }
 
+/* The same code, with BMI2's shifts. */
+TARGET_AVX2 static bool huffman_blocks(struct huffman_reader *reader, const struct huffman_block *blocks, size_t count,
+                                       int16_t *const *out)
+{
+    return huffman_read_blocks(reader, blocks, count, out);
+}
+
 void x86_init_image(struct kernels *kernels, enum cpu_level level)
 {
     if (level >= CPU_AVX2) {
@@ -226,6 +234,7 @@ void x86_init_image(struct kernels *kernels, enum cpu_level level)
         kernels->cubic_rows = cubic_rows;
         kernels->cubic_columns = cubic_columns;
         kernels->reverse_pixels = reverse_pixels;
+        kernels->huffman_blocks = huffman_blocks;
         kernels->scale_plane = scale_plane;
     }
 }

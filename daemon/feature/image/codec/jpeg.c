@@ -7,6 +7,7 @@
 #include <jerror.h>
 
 #include "feature/image/codec/codec.h"
+#include "feature/image/codec/jpeg_scan.h"
 
 #define MAX_SCANS 500 /* each scan of a progressive image costs a pass over all of it */
 #define ROWS_AT_ONCE 16
@@ -20,8 +21,17 @@ struct reader {
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
     struct decoding *decoding;
+    bool may_be_flawless;
+    struct jpeg_scan *scan; /* or NULL, and then the library decodes the Huffman codes */
     jmp_buf escape;
-    int code;
+    int code; /* TFRD_AGAIN if the scan had a flaw */
+};
+
+/* The start of the library's entropy decoder, which it declares in a header that is not installed everywhere. These two
+ * members have stood so since libjpeg 6. */
+struct entropy_methods {
+    void (*start_pass)(j_decompress_ptr codec);
+    boolean (*decode_mcu)(j_decompress_ptr codec, JBLOCKROW *blocks);
 };
 
 static _Noreturn void escape(struct reader *reader, int code)
@@ -133,6 +143,22 @@ static void use_scratch(struct jpeg_memory_mgr *memory)
     memory->access_virt_barray = access_blocks;
 }
 
+static boolean decode_mcu(j_decompress_ptr codec, JBLOCKROW *blocks)
+{
+    struct reader *reader = (struct reader *)codec;
+    if (!jpeg_scan_next(reader->scan, blocks))
+        escape(reader, TFRD_AGAIN);
+    return TRUE;
+}
+
+static void take_over_scan(struct reader *reader)
+{
+    if (jpeg_scan_new(&reader->scan, &reader->codec, reader->decoding->row))
+        escape(reader, TFRD_ERROR_LIMIT);
+    if (reader->scan)
+        ((struct entropy_methods *)reader->codec.entropy)->decode_mcu = decode_mcu;
+}
+
 /* Pillow takes the inks to be stored inverted, as Adobe does, and rounds. TensorFlow asks for Adobe's marker, and
  * truncates. */
 static void inks_to_rgba(uint8_t *line, size_t width, const struct reader *reader)
@@ -156,12 +182,20 @@ static J_COLOR_SPACE choose_space(const struct jpeg_decompress_struct *codec, co
     return format->channels == 3 ? JCS_RGB : JCS_EXT_RGBA;
 }
 
-/* Whether to stop where the area does. Nothing after that can fail one scan that has its end marker. The rarer kinds of
- * sampling are decoded whole, because some versions of the library crop them wrongly. */
-static bool may_decode_part(struct jpeg_decompress_struct *codec)
+/* Once its header has been read, nothing can fail a file of one scan that has its end marker. */
+static bool is_sure_to_decode(struct jpeg_decompress_struct *codec)
 {
     if (jpeg_has_multiple_scans(codec) || codec->arith_code)
         return false;
+    struct bytes rest = {codec->src->next_input_byte, codec->src->bytes_in_buffer};
+    if (rest.size >= 2 && load16_big(rest.data + rest.size - 2) == 0xffd9)
+        return true;
+    return memmem(rest.data, rest.size, "\xff\xd9", 2) != NULL;
+}
+
+/* Some versions of the library crop the rarer kinds wrongly. */
+static bool has_usual_sampling(const struct jpeg_decompress_struct *codec)
+{
     const jpeg_component_info *first = codec->comp_info;
     if (first->h_samp_factor > 2 || first->v_samp_factor > first->h_samp_factor)
         return false;
@@ -169,10 +203,7 @@ static bool may_decode_part(struct jpeg_decompress_struct *codec)
         if (first[c].h_samp_factor != 1 || first[c].v_samp_factor != 1)
             return false;
     }
-    struct bytes rest = {codec->src->next_input_byte, codec->src->bytes_in_buffer};
-    if (rest.size >= 2 && load16_big(rest.data + rest.size - 2) == 0xffd9)
-        return true;
-    return memmem(rest.data, rest.size, "\xff\xd9", 2) != NULL;
+    return true;
 }
 
 /* Narrows the library's rows to the area's, skips those above it, and returns the row to stop at. */
@@ -245,12 +276,14 @@ static void read_image(struct reader *reader)
     codec->out_color_space = choose_space(codec, &decoding->format);
     codec->dct_method = decoding->format.is_fast ? JDCT_IFAST : JDCT_ISLOW;
     codec->scale_denom = decoding->reduction;
-    bool is_partial = may_decode_part(codec);
+    bool is_sure = is_sure_to_decode(codec);
     jpeg_start_decompress(codec);
     if (codec->output_height != divide_up(codec->image_height, decoding->reduction) ||
         codec->output_width != divide_up(codec->image_width, decoding->reduction))
         give_up(reader, "it is of a kind that cannot be reduced, so leave out draft");
-    read_pixels(reader, is_partial ? aim_at_area(reader) : codec->output_height);
+    if (is_sure && reader->may_be_flawless)
+        take_over_scan(reader);
+    read_pixels(reader, is_sure && has_usual_sampling(codec) ? aim_at_area(reader) : codec->output_height);
 }
 
 /* A function of its own, so that nothing that setjmp could leave stale lives in it. */
@@ -260,13 +293,24 @@ static void try_to_read(struct reader *reader)
         read_image(reader);
 }
 
-int codec_jpeg(struct decoding *decoding)
+static int read_file(struct decoding *decoding, bool may_be_flawless)
 {
-    struct reader reader = {.progress.progress_monitor = on_progress, .decoding = decoding};
+    struct reader reader = {
+        .progress.progress_monitor = on_progress, .decoding = decoding, .may_be_flawless = may_be_flawless};
     reader.codec.err = jpeg_std_error(&reader.errors);
     reader.errors.error_exit = on_error;
     reader.errors.emit_message = on_message;
     try_to_read(&reader);
     jpeg_destroy_decompress(&reader.codec);
     return reader.code;
+}
+
+int codec_jpeg(struct decoding *decoding)
+{
+    size_t mark = scratch_mark(decoding->row->scratch);
+    int code = read_file(decoding, true);
+    if (code != TFRD_AGAIN)
+        return code;
+    scratch_rewind(decoding->row->scratch, mark);
+    return read_file(decoding, false);
 }
