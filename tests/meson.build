@@ -1,6 +1,7 @@
 if get_option('tests')
   check = dependency('check')
   unit_tests = [
+    'admission',
     'base',
     'convert',
     'mix',
@@ -11,6 +12,7 @@ if get_option('tests')
     'restart',
     'route',
     'rows',
+    'workers',
   ]
   foreach name : unit_tests
     program = executable('test_' + name, 'unit/test_@0@.c'.format(name), dependencies: [daemon, check])

@@ -7,6 +7,10 @@
 
 #define RETRY_MS 50
 #define UNTRIMMED_SHARE 64 /* of the limit */
+#define REPAY_TRIES 40
+#define LASTING_MARGIN_SHARE                                                                                           \
+    32 /* of the limit, so that it is admission which refuses an open that just fails to fit                           \
+        */
 #define EXPIRY_MS 1000
 
 static void run_trim(struct cleanup *cleanup)
@@ -99,12 +103,28 @@ struct memory_waiter *memory_first_waiter(const struct memory *memory)
     return list_is_empty(&memory->waiters) ? NULL : list_first(&memory->waiters, struct memory_waiter, link);
 }
 
+uint64_t memory_lasting_bytes(const struct memory *memory)
+{
+    uint64_t used = memory->budget.used;
+    return used - MIN(used, memory->passing.used + memory->held_by_loaders);
+}
+
+/* What loaders need is left to them if the promises themselves pass the limit, since they would only take it again. */
+static bool try_to_repay(struct memory *memory)
+{
+    bool promises_fit = memory_lasting_bytes(memory) + memory->promised <= memory->budget.limit;
+    bool is_repaid = memory_make_room(memory, 0, promises_fit ? RECLAIM_BUSY : RECLAIM_BORROWED);
+    memory->repay_tries = is_repaid ? 0 : memory->repay_tries - 1;
+    return is_repaid;
+}
+
 static void on_retry(uv_timer_t *timer)
 {
     struct memory *memory = container_of(timer, struct memory, retry_timer);
     struct memory_waiter *first = memory_first_waiter(memory);
     if (!first) {
-        uv_timer_stop(timer);
+        if (memory->repay_tries == 0 || try_to_repay(memory))
+            uv_timer_stop(timer);
         return;
     }
     bool is_impatient = memory_now_ms(memory) - first->since_ms > memory->turn_ms;
@@ -116,6 +136,33 @@ void memory_note_freed(struct memory *memory)
 {
     if (!list_is_empty(&memory->waiters))
         uv_timer_start(&memory->retry_timer, on_retry, 1, RETRY_MS);
+}
+
+static void make_room_soon(struct memory *memory, uint64_t bytes)
+{
+    if (memory_make_room(memory, bytes, RECLAIM_DECODED) || memory->is_closing)
+        return;
+    memory->repay_tries = REPAY_TRIES;
+    uv_timer_start(&memory->retry_timer, on_retry, 0, RETRY_MS);
+}
+
+void memory_repay(struct memory *memory)
+{
+    make_room_soon(memory, 0);
+}
+
+bool memory_allow_lasting(struct memory *memory, uint64_t bytes)
+{
+    uint64_t limit = memory->budget.limit;
+    if (bytes > limit)
+        return false;
+    uint64_t room = limit + limit / LASTING_MARGIN_SHARE;
+    if (memory_lasting_bytes(memory) + memory->promised + bytes > room) /* unused datasets count as lasting */
+        memory_make_room(memory, limit, RECLAIM_CACHED);
+    if (memory_lasting_bytes(memory) + memory->promised + bytes > room)
+        return false;
+    make_room_soon(memory, bytes);
+    return true;
 }
 
 void memory_waiter_init(struct memory_waiter *waiter, void (*retry)(struct memory_waiter *waiter))
@@ -150,7 +197,7 @@ void memory_stop_waiting(struct memory *memory, struct memory_waiter *waiter)
 void memory_set_limit(struct memory *memory, uint64_t limit)
 {
     memory->budget.limit = limit;
-    memory_make_room(memory, 0, RECLAIM_DECODED);
+    memory_repay(memory);
 }
 
 void memory_init(struct memory *memory, struct workers *workers, uint64_t limit)

@@ -35,7 +35,10 @@ struct memory_waiter {
 struct memory {
     struct workers *workers;
     struct budget budget;
-    struct budget passing; /* inside it, for what no promise has to allow for: blocks, images and scans */
+    struct budget passing;    /* inside it, for what no promise has to allow for: blocks, images and scans */
+    uint64_t held_by_loaders; /* in slots and working space */
+    uint64_t promised;        /* to loaders, all told */
+    unsigned repay_tries;
     uint64_t machine_bytes;
     uint64_t turn_ms; /* for which a waiter leaves a loader that is at work alone */
     struct list reclaimers[RECLAIM_RANKS];
@@ -58,6 +61,16 @@ void memory_add_reclaimer(struct memory *memory, struct reclaimer *reclaimer, en
 
 /* Reclaims, up to the rank `most`, until `bytes` more fit the budget. Says whether they do. */
 bool memory_make_room(struct memory *memory, uint64_t bytes, enum reclaim_rank most);
+
+/* What is neither passing nor a loader's, and so cannot be taken back: indexes, plans and tables. */
+uint64_t memory_lasting_bytes(const struct memory *memory);
+
+/* Says whether `bytes` more of those may be charged. That depends on what has been promised, and never on what
+ * happens to be in use: if need be the limit is passed for a moment, until others have given back. */
+bool memory_allow_lasting(struct memory *memory, uint64_t bytes);
+
+/* Reclaims, now and over the next moments, whatever is in use beyond the limit. */
+void memory_repay(struct memory *memory);
 
 /* Those who lack memory get it in the order in which they came. */
 void memory_waiter_init(struct memory_waiter *waiter, void (*retry)(struct memory_waiter *waiter));

@@ -65,6 +65,20 @@ void workers_run_deferred(struct workers *workers)
     }
 }
 
+static void on_next_turn(uv_idle_t *handle)
+{
+    struct workers *workers = container_of(handle, struct workers, next_turn);
+    list_splice(&workers->deferred, &workers->for_next_turn);
+    uv_idle_stop(handle);
+}
+
+void workers_defer_to_next_turn(struct workers *workers, struct deferred *deferred)
+{
+    if (list_is_empty(&deferred->link))
+        list_append(&workers->for_next_turn, &deferred->link);
+    uv_idle_start(&workers->next_turn, on_next_turn);
+}
+
 static void on_before_waiting(uv_prepare_t *handle)
 {
     workers_run_deferred(container_of(handle, struct workers, before_waiting));
@@ -76,6 +90,8 @@ int workers_init(struct workers *workers, uv_loop_t *loop, unsigned threads)
     workers->cleanup_job = (struct job){.run = run_cleanups, .done = on_cleaned_up};
     list_init(&workers->device_queues);
     list_init(&workers->deferred);
+    list_init(&workers->for_next_turn);
+    uv_idle_init(loop, &workers->next_turn);
     list_init(&workers->queued_cleanups);
     list_init(&workers->running_cleanups);
     uv_prepare_init(loop, &workers->before_waiting);
@@ -96,6 +112,7 @@ void workers_deinit(struct workers *workers)
         pool_deinit(&workers->pools[kind]);
     list_for_each (queue, &workers->device_queues, struct device_queue, link)
         free(queue);
+    uv_close((uv_handle_t *)&workers->next_turn, NULL);
     uv_close((uv_handle_t *)&workers->before_waiting, NULL);
 }
 

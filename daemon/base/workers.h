@@ -34,7 +34,8 @@ struct workers {
 
     struct list device_queues;
 
-    struct list deferred;
+    struct list deferred, for_next_turn;
+    uv_idle_t next_turn;
     uv_prepare_t before_waiting;
 
     struct list queued_cleanups, running_cleanups;
@@ -64,6 +65,10 @@ void workers_clean_up(struct workers *workers, struct cleanup *cleanup);
 
 void deferred_init(struct deferred *deferred, void (*run)(struct deferred *deferred));
 void workers_defer(struct workers *workers, struct deferred *deferred);
+
+/* The same, but only after the loop has looked at its sockets again: for long work that is done a slice at a time. */
+void workers_defer_to_next_turn(struct workers *workers, struct deferred *deferred);
+
 void workers_run_deferred(struct workers *workers);
 
 /* Jobs that were submitted and are not yet done. */

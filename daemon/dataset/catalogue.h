@@ -4,7 +4,7 @@
 
 #include "base/limit.h"
 #include "base/map.h"
-#include "base/memory.h"
+#include "dataset/scan_memory.h"
 
 struct shard;
 
@@ -23,6 +23,7 @@ struct catalogue {
     struct map shards;
     struct list datasets;
     struct reclaimer idle_datasets;
+    struct scan_memory scans;
     uint64_t shards_scanned;
 };
 

@@ -194,8 +194,10 @@ static int start_sifting(struct choice_pass *pass, tfrd_error *error)
            pass->sift_job_count < PORTIONS_A_THREAD * catalogue->workers->threads) {
         const struct portion *portion = &pass->choice->portions[pass->next_portion];
         bool is_first = pass->sift_job_count == 0;
-        if (!memory_make_room(catalogue->memory, portion->memory, is_first ? RECLAIM_IDLE : RECLAIM_CACHED))
-            return is_first ? refuse_memory(catalogue->memory, portion->memory, error) : TFRD_OK;
+        if (is_first && portion->memory > catalogue->memory->budget.limit)
+            return refuse_memory(catalogue->memory, portion->memory, error);
+        if (!memory_make_room(catalogue->memory, portion->memory, RECLAIM_CACHED) && !is_first)
+            return TFRD_OK;
         struct sift_job *job = malloc(sizeof *job);
         if (!job)
             return is_first ? error_memory(error) : TFRD_OK;
@@ -205,6 +207,7 @@ static int start_sifting(struct choice_pass *pass, tfrd_error *error)
         job->request.shard_request.cancel = &pass->cancel;
         job->request.shard_request.progress = &pass->progress;
         charge_force(&job->charge, &catalogue->memory->passing, portion->memory);
+        memory_repay(catalogue->memory);
         list_append(&pass->sift_jobs, &job->link);
         pass->sift_job_count++;
         pass->next_portion++;
@@ -301,7 +304,7 @@ static int pass_new(struct choice_pass **result, struct dataset *dataset, struct
     struct catalogue *catalogue = dataset->catalogue;
     struct budget *budget = &catalogue->memory->budget;
     uint64_t bytes = rows_cost(choice->blocks, choice->packing) + choice_memory(choice);
-    if (!memory_make_room(catalogue->memory, bytes, RECLAIM_IDLE))
+    if (!memory_allow_lasting(catalogue->memory, bytes))
         return refuse_memory(catalogue->memory, bytes, error);
     struct choice_pass *pass = malloc(sizeof *pass);
     struct rows *rows = rows_new(choice->blocks, choice->packing, budget, catalogue->cache_folder);

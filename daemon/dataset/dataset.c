@@ -84,8 +84,7 @@ int dataset_new(struct dataset **result, struct catalogue *catalogue, struct sha
         record_bytes += shards[i]->index->totals.bytes;
     }
     uint64_t bytes = count * (2 * sizeof(uint64_t) + sizeof(uint32_t)) + blocks * sizeof(uint32_t);
-    if (blocks >= UINT32_MAX ||
-        !memory_make_room(catalogue->memory, bytes + rows_cost(blocks, PACKING_NONE), RECLAIM_IDLE))
+    if (blocks >= UINT32_MAX || !memory_allow_lasting(catalogue->memory, bytes + rows_cost(blocks, PACKING_NONE)))
         return error_set(error, TFRD_ERROR_LIMIT,
                          "the list of the dataset's %zu blocks does not fit the daemon's %s\n"
                          "  raise memory in its configuration, or `tfrd serve --memory`",
@@ -126,12 +125,10 @@ int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_
     uint32_t block = 0;
     for (size_t i = 0; i < dataset->shard_count; i++) {
         const struct index *index = dataset->shards[i]->index;
-        int code =
-            schema_add_packed(&dataset->schema, (struct bytes){index->schema.data, index->schema.size}, limits, error);
-        if (code) {
-            error_locate(error, dataset->shards[i]->file.path, -1, -1);
+        struct index_request request = {&dataset->shards[i]->file, dataset->catalogue->cache_folder, .limits = *limits};
+        int code = shard_add_schema(dataset->shards[i], &dataset->schema, &request, error);
+        if (code)
             return code;
-        }
         dataset->first_index[i] = dataset->records + dataset->skipped;
         for (size_t b = 0; b < index->block_count; b++, block++) {
             dataset->shard_of_block[block] = (uint32_t)i;

@@ -13,6 +13,7 @@ daemon_sources += files(
   'pins.c',
   'row_planner.c',
   'rows.c',
+  'scan_memory.c',
   'shard.c',
   'sift.c',
   'split.c',

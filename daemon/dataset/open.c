@@ -1,5 +1,6 @@
 #include "dataset/open.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "dataset/choice_pass.h"
@@ -7,8 +8,9 @@
 #include "dataset/pins.h"
 #include "dataset/split_source.h"
 
-#define MAX_SCANS 64     /* at a time, for one open */
-#define MOST_MISCOUNTS 4 /* that are warned of */
+#define SHARDS_A_TURN 1024 /* that the loop takes in before it serves others again */
+#define MAX_SCANS 64       /* at a time, for one open */
+#define MOST_MISCOUNTS 4   /* that are warned of */
 
 struct pending_scan {
     struct shard_waiter waiter;
@@ -19,6 +21,7 @@ struct pending_scan {
 
 struct open_task {
     struct job job;
+    struct deferred more_shards;
     struct catalogue *catalogue;
     struct open_request request;
     struct limits limits;
@@ -73,6 +76,7 @@ static struct bytes pins_of(const struct open_task *task)
 
 static void finish(struct open_task *task)
 {
+    list_remove(&task->more_shards.link);
     for (size_t i = 0; i < MAX_SCANS; i++) {
         if (task->scans[i].is_busy)
             shard_stop_waiting(&task->scans[i].waiter);
@@ -100,7 +104,7 @@ static void submit(struct open_task *task, void (*run)(struct job *, void **), v
 {
     task->job = (struct job){.run = run, .done = done};
     task->is_in_job = true;
-    workers_submit(task->catalogue->workers, WORK_SCAN, &task->job);
+    workers_submit(task->catalogue->workers, WORK_OPEN, &task->job);
 }
 
 static void append_lines(struct buffer *warnings, const struct buffer *lines)
@@ -254,7 +258,8 @@ static void on_shard(struct shard_waiter *waiter, const tfrd_error *error);
 
 static void scan_more(struct open_task *task)
 {
-    size_t most = MIN(task->catalogue->workers->threads + 1, MAX_SCANS);
+    unsigned depth = task->shard_count ? file_queue_depth(&task->shards[0]->file) : 0;
+    size_t most = MIN(MAX(task->catalogue->workers->threads + 1, depth), MAX_SCANS);
     bool is_waiting = false;
     for (struct pending_scan *scan = task->scans; scan < task->scans + most; scan++) {
         while (!scan->is_busy && !task->code && task->next_shard < task->shard_count) {
@@ -293,31 +298,41 @@ static void run_find(struct job *job, void **local)
         task->code = split_source_init(&task->found, &source_request, &task->split, pins_of(task), &task->error);
 }
 
-static int acquire_shards(struct open_task *task)
+static void get_shards(struct deferred *deferred)
 {
+    struct open_task *task = container_of(deferred, struct open_task, more_shards);
     const struct source *source = &task->found.source;
-    task->shards = calloc(source->count + 1, sizeof *task->shards);
-    for (size_t i = 0; task->shards && i < source->count; i++, task->shard_count++) {
-        if (!(task->shards[i] = shard_get(task->catalogue, &source->files[i])))
+    size_t end = MIN(task->shard_count + SHARDS_A_TURN, source->count);
+    for (; task->shards && task->shard_count < end; task->shard_count++) {
+        const struct shard_file *file = &source->files[task->shard_count];
+        task->shards[task->shard_count] = shard_get(task->catalogue, file);
+        if (!task->shards[task->shard_count])
             break;
-        task->total_bytes += source->files[i].identity.size;
+        task->total_bytes += file->identity.size;
     }
-    if (task->shard_count == source->count)
-        return TFRD_OK;
-    return error_set(&task->error, TFRD_ERROR_LIMIT,
-                     "the list of %zu shards does not fit the daemon's memory\n"
-                     "  raise memory in its configuration, or `tfrd serve --memory`",
-                     source->count);
+    if (task->shard_count == source->count) {
+        scan_more(task);
+    } else if (task->shard_count == end) {
+        workers_defer_to_next_turn(task->catalogue->workers, deferred);
+    } else {
+        task->code = error_set(&task->error, TFRD_ERROR_LIMIT,
+                               "the list of %zu shards does not fit the daemon's memory\n"
+                               "  raise memory in its configuration, or `tfrd serve --memory`",
+                               source->count);
+        finish(task);
+    }
 }
 
 static void on_found(struct job *job)
 {
     struct open_task *task = container_of(job, struct open_task, job);
     task->is_in_job = false;
-    if (!task->callback || task->code || (task->code = acquire_shards(task)))
+    if (!task->callback || task->code) {
         finish(task);
-    else
-        scan_more(task);
+        return;
+    }
+    task->shards = calloc(task->found.source.count + 1, sizeof *task->shards);
+    get_shards(&task->more_shards);
 }
 
 struct open_task *open_start(struct catalogue *catalogue, struct open_request *request, open_callback *callback,
@@ -336,6 +351,7 @@ struct open_task *open_start(struct catalogue *catalogue, struct open_request *r
                                .context = context,
                                .failed_shard = SIZE_MAX};
     *request = (struct open_request){0};
+    deferred_init(&task->more_shards, get_shards);
     submit(task, run_find, on_found);
     return task;
 }
@@ -355,4 +371,27 @@ void open_progress(const struct open_task *task, uint64_t *done, uint64_t *total
         choice_progress(&task->waiter, done, total);
     for (size_t i = 0; i < MAX_SCANS; i++)
         *done += task->scans[i].is_busy ? shard_progress(task->scans[i].waiter.shard) : 0;
+}
+
+const struct shard *open_awaited_shard(const struct open_task *task)
+{
+    const struct pending_scan *first = NULL;
+    for (const struct pending_scan *scan = task->scans; scan < task->scans + MAX_SCANS; scan++) {
+        if (scan->is_busy && (!first || scan->place < first->place))
+            first = scan;
+    }
+    return first ? first->waiter.shard : NULL;
+}
+
+void open_describe_wait(const struct open_task *task, char *text, size_t size)
+{
+    static const char *const activities[] = {
+        [SHARD_QUEUED] = "its turn at a scan", [SHARD_LOADING] = "the index", [SHARD_SCANNING] = "a scan"};
+    const struct shard *shard = open_awaited_shard(task);
+    if (shard)
+        snprintf(text, size, "%s of %s", activities[shard_activity(shard)], shard->file.path);
+    else if (task->is_choosing)
+        snprintf(text, size, "its records to be chosen");
+    else
+        snprintf(text, size, "its shards to be %s", task->shards ? "put together" : "listed");
 }

@@ -46,3 +46,9 @@ void open_cancel(struct open_task *task);
 
 /* In bytes of shards, and then also of the records that a choice reads. `total` is 0 until they are found. */
 void open_progress(const struct open_task *task, uint64_t *done, uint64_t *total);
+
+/* The first shard whose index it waits for, or NULL. */
+const struct shard *open_awaited_shard(const struct open_task *task);
+
+/* Writes what it waits for. */
+void open_describe_wait(const struct open_task *task, char *text, size_t size);

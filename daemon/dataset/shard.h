@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dataset/catalogue.h"
+#include "record/schema.h"
 #include "shard/index.h"
 
 struct shard {
@@ -16,6 +17,7 @@ struct shard {
 
     struct index *index; /* NULL until it is obtained; immutable then */
     struct charge charge;
+    struct cleanup cleanup;
     struct shard_scan *scan;
     struct list waiters;
 
@@ -49,6 +51,14 @@ void shard_stop_waiting(struct shard_waiter *waiter);
 
 /* Bytes of the file that a running scan has read. */
 uint64_t shard_progress(const struct shard *shard);
+
+/* For a shard that is awaited. */
+enum shard_activity { SHARD_QUEUED, SHARD_LOADING, SHARD_SCANNING };
+enum shard_activity shard_activity(const struct shard *shard);
+
+/* On a worker: adds its schema to another. A large one is not kept in memory, and is read from the saved index. */
+int shard_add_schema(const struct shard *shard, struct schema *schema, const struct index_request *request,
+                     tfrd_error *error);
 
 /* What a job needs to read the shard's index. */
 struct index_request shard_index_request(const struct shard *shard);

@@ -136,12 +136,11 @@ static uint64_t fixed_bytes(const struct account *account)
 static struct room room_for(const struct accounts *accounts, const struct account *account)
 {
     const struct memory *memory = accounts->memory;
-    struct room room = {
-        .memory = memory->budget.limit,
-        .machine_memory = memory->machine_bytes,
-        .spill = accounts->blocks->spill.limit,
-        .fixed = less(memory->budget.used, memory->passing.used + accounts->slot_bytes + accounts->working_bytes),
-        .is_alone = true};
+    struct room room = {.memory = memory->budget.limit,
+                        .machine_memory = memory->machine_bytes,
+                        .spill = accounts->blocks->spill.limit,
+                        .fixed = memory_lasting_bytes(memory),
+                        .is_alone = true};
     if (account) {
         room.client_memory = account->budget->limit;
         room.user_memory = account->budget->parent->limit;
@@ -159,11 +158,25 @@ static struct room room_for(const struct accounts *accounts, const struct accoun
     return room;
 }
 
+static void set_promise(struct account *account, struct need need)
+{
+    account->promise = need;
+    struct room room = room_for(account->accounts, NULL);
+    account->accounts->memory->promised = room.others_slots + room.others_turn;
+}
+
+void account_promise_slots(struct account *account, uint64_t slot_count)
+{
+    struct need need = account->promise;
+    need.slot_count = slot_count;
+    set_promise(account, need);
+}
+
 static void withdraw_promise(struct account *account)
 {
     if (account->promise.slot_count == 0)
         return;
-    account->promise = (struct need){0};
+    set_promise(account, (struct need){0});
     list_for_each (other, &account->accounts->list, struct account, link) {
         if (other != account && other->lack == LACK_PROMISE)
             other->on_turn(other);
@@ -188,7 +201,7 @@ int account_promise(struct account *account, const struct need *need, bool is_op
 {
     int code = account_check(account, need, is_open, error);
     if (code == TFRD_OK)
-        account->promise = *need;
+        set_promise(account, *need);
     if (code == TFRD_AGAIN) {
         withdraw_promise(account);
         account->lack = LACK_PROMISE;
@@ -219,8 +232,9 @@ static void on_retry(struct memory_waiter *waiter)
     struct account *account = container_of(waiter, struct account, waiter);
     const struct accounts *accounts = account->accounts;
     uint64_t stuck_ms = now_ms(accounts) - MAX(accounts->turn_progress_ms, waiter->since_ms);
-    struct room room = room_for(accounts, NULL);
-    account->may_overdraw = stuck_ms > STUCK_MS || room.fixed + room.others_slots + room.others_turn > room.memory;
+    const struct memory *memory = accounts->memory;
+    account->may_overdraw =
+        stuck_ms > STUCK_MS || memory_lasting_bytes(memory) + memory->promised > memory->budget.limit;
     account->on_turn(account);
 }
 
@@ -267,6 +281,7 @@ void account_charge_working(struct account *account, struct charge *charge, uint
     charge_force(charge, account->budget, bytes);
     account->working_bytes += bytes;
     account->accounts->working_bytes += bytes;
+    account->accounts->memory->held_by_loaders += bytes;
 }
 
 void account_refund_working(struct account *account, struct charge *charge, uint64_t bytes)
@@ -274,6 +289,7 @@ void account_refund_working(struct account *account, struct charge *charge, uint
     charge_reduce(charge, bytes);
     account->working_bytes -= bytes;
     account->accounts->working_bytes -= bytes;
+    account->accounts->memory->held_by_loaders -= bytes;
     memory_note_freed(account->accounts->memory);
 }
 

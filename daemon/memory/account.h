@@ -82,6 +82,9 @@ int account_check(const struct account *account, const struct need *need, bool i
  * both want more cannot wait for each other, and `on_turn` is called when another's has gone. */
 int account_promise(struct account *account, const struct need *need, bool is_open, tfrd_error *error);
 
+/* For slots that it has borrowed and cannot give back, which account_room has allowed. */
+void account_promise_slots(struct account *account, uint64_t slot_count);
+
 /* Says whether it may charge `bytes` that it needs. If not it has joined the line, and `on_turn` will be called. */
 bool account_need(struct account *account, uint64_t bytes, enum lack what);
 

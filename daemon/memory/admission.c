@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/macro.h"
 #include "proto/quantity.h"
 
 #define BEYOND_ANY_LIMIT (UINT64_C(1) << 56) /* sums of a few of these do not overflow */
@@ -24,8 +23,8 @@ uint64_t need_slot_bytes(const struct need *need)
 uint64_t need_turn_bytes(const struct need *need, uint64_t spill)
 {
     const struct block_need *blocks = &need->blocks;
-    uint64_t spilled = blocks->lanes_copied <= spill ? blocks->lanes_copied : 0;
-    return need->working_bytes + blocks->lanes_cost - spilled;
+    bool can_spill = blocks->lanes_copied <= spill && blocks->lanes_copied > SPILL_STAGING;
+    return need->working_bytes + blocks->lanes_cost - (can_spill ? blocks->lanes_copied - SPILL_STAGING : 0);
 }
 
 static struct limit smaller(struct limit a, struct limit b)

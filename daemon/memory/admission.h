@@ -6,7 +6,11 @@
 
 #include <stdbool.h>
 
+#include "base/macro.h"
 #include "proto/error.h"
+
+/* The memory through which blocks go into the spill file. */
+#define SPILL_STAGING (5 * MiB)
 
 /* The blocks that a loader must be able to hold at one time. Start from all zeros. */
 struct block_need {

@@ -85,7 +85,8 @@ struct block_cost block_cache_cost(const struct block_cache *cache, const struct
 
 struct block_cost block_cache_dataset_cost(const struct dataset *dataset)
 {
-    uint64_t rounding = MIN(dataset->copied_blocks * ARENA_UNIT, dataset->copied_bytes / 4);
+    bool are_in_runs = dataset->copied_bytes >= dataset->copied_blocks * SMALLEST_RUN;
+    uint64_t rounding = dataset->copied_blocks * (are_in_runs ? ARENA_UNIT : FRAME_SLACK);
     return (struct block_cost){table_size(dataset->blocks.count, dataset->records, dataset->bytes),
                                dataset->copied_bytes + rounding};
 }

@@ -21,9 +21,8 @@ struct block_cache {
     struct reclaimer idle_reclaimer, spilled_reclaimer;
     struct catalogue_listener listener;
 
-    /* block_set.c keeps these three. */
+    /* block_set.c keeps these two. */
     struct list loading_sets;
-    uint64_t load_job_bytes;
     uint64_t kept_free; /* of the memory, by a copy that is placed there */
 
     uint64_t blocks_loaded, blocks_inflated, blocks_spilled, bytes_loaded;
@@ -45,6 +44,7 @@ struct block {
     size_t references;
     bool is_worth_keeping; /* when nothing refers to it */
     struct list idle_link, shard_link;
+    struct load_job *job; /* while it is BLOCK_LOADING */
 
     /* While it is BLOCK_LOADING, these belong to its job. */
     const uint8_t *data;

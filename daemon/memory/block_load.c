@@ -24,9 +24,11 @@ bool load_job_add(struct load_job *load, struct block *block)
             return false;
     }
     block->state = BLOCK_LOADING;
+    block->job = load;
     load->bytes += block_copy_bytes(block);
     load->outcomes[load->count] = BLOCK_EMPTY;
     load->blocks[load->count++] = block_ref(block);
+    load->current = load->blocks[0]->shard;
     return true;
 }
 
@@ -71,12 +73,27 @@ static enum block_state settle(struct block *block, const struct block_request *
     return block->data ? BLOCK_READY : BLOCK_MISPLACED;
 }
 
+/* A shard at a time, so that one which stalls can be named. Returns how many were loaded. */
+static size_t load_runs(struct load_job *load, const struct block_request *requests, size_t count, tfrd_error *error)
+{
+    size_t loaded = 0;
+    for (size_t end = 0; loaded == end && end < count;) {
+        struct shard *shard = load->blocks[end]->shard;
+        while (end < count && load->blocks[end]->shard == shard)
+            end++;
+        load->current = shard;
+        loaded += block_load_run(requests + loaded, end - loaded, error);
+    }
+    return loaded;
+}
+
 static void load_blocks(struct load_job *load, uint8_t *staging)
 {
     struct block_request requests[LOAD_JOB_BLOCKS];
     tfrd_error error;
     size_t prepared = 0;
     for (; prepared < load->count; prepared++) {
+        load->current = load->blocks[prepared]->shard;
         requests[prepared] = (struct block_request){load->request};
         if (prepare(load->blocks[prepared], staging, &requests[prepared], &error))
             break;
@@ -84,7 +101,7 @@ static void load_blocks(struct load_job *load, uint8_t *staging)
             staging += block_copy_bytes(load->blocks[prepared]);
     }
     tfrd_error load_error;
-    size_t loaded = prepared ? block_load_run(requests, prepared, &load_error) : 0;
+    size_t loaded = load_runs(load, requests, prepared, &load_error);
     for (size_t i = 0; i < loaded; i++)
         load->outcomes[i] = settle(load->blocks[i], &requests[i]);
     if (loaded == load->count || *load->request.cancel)

@@ -8,8 +8,9 @@
 struct load_job {
     struct job job;
     void *owner;
-    struct index_request request; /* its `file` is ignored */
-    struct charge charge;         /* for what it works in */
+    struct index_request request;  /* its `file` is ignored */
+    struct charge charge;          /* for what it works in */
+    struct shard *_Atomic current; /* that it is reading, or will first */
     uint64_t bytes;
     size_t count;
     struct block *blocks[LOAD_JOB_BLOCKS];

@@ -8,14 +8,13 @@
 
 #define UNSPILLABLE_SHARE 16
 #define AHEAD_RETRY_MS 100
-#define LOAD_OVERDRAFT_SHARE 32 /* of the memory, by which running loads may pass the limit */
 
 enum set_state { SET_NEW, SET_CHECKING, SET_CHECKED, SET_LOADING, SET_READY, SET_FAILED, SET_FREED };
 
 struct entry {
     struct shard *shard;
     uint32_t number;
-    struct block *block; /* a reference, while the set is loading or ready */
+    struct block *block; /* a reference while the set is loading or ready; before that, only if it was cached */
 };
 
 struct block_set {
@@ -37,6 +36,7 @@ struct block_set {
     size_t claimed, loaded; /* the blocks before these places are being loaded, and are ready */
     uint64_t retry_ms;      /* when to try reading it ahead again */
     struct charge charge;
+    struct charge staging; /* for one job, while it loads into the spill file */
 
     /* Shared with its jobs. */
     atomic_bool is_cancelled;
@@ -64,15 +64,16 @@ static void drop_blocks(struct block_set *set)
             block_unref(entry->block);
         entry->block = NULL;
     }
+    set->memory_bytes = 0;
+    charge_refund(&set->staging);
 }
 
 static void stop_holding(struct block_set *set, enum set_state state)
 {
     assert(set->users == 0);
-    if (is_held(set)) {
-        drop_blocks(set);
+    if (set->memory_bytes)
         memory_note_freed(memory_of(set));
-    }
+    drop_blocks(set);
     list_remove(&set->loading_link);
     set->claimed = 0;
     set->loaded = 0;
@@ -154,7 +155,7 @@ static void start_checks(struct block_set *set)
 
 static void on_loaded(struct job *job);
 
-/* A device that has nothing to do always gets a job, so that one which stalls holds up no other. */
+/* A set can always have one job, so that it never waits for another's device. */
 static bool may_start_load(const struct block_set *set, const struct block *block)
 {
     struct memory *memory = memory_of(set);
@@ -165,9 +166,7 @@ static bool may_start_load(const struct block_set *set, const struct block *bloc
     size_t most = memory->workers->threads + (block->shard->index->points ? 0 : 2);
     if (set->jobs >= MAX(most, file_queue_depth(file)))
         return false;
-    return (set->jobs == 0 && !block->spill_run) || !budget_lacking(&memory->budget, bytes) ||
-           set->cache->load_job_bytes + bytes <= memory->budget.limit / LOAD_OVERDRAFT_SHARE ||
-           workers_reads_pending(memory->workers, WORK_LOAD, file_queue(file)) == 0;
+    return set->jobs == 0 || bytes == 0 || memory_make_room(memory, bytes, RECLAIM_CACHED);
 }
 
 static bool start_load(struct block_set *set, struct block *first)
@@ -183,8 +182,8 @@ static bool start_load(struct block_set *set, struct block *first)
         if (block->state == BLOCK_EMPTY && !load_job_add(load, block))
             break;
     }
-    charge_force(&load->charge, &memory_of(set)->passing, load_job_memory(first));
-    set->cache->load_job_bytes += load->charge.bytes;
+    if (set->jobs > 0 || !budget_lacking(&memory_of(set)->budget, load_job_memory(first)))
+        charge_force(&load->charge, &memory_of(set)->passing, load_job_memory(first));
     submit(set, first->shard, &load->job);
     return true;
 }
@@ -213,6 +212,7 @@ static void advance(struct block_set *set)
         account_note_work(set->account);
     if (set->loaded == set->count) {
         set->state = SET_READY;
+        charge_refund(&set->staging);
         list_remove(&set->loading_link);
         set->on_ready(set->context);
         return;
@@ -246,7 +246,6 @@ static void on_loaded(struct job *job)
     struct block_set *set = load->owner;
     struct block_cache *cache = set->cache;
     load_job_finish(load);
-    cache->load_job_bytes -= load->charge.bytes;
     charge_refund(&load->charge);
     free(load);
     finish_job(set);
@@ -274,15 +273,16 @@ static struct block *get_block(struct block_set *set, const struct entry *entry,
     struct block_cache *cache = set->cache;
     if (set->account->may_overdraw && set->urgency == BLOCKS_NEEDED)
         return block_cache_get(cache, entry->shard, entry->number, PLACE_ANYWHERE);
-    if (!spill_is_usable(&cache->spill))
+    if (!spill_is_usable(&cache->spill) || block_cache_cost(cache, entry->shard, entry->number).copied == 0)
         return block_cache_get(cache, entry->shard, entry->number, PLACE_IN_MEMORY);
 
     struct block *block = NULL;
     if (!set->has_spilled) {
         /* Tables, slots and working space cannot spill. */
         const struct list *accounts = &set->account->accounts->list;
-        uint64_t for_others =
-            accounts->next != accounts->previous ? cache->memory->budget.limit / UNSPILLABLE_SHARE : 0;
+        uint64_t for_others = accounts->next != accounts->previous
+                                  ? MAX(cache->memory->budget.limit / UNSPILLABLE_SHARE, SPILL_STAGING)
+                                  : 0;
         cache->kept_free = tables_to_come + for_others;
         do
             block = block_cache_get(cache, entry->shard, entry->number, PLACE_IN_MEMORY);
@@ -296,8 +296,12 @@ static struct block *get_block(struct block_set *set, const struct entry *entry,
 static bool get_blocks(struct block_set *set, uint64_t tables_to_come)
 {
     /* Those that are there first, so that making room for the others cannot evict them. */
-    for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++)
+    for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
+        struct block *earlier = entry->block; /* which the check may have made stale */
         entry->block = block_cache_find(entry->shard, entry->number);
+        if (earlier)
+            block_unref(earlier);
+    }
     set->has_spilled = false;
     for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
         if (entry->block)
@@ -309,6 +313,13 @@ static bool get_blocks(struct block_set *set, uint64_t tables_to_come)
             return false;
         }
     }
+    if (!set->has_spilled)
+        return true;
+    if (!memory_make_room(memory_of(set), SPILL_STAGING, RECLAIM_DECODED) && !set->account->may_overdraw) {
+        drop_blocks(set);
+        return false;
+    }
+    charge_force(&set->staging, &memory_of(set)->passing, SPILL_STAGING);
     return true;
 }
 
@@ -335,7 +346,7 @@ static void hold_needed(struct block_set *set)
     const struct spill *spill = &set->cache->spill;
     struct block_cost cost = missing_cost(set);
     bool can_spill = spill_is_usable(spill) && cost.copied <= spill->limit - spill->used;
-    uint64_t bytes = cost.tables + (can_spill ? 0 : cost.copied);
+    uint64_t bytes = cost.tables + (can_spill ? MIN(SPILL_STAGING, cost.copied) : cost.copied);
     account->has_had_turn = false;
     if (account_is_next(account, cost.tables + cost.copied) && get_blocks(set, cost.tables))
         start_loading(set);
@@ -358,7 +369,7 @@ static void hold_ahead(struct block_set *set)
 static uint64_t size_to_give_back(const struct holding *holding, enum reclaim_rank rank)
 {
     const struct block_set *set = container_of(holding, struct block_set, holding);
-    if (!is_held(set) || (rank == RECLAIM_BORROWED && (set->urgency == BLOCKS_NEEDED || set->users)))
+    if (rank == RECLAIM_BORROWED && (set->urgency == BLOCKS_NEEDED || set->users))
         return 0;
     if (rank < RECLAIM_BUSY && set->has_spilled && !set->has_copies_in_memory)
         return 0;
@@ -371,8 +382,7 @@ static enum give_back_result give_back(struct holding *holding, enum reclaim_ran
     struct block_set *set = container_of(holding, struct block_set, holding);
     if (set->users)
         return IN_USE;
-    if (is_held(set))
-        stop_holding(set, SET_CHECKED);
+    stop_holding(set, is_held(set) ? SET_CHECKED : set->state);
     set->was_taken_back = true;
     set->retry_ms = memory_now_ms(memory_of(set)) + AHEAD_RETRY_MS;
     return GIVEN_BACK;
@@ -402,7 +412,11 @@ struct block_set *block_set_new(struct account *account, size_t capacity, void (
 void block_set_add(struct block_set *set, struct shard *shard, uint32_t number)
 {
     assert(set->state == SET_NEW && set->count < set->capacity && number < shard->index->block_count);
-    set->entries[set->count++] = (struct entry){shard, number};
+
+    /* The set that it follows is about to go, and may have the only other reference. */
+    struct block *block = block_cache_find(shard, number);
+    set->entries[set->count++] = (struct entry){shard, number, block};
+    set->memory_bytes += block ? block_memory(block) : 0;
 }
 
 void block_set_free(struct block_set *set)
@@ -471,8 +485,10 @@ const struct shard *block_sets_awaited_shard(const struct account *account)
         const struct block_set *set = container_of(holding, struct block_set, holding);
         if (set->urgency == BLOCKS_NEEDED && set->state == SET_CHECKING)
             return set->being_checked;
-        if (set->urgency == BLOCKS_NEEDED && set->state == SET_LOADING)
-            return set->entries[set->loaded].shard;
+        if (set->urgency == BLOCKS_NEEDED && set->state == SET_LOADING) {
+            const struct block *block = set->entries[set->loaded].block;
+            return block->state == BLOCK_LOADING ? block->job->current : block->shard;
+        }
     }
     return NULL;
 }

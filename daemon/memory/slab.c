@@ -71,6 +71,7 @@ void slab_unref(struct slab *slab)
     if (!slab || --slab->references)
         return;
     struct memory *memory = slab->accounts->memory;
+    memory->held_by_loaders -= slab->charge.bytes;
     slab->accounts->slot_bytes -= slab->charge.bytes;
     charge_refund(&slab->charge);
     memory_note_freed(memory);
@@ -114,6 +115,7 @@ int slab_new(struct slab **result, struct account *account, size_t slot_count, u
         return code;
     }
     charge_force(&slab->charge, account->budget, slab_bytes(slab));
+    account->accounts->memory->held_by_loaders += slab->charge.bytes;
     account->accounts->slot_bytes += slab->charge.bytes;
     *result = slab;
     return TFRD_OK;

@@ -99,7 +99,7 @@ static int make_slab(struct slots *slots, size_t count, uint64_t slot_bytes, tfr
     for (size_t slot = count; slot > 0; slot--)
         slots->free[slots->free_count++] = (uint32_t)(slot - 1);
     slots->account->slot_bytes = slab_bytes(slots->slab);
-    slots->account->promise.slot_count = slots_promised(slots);
+    account_promise_slots(slots->account, slots_promised(slots));
     return TFRD_OK;
 }
 

@@ -6,6 +6,7 @@
 #include "server/start.h"
 #include "stream/stream.h"
 
+#define STALLED_SCAN_BEATS (10 * BEATS_A_SECOND)
 #define STALL_MS 120000 /* work that shows no progress for this long no longer counts as life */
 
 /* A relay passes a message on only when all its batches have come, so this is what a broken link can waste. */
@@ -27,6 +28,7 @@ struct feed {
     bool makes_claims, was_open_before; /* a client that makes claims also understands "stalled" */
 
     uint64_t progress, progress_ms; /* the work's count, and when it last changed */
+    uint64_t still_beats;           /* since then, while it opens */
     bool has_warned_of_skipping;
 };
 
@@ -259,10 +261,21 @@ static bool feed_beat(struct producer *producer)
     struct feed *feed = container_of(producer, struct feed, producer);
     uint64_t now_ms = session_now_ms(feed->session);
     uint64_t progress = 0, total = 0;
+    tfrd_error stall;
     if (feed->state == FEED_OPENING) {
         open_progress(feed->task, &progress, &total);
+        const struct shard *shard = open_awaited_shard(feed->task);
+        bool is_queued = shard && shard_activity(shard) == SHARD_QUEUED; /* behind others' scans, which is no fault */
+        feed->still_beats = progress == feed->progress && !is_queued ? feed->still_beats + 1 : 0;
+        if (is_queued)
+            feed->progress_ms = now_ms;
+        if (feed->makes_claims && shard && !file_queue_depth(&shard->file) && feed->still_beats > STALLED_SCAN_BEATS) {
+            (void)error_set(&stall, TFRD_ERROR_UNAVAILABLE, "the scan has stalled: its disk or mount does not answer");
+            error_locate(&stall, shard->file.path, -1, -1);
+            send_stall(feed, &stall);
+            return true;
+        }
     } else {
-        tfrd_error stall;
         enum stream_life life = stream_beat(&feed->stream, &progress, &stall);
         bool owes_answer = questions_are_working(&feed->questions, &progress);
         if (life == STREAM_OWES_NOTHING && !owes_answer) {
@@ -286,6 +299,8 @@ static void feed_describe(const struct producer *producer, struct producer_statu
 {
     const struct feed *feed = container_of(producer, struct feed, producer);
     status->state = feed->state == FEED_STREAMING ? "open" : "opening";
+    if (feed->state == FEED_OPENING)
+        open_describe_wait(feed->task, status->waits_for, sizeof status->waits_for);
     if (feed->state == FEED_ADMITTING || feed->state == FEED_STREAMING)
         stream_describe_wait(&feed->stream, status->waits_for, sizeof status->waits_for);
 }

@@ -1,0 +1,132 @@
+#include <semaphore.h>
+#include <unistd.h>
+
+#include "base/workers.h"
+#include "unit.h"
+
+struct test_job {
+    struct job job;
+    sem_t *gate; /* that it waits at, or NULL */
+    unsigned sleep_ms;
+    int ran_as; /* its place among all that have started */
+    bool is_done;
+};
+
+static uv_loop_t loop;
+static struct workers workers;
+static atomic_int started;
+
+static void run(struct job *job, void **local)
+{
+    (void)local;
+    struct test_job *test = container_of(job, struct test_job, job);
+    test->ran_as = started++;
+    if (test->gate)
+        sem_wait(test->gate);
+    if (test->sleep_ms)
+        usleep(1000 * test->sleep_ms);
+}
+
+static void done(struct job *job)
+{
+    container_of(job, struct test_job, job)->is_done = true;
+}
+
+static struct job *prepare(struct test_job *test, sem_t *gate)
+{
+    *test = (struct test_job){{.run = run, .done = done}, gate};
+    return &test->job;
+}
+
+static void await(const struct test_job *test)
+{
+    while (!test->is_done)
+        uv_run(&loop, UV_RUN_ONCE);
+}
+
+static void start(unsigned threads)
+{
+    started = 0;
+    uv_loop_init(&loop);
+    ck_assert_int_eq(workers_init(&workers, &loop, threads), 0);
+}
+
+static void finish(void)
+{
+    for (enum work_kind kind = 0; kind < WORK_KINDS; kind++) {
+        while (workers_pending(&workers, kind))
+            uv_run(&loop, UV_RUN_ONCE);
+    }
+    workers_deinit(&workers);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    ck_assert_int_eq(uv_loop_close(&loop), 0);
+}
+
+/* Each of these tests would hang if its job had to wait for those at the gate. */
+
+START_TEST(a_stalled_device_takes_no_worker_from_another_or_from_an_open)
+{
+    static struct test_job stalled[2][100], healthy[3];
+    sem_t gate;
+    sem_init(&gate, 0, 0);
+    start(1);
+    for (size_t i = 0; i < 100; i++) {
+        workers_submit_read(&workers, WORK_LOAD, 1, 4, prepare(&stalled[0][i], &gate));
+        workers_submit_read(&workers, WORK_SCAN, 1, 4, prepare(&stalled[1][i], &gate));
+    }
+    workers_submit_read(&workers, WORK_LOAD, 2, 0, prepare(&healthy[0], NULL));
+    workers_submit_read(&workers, WORK_SCAN, 2, 0, prepare(&healthy[1], NULL));
+    workers_submit_read(&workers, WORK_OPEN, 1, 0, prepare(&healthy[2], NULL));
+    for (size_t i = 0; i < ARRAY_SIZE(healthy); i++)
+        await(&healthy[i]);
+    ck_assert_int_le(started, 2 * 4 + 3);
+    ck_assert_uint_eq(workers_reads_pending(&workers, WORK_LOAD, 1), 100);
+    for (size_t i = 0; i < 200; i++)
+        sem_post(&gate);
+    finish();
+}
+
+START_TEST(a_job_that_hangs_stops_counting_against_the_workers)
+{
+    struct test_job hanging, other;
+    struct queue queues[2];
+    sem_t gate;
+    sem_init(&gate, 0, 0);
+    start(1);
+    queue_init(&queues[0], &workers.pools[WORK_FILL], 1);
+    queue_init(&queues[1], &workers.pools[WORK_FILL], 1);
+    queue_submit(&queues[0], prepare(&hanging, &gate));
+    queue_submit(&queues[1], prepare(&other, NULL));
+    await(&other);
+    sem_post(&gate);
+    finish();
+}
+
+START_TEST(the_queue_that_has_had_least_time_is_served_first)
+{
+    struct test_job heavy[3], light[20];
+    struct pool pool;
+    struct queue heavy_queue, light_queue;
+    sem_t gate;
+    sem_init(&gate, 0, 0);
+    start(1);
+    ck_assert_int_eq(pool_init(&pool, &loop, "test", 1, 1, NULL), 0);
+    queue_init(&heavy_queue, &pool, 1);
+    queue_init(&light_queue, &pool, 1);
+    for (size_t i = 0; i < ARRAY_SIZE(heavy); i++) {
+        prepare(&heavy[i], i == 0 ? &gate : NULL);
+        heavy[i].sleep_ms = i == 0 ? 500 : 0;
+        queue_submit(&heavy_queue, &heavy[i].job);
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(light); i++)
+        queue_submit(&light_queue, prepare(&light[i], NULL));
+    sem_post(&gate);
+    await(&heavy[2]);
+    await(&light[19]);
+    ck_assert_int_lt(light[19].ran_as, heavy[1].ran_as);
+    pool_deinit(&pool);
+    finish();
+}
+
+UNIT_MAIN("workers", a_stalled_device_takes_no_worker_from_another_or_from_an_open,
+          a_job_that_hangs_stops_counting_against_the_workers, the_queue_that_has_had_least_time_is_served_first)
