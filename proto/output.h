@@ -11,7 +11,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "tfrd.h"
+#include "proto/dtype.h"
 
 #define OUTPUT_ALIGNMENT 64
 
@@ -33,6 +33,15 @@ struct extent {
  * SLOT_OFFERED: the client before it reads the batch, and the daemon when it needs the memory. */
 typedef _Atomic uint32_t slot_claim;
 enum { SLOT_OFFERED, SLOT_CLAIMED, SLOT_REVOKED };
+
+/* Of one row of a fixed output, or of one of a ragged output's values. */
+static inline uint64_t output_item_bytes(const struct output *output)
+{
+    uint64_t bytes = dtype_size(output->dtype);
+    for (unsigned a = 0; a < output->axes; a++)
+        bytes *= (uint64_t)output->shape[a];
+    return bytes;
+}
 
 static inline bool output_is_variable(const struct output *output)
 {

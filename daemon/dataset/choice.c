@@ -3,21 +3,15 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "feature/pack/plan.h"
+
+_Static_assert(PACK_MAX_OUTPUTS <= BINS_MAX_OUTPUTS, "every output that packs has a size in the planner");
+
 #define MOST_CHECKS 64
 #define PORTION_BLOCKS 4096
 #define PORTION_LEAST_BYTES (2 * MiB)
 #define PORTION_MOST_BYTES (32 * MiB)
 #define PORTION_MOST_RECORDS (256 * KiB)
-
-void choice_request_deinit(struct choice_request *request)
-{
-    free(request->split);
-    for (size_t i = 0; i < request->where_count; i++)
-        free(request->where[i]);
-    buffer_deinit(&request->indices);
-    free(request->bucket_by);
-    *request = (struct choice_request){0};
-}
 
 void choice_free(struct choice *choice)
 {
@@ -171,6 +165,49 @@ static int add_measure(struct choice *choice, const struct choice_context *conte
     return measure_init(&choice->measures[choice->measure_count++], &request, error);
 }
 
+static int set_row_sizes(struct choice *choice, const struct packed_feature *packed, size_t count, tfrd_error *error)
+{
+    choice->length_count = count;
+    choice->sizes.count = choice->packing == PACKING_SPLIT ? 1 : count;
+    for (size_t i = 0; i < count; i++) {
+        if (i < choice->sizes.count)
+            choice->sizes.sizes[i] = packed[i].row_length;
+        else if (packed[i].row_length != packed[0].row_length)
+            return error_set(error, TFRD_ERROR_USAGE,
+                             "feature \"%s\" packs rows of %" PRIu32 " and feature \"%s\" of %" PRIu32
+                             ", but packing=\"split\" cuts both at the same places\n"
+                             "  make them equal, or use packing=\"whole\"",
+                             packed[0].name, packed[0].row_length, packed[i].name, packed[i].row_length);
+    }
+    return TFRD_OK;
+}
+
+static int add_lengths(struct choice *choice, const struct choice_request *request,
+                       const struct choice_context *context, tfrd_error *error)
+{
+    struct packed_feature packed[PACK_MAX_OUTPUTS];
+    size_t count;
+    int code = pack_find_features(context->plan->features, context->plan->feature_count, &context->dataset->schema,
+                                  packed, &count, error);
+    if (!code && count == 0 && request->packs_whole)
+        code = error_set(error, TFRD_ERROR_USAGE,
+                         "packing is given, and no feature packs\n  end an expression with pack(n), or leave it out");
+    if (!code && count > 0 && request->bucket_by)
+        code = error_set(
+            error, TFRD_ERROR_USAGE,
+            "bucket_by is for rows of unlike lengths, and packed rows are all alike\n  leave one of them out");
+    if (!code && count > 0) {
+        choice->packing = request->packs_whole ? PACKING_WHOLE : PACKING_SPLIT;
+        code = set_row_sizes(choice, packed, count, error);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!code)
+            code = add_measure(choice, context, MEASURE_LENGTH, packed[i].name, packed[i].length_expression, error);
+        free(packed[i].length_expression);
+    }
+    return code;
+}
+
 static bool compiles(const struct choice_context *context, const struct plan_feature *features, size_t count,
                      bool is_subset)
 {
@@ -212,6 +249,8 @@ static int add_measures(struct choice *choice, const struct choice_request *requ
     for (size_t i = 0; !code && i < request->where_count; i++)
         code = add_measure(choice, context, MEASURE_CONDITION, "where", request->where[i], error);
     choice->condition_count = choice->measure_count;
+    if (!code)
+        code = add_lengths(choice, request, context, error);
     if (!code)
         code = add_checks(choice, context, error);
     choice->has_buckets = request->bucket_by != NULL;

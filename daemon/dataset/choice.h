@@ -4,25 +4,11 @@
  * Making one can take long, so it is not for the loop. It is then immutable. */
 #pragma once
 
+#include "dataset/choice_request.h"
 #include "dataset/measure.h"
 #include "dataset/row_planner.h"
 #include "dataset/split.h"
 #include "proto/indices.h"
-
-#define CHOICE_MAX_CONDITIONS 64
-
-/* Its strings are its own. All zeros chooses every record. */
-struct choice_request {
-    char *split; /* or NULL */
-    char *where[CHOICE_MAX_CONDITIONS];
-    size_t where_count;
-    bool has_indices;
-    struct buffer indices; /* as on the wire */
-    char *bucket_by;       /* or NULL */
-    bool packs_whole;
-};
-
-void choice_request_deinit(struct choice_request *request);
 
 /* Neighbouring blocks that one job works through. The first has a record that `split` and `indices` want. */
 struct portion {

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "feature/pack/plan.h"
+
 int open_check_records(const struct dataset *dataset, tfrd_error *error)
 {
     if (dataset->records > 0)
@@ -21,6 +23,8 @@ int open_check_records(const struct dataset *dataset, tfrd_error *error)
 
 int open_check_plan(const struct plan *plan, const struct dataset *dataset, tfrd_error *error)
 {
+    if (plan->pieces)
+        plan = plan->pieces;
     if (plan->skip || plan->locator.count == 0)
         return TFRD_OK;
     for (size_t i = 0; i < dataset->shard_count; i++) {
@@ -37,7 +41,7 @@ int open_check_plan(const struct plan *plan, const struct dataset *dataset, tfrd
 int open_make_plan(struct plan **plan, const struct dataset *dataset, const struct schema *schema,
                    const struct plan_request *request, tfrd_error *error)
 {
-    int code = plan_new(plan, schema, request, error);
+    int code = pack_plan_new(plan, schema, request, error);
     return code ? code : open_check_plan(*plan, dataset, error);
 }
 

@@ -11,6 +11,12 @@
 #include "proto/output.h"
 #include "record/example.h"
 
+/* The values of a record that one packed row takes, along the first axis. */
+struct fill_cut {
+    uint32_t start, count;
+    uint32_t length; /* of the whole record, when the rows were planned */
+};
+
 struct row_context {
     const struct kernels *kernels;
     const struct limits *limits;
@@ -22,6 +28,7 @@ struct row_context {
     uint64_t index;
     uint64_t epoch_key; /* of the seed, the epoch and the record's repeat number, for random steps */
     struct bytes payload;
+    const struct fill_cut *cut; /* or NULL for all of it */
     const struct locator *locator;
     const struct found *found; /* for each key of the locator */
     struct bytes string;       /* holds a value that is one byte string */
@@ -105,6 +112,8 @@ struct column {
     size_t op_count;
     struct form form; /* of the result */
     struct column_padding padding;
+    uint32_t pack_length; /* if it ends with `pack`, else 0 */
+    union element pack_padding;
 
     enum fill_path path;
     size_t path_from;    /* the first operation that the path runs */

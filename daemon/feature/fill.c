@@ -172,6 +172,7 @@ static bool fill_columns(struct run *run)
         for (run->current = 0; run->current < run->chunk.count; run->current++) {
             uint32_t repeat = run->chunk.rows[run->current].repeat;
             run->row.epoch_key = repeat ? random_derive(~run->epoch_key, repeat) : run->epoch_key;
+            run->row.cut = run->task->cuts ? &run->task->cuts[run->first + run->current] : NULL;
             run->row.is_too_large = false;
             int code = path_fill_cell(column, &run->chunk, run->current, &destination, &run->row);
             release_held(&run->row);

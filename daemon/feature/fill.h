@@ -36,6 +36,9 @@ struct fill_task {
 
     /* One for each `part` that the rows have; or NULL, and then the plan and the cache above serve all rows. */
     const struct fill_source *sources;
+
+    /* For each of the rows, what `pack` takes of it; or NULL for all. */
+    const struct fill_cut *cuts;
 };
 
 struct fill_result {

@@ -11,6 +11,8 @@ daemon_sources += files(
   'compile/source.c',
   'convert.c',
   'fill.c',
+  'pack/fill.c',
+  'pack/plan.c',
   'plan.c',
   'run/assembly.c',
   'run/builder.c',

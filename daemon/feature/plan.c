@@ -83,7 +83,7 @@ static int compare_names(const void *left, const void *right)
     return strcmp(*(char *const *)left, *(char *const *)right);
 }
 
-static int refuse_repeated_names(const struct plan *plan, tfrd_error *error)
+int plan_check_names(const struct plan *plan, tfrd_error *error)
 {
     const char **names = calloc(plan->column_count + 1, sizeof *names);
     if (!names)
@@ -162,7 +162,7 @@ static int compile_all(struct planner *planner, const struct plan_request *reque
     if (!code && request->trace)
         code = add_column(planner, "@@valid", "@valid", error);
     if (!code)
-        code = refuse_repeated_names(planner->plan, error);
+        code = plan_check_names(planner->plan, error);
     if (code)
         return code;
     if (!locator_build(&planner->plan->locator))
@@ -205,6 +205,8 @@ void plan_free(struct plan *plan)
     for (size_t i = 0; i < plan->column_count; i++)
         column_deinit(&plan->columns[i]);
     free(plan->columns);
+    plan_free(plan->pieces);
+    free(plan->pack_outputs);
     locator_deinit(&plan->locator);
     buffer_deinit(&plan->warnings);
     free(plan);
@@ -227,5 +229,5 @@ uint64_t plan_memory(const struct plan *plan)
     uint64_t bytes = sizeof *plan + plan->warnings.capacity;
     for (size_t i = 0; i < plan->column_count; i++)
         bytes += column_memory(&plan->columns[i]);
-    return bytes;
+    return plan->pieces ? bytes + plan_memory(plan->pieces) : bytes;
 }

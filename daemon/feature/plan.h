@@ -37,6 +37,10 @@ struct plan {
     uint64_t working_memory; /* the most that one record's values may take between steps */
     uint64_t working_bytes;  /* a guess at what the largest record's do take */
     struct buffer warnings;  /* about steps that are plainly mistakes, a line each; for the caller to pass on */
+
+    /* Only if it packs: see pack/plan.h. */
+    struct plan *pieces;
+    struct pack_output *pack_outputs; /* for each column */
 };
 
 /* Copies what it needs of the schema and the request. Can take long, so not for the loop. */
@@ -46,6 +50,9 @@ void plan_free(struct plan *plan);
 /* Makes the same plan for another batch size, which borrows the steps. The caller frees it with free(), also on
  * failure. */
 int plan_resize(struct plan **copy, const struct plan *plan, uint64_t batch_size, tfrd_error *error);
+
+/* Refuses two outputs of one name. */
+int plan_check_names(const struct plan *plan, tfrd_error *error);
 
 /* Gives the fixed outputs their places in a slot, and sets the sizes that follow from that. */
 int plan_place_outputs(struct plan *plan, uint64_t batch_size, tfrd_error *error);

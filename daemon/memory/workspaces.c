@@ -19,6 +19,7 @@ static void empty_workspace(struct cleanup *cleanup)
 {
     struct workspace *workspace = container_of(cleanup, struct workspace, cleanup);
     fill_workspace_free(workspace->fill);
+    pack_workspace_deinit(&workspace->pack);
     buffer_deinit(&workspace->rows);
 }
 

@@ -5,13 +5,14 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "feature/fill.h"
+#include "feature/pack/fill.h"
 #include "memory/account.h"
 
 struct workspace {
     struct workspace *next;
     struct fill_workspace *fill;
     struct buffer rows;
+    struct pack_workspace pack;
     struct cleanup cleanup;
 };
 

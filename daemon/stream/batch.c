@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "stream/packed_rows.h"
+
 #define COLD_SLAB (8 * MiB) /* more than the cache would keep until the trainer reads it */
 
 struct batch *batch_new(struct selection *selection, struct slab *slab, size_t extent_count)
@@ -45,13 +47,9 @@ static int fill_part(const struct fill_job *fill, struct fill_part *part, struct
                      tfrd_error *error)
 {
     struct batch *batch = part->batch;
-    struct fill_row *rows = NULL;
-    if (workspace)
-        rows = selection_gather(batch->selection, part->first, part->count, &workspace->rows);
-    if (!rows)
+    if (!workspace)
         return error_memory(error);
-    struct fill_task task = {.rows = rows,
-                             .first = part->first,
+    struct fill_task task = {.first = part->first,
                              .count = part->count,
                              .valid_rows = batch->step.valid,
                              .seed = batch->selection->seed,
@@ -66,6 +64,12 @@ static int fill_part(const struct fill_job *fill, struct fill_part *part, struct
                              .assembly = batch->assembly,
                              .working_bytes = fill->workspaces->grant,
                              .sources = fill->setup->is_mix ? fill->setup->sources : NULL};
+    if (fill->setup->plan->pieces)
+        return packed_rows_fill(batch->selection, fill->setup->plan, workspace, &task, &part->result, error);
+    struct fill_row *rows = selection_gather(batch->selection, part->first, part->count, &workspace->rows);
+    if (!rows)
+        return error_memory(error);
+    task.rows = rows;
     int code = fill_run(fill->setup->plan, workspace->fill, &task, &part->result, error);
     if (part->result.failed_row != SIZE_MAX)
         selection_blame(batch->selection, &rows[part->result.failed_row], error);

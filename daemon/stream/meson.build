@@ -4,6 +4,7 @@ daemon_sources += files(
   'dispatcher.c',
   'engine.c',
   'fetcher.c',
+  'packed_rows.c',
   'reader.c',
   'resume.c',
   'selection.c',

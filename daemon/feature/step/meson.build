@@ -2,6 +2,7 @@
 step_files = [
   'list',
   'pad',
+  'pack',
   'slice',
   'bytes',
   'inflate',
