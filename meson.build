@@ -5,6 +5,9 @@ project('tfrd', 'c',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=release', 'b_ndebug=false'])
 
 cc = meson.get_compiler('c')
+if not cc.has_function('statx', prefix: '#define _GNU_SOURCE\n#include <sys/stat.h>')
+  error('tfrd needs Linux with glibc 2.28 or later; conda-forge has that as sysroot_linux-64')
+endif
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-D_FILE_OFFSET_BITS=64',
@@ -30,4 +33,5 @@ endif
 if get_option('daemon') and not get_option('wheel')
   subdir('systemd')
   install_man('docs/tfrd.1')
+  install_data('conf/tfrd.bash', rename: 'tfrd', install_dir: get_option('datadir') / 'bash-completion/completions')
 endif

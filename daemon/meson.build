@@ -1,5 +1,15 @@
+protobuf_c = dependency('libprotobuf-c')
+# From 1.5 on, protobuf-c has only a plugin for protoc.
+protoc = find_program(protobuf_c.version().version_compare('>= 1.5') ? 'protoc' : 'protoc-c', native: true)
+example_proto = meson.project_source_root() / 'proto/example.proto'
+example_pb = custom_target('example.pb-c',
+  input: example_proto,
+  output: ['example.pb-c.c', 'example.pb-c.h'],
+  command: [protoc, '--c_out=@OUTDIR@', '--proto_path', meson.project_source_root() / 'proto', example_proto])
+
 daemon_dependencies = [
   client,
+  protobuf_c,
   cc.find_library('m'),
   dependency('iconv'),
   dependency('jansson'),
@@ -8,7 +18,7 @@ daemon_dependencies = [
   dependency('libpng'),
   dependency('libuv'),
   dependency('libxxhash'),
-  dependency('openssl', version: '>= 1.1.1'),
+  dependency('openssl', version: '>= 3.0'),
   dependency('threads'),
   dependency('zlib'),
 ]
@@ -30,7 +40,7 @@ subdir('config')
 subdir('server')
 subdir('cli')
 
-daemon_library = static_library('daemon', daemon_sources, dependencies: daemon_dependencies)
+daemon_library = static_library('daemon', daemon_sources, example_pb, dependencies: daemon_dependencies)
 daemon = declare_dependency(
   link_with: daemon_library,
   include_directories: include_directories('.'),

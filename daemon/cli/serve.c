@@ -8,8 +8,24 @@
 #include "cli/command.h"
 #include "proto/quantity.h"
 #include "server/server.h"
+#include "storage/name.h"
 
 #define OWN_IDLE_SECONDS 60
+
+/* As closefrom, which needs glibc 2.34. The list's own descriptor is among them, and is closed already. */
+static void close_inherited_files(void)
+{
+    char **names;
+    size_t count;
+    if (name_list_folder("/proc/self/fd", SIZE_MAX, &names, &count))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        long fd = strtol(names[i], NULL, 10);
+        if (fd > STDERR_FILENO)
+            close((int)fd);
+    }
+    name_list_free(names, count);
+}
 
 /* Before the configuration is read, since the number of threads follows from the CPUs that we may use. */
 static void shed_starter(void)
@@ -21,7 +37,7 @@ static void shed_starter(void)
     cpu_set_t all;
     memset(&all, 0xff, sizeof all);
     sched_setaffinity(0, sizeof all, &all);
-    closefrom(STDERR_FILENO + 1);
+    close_inherited_files();
 }
 
 /* The parent returns only on failure. The socket is listening already, so its exit tells the starter to connect. */

@@ -133,24 +133,22 @@ static int add_own_features(struct packer *packer, tfrd_error *error)
     return TFRD_OK;
 }
 
-static int write_row(struct packer *packer, tfrd_error *error)
+int packer_write(struct packer *packer, struct bytes payload, tfrd_error *error)
 {
-    struct bytes payload;
-    if (!row_serialise(&packer->row, &payload))
-        return error_memory(error);
     if (payload.size > packer->limits.record_bytes)
         return error_set(error, TFRD_ERROR_LIMIT, "record %" PRIu64 " would pass 1 GiB\n  split it into smaller ones",
                          packer->index);
+    packer->index++;
     return shard_set_write(&packer->output, payload, error);
 }
 
 int packer_emit(struct packer *packer, tfrd_error *error)
 {
+    struct bytes payload;
     int code = add_own_features(packer, error);
     if (!code && !packer->must_repeat)
-        code = write_row(packer, error);
+        code = row_serialise(&packer->row, &payload) ? packer_write(packer, payload, error) : error_memory(error);
     row_clear(&packer->row);
-    packer->index++;
     return code;
 }
 

@@ -30,6 +30,9 @@ void packer_deinit(struct packer *packer);
 /* Adds the constants and row numbers, writes the row, and clears it. */
 int packer_emit(struct packer *packer, tfrd_error *error);
 
+/* Writes a record that is encoded already. */
+int packer_write(struct packer *packer, struct bytes payload, tfrd_error *error);
+
 /* Throws away what was written, for a second reading. */
 void packer_restart(struct packer *packer);
 

@@ -1,4 +1,4 @@
-/* One Example under construction, encoded as its features are added. Keys keep the order in which they came.
+/* One Example under construction, which protobuf-c serialises. Keys keep the order in which they came.
  * All zeros is an empty row. Want of memory is remembered, and reported by row_serialise. One thread. */
 #pragma once
 
@@ -6,8 +6,9 @@
 #include "record/example.h"
 
 struct row {
-    struct buffer encoded; /* room for the Example's own header, then an entry for each feature */
-    struct buffer values;  /* of the feature that is being gathered: plain numbers, or encoded strings */
+    struct buffer items, names, values, strings; /* what has been added */
+    size_t gathered_values, gathered_strings;    /* where those of the next feature start */
+    struct buffer messages, payload;
     bool has_failed;
 };
 

@@ -1,5 +1,7 @@
 #include "pack/writer_pipe.h"
 
+#include "pack/column_encoder.h"
+
 #define END_OF_INPUT UINT64_MAX
 #define SIZE_BITS 56
 
@@ -9,12 +11,6 @@ struct head {
     struct bytes name;
     enum example_kind kind;
     uint64_t count;
-};
-
-/* Once it is read, all its offsets are known to ascend and to stay inside what they point into. */
-struct piped_column {
-    struct head head;
-    struct bytes presence, row_offsets, string_offsets, data;
 };
 
 static int refuse_message(tfrd_error *error)
@@ -76,11 +72,6 @@ static bool read_run(struct wire *wire, struct bytes *run)
     return wire_take(wire, sizeof(uint64_t), &size) && wire_take(wire, load64(size.data), run);
 }
 
-static uint64_t offset_at(struct bytes offsets, uint64_t i)
-{
-    return load64(offsets.data + i * sizeof(uint64_t));
-}
-
 static bool offsets_are_valid(struct bytes offsets, uint64_t limit)
 {
     size_t count = offsets.size / sizeof(uint64_t);
@@ -91,66 +82,44 @@ static bool offsets_are_valid(struct bytes offsets, uint64_t limit)
     return count > 0 && offset_at(offsets, count - 1) <= limit;
 }
 
-static bool read_column(struct wire *wire, uint64_t rows, struct piped_column *column)
+static bool read_column(struct wire *wire, uint64_t rows, struct value_column *column)
 {
-    if (!read_head(wire, &column->head) || !read_run(wire, &column->presence) ||
-        !read_run(wire, &column->row_offsets) || !read_run(wire, &column->string_offsets) ||
-        !read_run(wire, &column->data))
+    struct head head;
+    if (!read_head(wire, &head))
+        return false;
+    *column = (struct value_column){.name = head.name, .kind = head.kind, .width = head.count};
+    if (!read_run(wire, &column->presence) || !read_run(wire, &column->row_offsets) ||
+        !read_run(wire, &column->string_offsets) || !read_run(wire, &column->data))
         return false;
     if (column->presence.size && column->presence.size != rows)
         return false;
 
     uint64_t values = 0;
-    if (column->head.kind == EXAMPLE_BYTES) {
+    if (column->kind == EXAMPLE_BYTES) {
         if (!offsets_are_valid(column->string_offsets, column->data.size))
             return false;
         values = column->string_offsets.size / sizeof(uint64_t) - 1;
-    } else if (column->head.kind != EXAMPLE_NULL) {
-        values = column->data.size / number_size(column->head.kind);
+    } else if (column->kind != EXAMPLE_NULL) {
+        values = column->data.size / number_size(column->kind);
     }
     if (!column->row_offsets.size)
-        return rows * column->head.count <= values;
+        return rows * column->width <= values;
     return column->row_offsets.size == (rows + 1) * sizeof(uint64_t) && offsets_are_valid(column->row_offsets, values);
-}
-
-static struct bytes string_at(const struct piped_column *column, uint64_t i)
-{
-    uint64_t start = offset_at(column->string_offsets, i);
-    return (struct bytes){column->data.data + start, offset_at(column->string_offsets, i + 1) - start};
-}
-
-static void add_cell(struct row *row, const struct piped_column *column, uint64_t at)
-{
-    const struct head *head = &column->head;
-    if (column->presence.size && !column->presence.data[at])
-        return;
-    uint64_t first = at * head->count;
-    uint64_t count = head->count;
-    if (column->row_offsets.size) {
-        first = offset_at(column->row_offsets, at);
-        count = offset_at(column->row_offsets, at + 1) - first;
-    }
-    if (head->kind != EXAMPLE_BYTES) {
-        row_put_numbers(row, head->name, head->kind, column->data.data + first * number_size(head->kind), count);
-    } else if (count == 1) {
-        row_put_string(row, head->name, string_at(column, first));
-    } else {
-        for (uint64_t i = first; i < first + count; i++)
-            row_gather_string(row, string_at(column, i));
-        row_put_gathered(row, head->name, EXAMPLE_BYTES);
-    }
 }
 
 static int add_rows_of_columns(struct packer *packer, const struct buffer *list, uint64_t rows, tfrd_error *error)
 {
-    const struct piped_column *columns = (const struct piped_column *)list->data;
-    size_t count = list->size / sizeof *columns;
+    const struct value_column *columns = (const struct value_column *)list->data;
+    struct buffer space = {0};
     int code = TFRD_OK;
-    for (uint64_t at = 0; !code && at < rows; at++) {
-        for (size_t i = 0; i < count; i++)
-            add_cell(&packer->row, &columns[i], at);
-        code = packer_emit(packer, error);
+    for (uint64_t row = 0; !code && row < rows; row++) {
+        struct bytes payload;
+        if (columns_encode_row(columns, list->size / sizeof *columns, row, &space, &payload))
+            code = packer_write(packer, payload, error);
+        else
+            code = error_memory(error);
     }
+    buffer_deinit(&space);
     return code;
 }
 
@@ -165,7 +134,7 @@ static int add_columns(struct packer *packer, struct bytes body, tfrd_error *err
     struct buffer list = {0};
     int code = TFRD_OK;
     while (!code && wire_left(&wire)) {
-        struct piped_column column;
+        struct value_column column;
         if (!read_column(&wire, rows, &column))
             code = refuse_message(error);
         else if (!buffer_append(&list, &column, sizeof column))
@@ -183,7 +152,7 @@ static int add_message(struct packer *packer, uint64_t kind, struct bytes body, 
     case MESSAGE_ROW:
         return add_row(packer, body, error);
     case MESSAGE_RECORD:
-        return shard_set_write(&packer->output, body, error);
+        return packer_write(packer, body, error);
     case MESSAGE_COLUMNS:
         return add_columns(packer, body, error);
     default:

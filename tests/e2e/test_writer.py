@@ -59,6 +59,29 @@ def test_columns_of_each_kind_give_the_records_of_their_rows():
     ]
 
 
+def test_columns_give_the_bytes_that_protobuf_c_gives_their_rows():
+    """write_columns has an encoder of its own. The sizes cross those at which a length takes another byte."""
+    generator = random.Random(0)
+
+    def size():
+        return generator.choice([1, 2, generator.randrange(100, 140), generator.randrange(1, 40)])
+
+    makers = {
+        "i": lambda: [
+            generator.getrandbits(generator.randrange(64)) * generator.choice([1, -1]) for _ in range(size())
+        ],
+        "f" * 130: lambda: [generator.random() for _ in range(size())],
+        "s": lambda: [bytes(generator.choice([0, size(), size() + 16270])) for _ in range(size() % 3 + 1)],
+    }
+    rows = [{key: make() if generator.random() < 0.7 else None for key, make in makers.items()} for _ in range(500)]
+    with tfrd.Writer("rows.tfrecord") as writer:
+        for row in rows:
+            writer.write(row)
+    with tfrd.Writer("columns.tfrecord") as writer:
+        writer.write_columns({key: [row[key] for row in rows] for key in makers})
+    assert Path("columns.tfrecord").read_bytes() == Path("rows.tfrecord").read_bytes()
+
+
 def test_batches_write_back_unchanged(daemon):
     generator = random.Random(0)
 
