@@ -27,7 +27,7 @@ if get_option('tests')
 endif
 
 if get_option('fuzz')
-  foreach name : ['example', 'expression', 'framing', 'index', 'protocol']
+  foreach name : ['example', 'expression', 'framing', 'image', 'index', 'protocol']
     executable('fuzz_' + name, 'fuzz/fuzz_@0@.c'.format(name), dependencies: daemon, link_args: '-fsanitize=fuzzer')
   endforeach
 endif

@@ -8,6 +8,7 @@
 #include "proto/quantity.h"
 #include "record/content.h"
 #include "record/example.h"
+#include "record/image_header.h"
 
 #define SHOWN_BYTES 48
 
@@ -21,11 +22,9 @@ static json_t *json_bytes(struct bytes string)
     char *base64 = malloc(shown / 3 * 4 + 8);
     if (base64)
         EVP_EncodeBlock((unsigned char *)base64, string.data, (int)shown);
-    json_t *object = json_pack("{sI ss* ss}", "bytes", (json_int_t)string.size, "content",
-                               content_is_jpeg(string)  ? "jpeg"
-                               : content_is_png(string) ? "png"
-                                                        : NULL,
-                               shown < string.size ? "base64_start" : "base64", base64);
+    json_t *object =
+        json_pack("{sI ss* ss}", "bytes", (json_int_t)string.size, "content",
+                  image_format_word(image_format_of(string)), shown < string.size ? "base64_start" : "base64", base64);
     free(base64);
     return object;
 }

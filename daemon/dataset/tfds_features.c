@@ -283,7 +283,7 @@ static bool is_placeholder(const struct plan_feature *feature)
     return strcmp(feature->expression, TFDS_EXPRESSION) == 0;
 }
 
-bool tfds_is_wanted(const struct plan_feature *features, size_t count)
+static bool has_placeholder(const struct plan_feature *features, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (is_placeholder(&features[i]))
@@ -301,7 +301,8 @@ static bool has_name(const struct plan_feature *features, size_t count, const ch
     return false;
 }
 
-int tfds_features_splice(struct tfds_features *found, struct plan_feature **features, size_t *count, tfrd_error *error)
+/* Leaves `found` without items. */
+static int splice(struct tfds_features *found, struct plan_feature **features, size_t *count, tfrd_error *error)
 {
     struct plan_feature *all = calloc(found->count + *count, sizeof *all);
     if (!all)
@@ -324,4 +325,24 @@ int tfds_features_splice(struct tfds_features *found, struct plan_feature **feat
     }
     found->count = 0;
     return TFRD_OK;
+}
+
+int tfds_expand(struct plan_feature **features, size_t *count, const struct tfds_source *source,
+                struct buffer *warnings, tfrd_error *error)
+{
+    if (!has_placeholder(*features, *count))
+        return TFRD_OK;
+    struct plan_request settings = {.skip = source->skip, .limits = source->request->limits};
+    struct tfds_features found = {0};
+    struct tfds_leaves leaves;
+    int code = tfds_leaves_read(&leaves, source->request, source->shard_path, error);
+    if (!code)
+        code = tfds_features_init(&found, &leaves, source->schema, &settings, error);
+    if (!code)
+        code = splice(&found, features, count, error);
+    if (found.warnings.size)
+        buffer_printf(warnings, "%s", (const char *)found.warnings.data);
+    tfds_features_deinit(&found);
+    tfds_leaves_deinit(&leaves);
+    return code;
 }

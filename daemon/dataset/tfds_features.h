@@ -27,9 +27,14 @@ int tfds_features_init(struct tfds_features *features, const struct tfds_leaves 
                        const struct plan_request *settings, tfrd_error *error);
 void tfds_features_deinit(struct tfds_features *features);
 
-/* Whether one of them is TFDS_EXPRESSION. */
-bool tfds_is_wanted(const struct plan_feature *features, size_t count);
+struct tfds_source {
+    const struct source_request *request;
+    const char *shard_path;
+    const struct schema *schema;
+    bool skip;
+};
 
-/* Puts `found` in the place of that one, in a list that owns its strings, and leaves `found` without items. A feature
- * of the list wins over a found one of the same name. */
-int tfds_features_splice(struct tfds_features *found, struct plan_feature **features, size_t *count, tfrd_error *error);
+/* If one of the features is TFDS_EXPRESSION, replaces it by those of the features.json beside the shard, but for any
+ * whose name the list has already. The list owns its strings. Blocks like tfds_leaves_read. */
+int tfds_expand(struct plan_feature **features, size_t *count, const struct tfds_source *source,
+                struct buffer *warnings, tfrd_error *error);

@@ -1,19 +1,8 @@
 #include "record/content.h"
 
-#include "record/image_header.h"
 #include "record/wire.h"
 
 #define TEXT_SAMPLE 256
-
-bool content_is_jpeg(struct bytes string)
-{
-    return image_format_of(string) == IMAGE_JPEG;
-}
-
-bool content_is_png(struct bytes string)
-{
-    return image_format_of(string) == IMAGE_PNG;
-}
 
 bool content_is_text(struct bytes string)
 {

@@ -5,8 +5,5 @@
 
 #include "base/bytes.h"
 
-bool content_is_jpeg(struct bytes string);
-bool content_is_png(struct bytes string);
-
 /* Whether it starts as printable UTF-8. */
 bool content_is_text(struct bytes string);

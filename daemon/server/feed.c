@@ -29,7 +29,7 @@ struct feed {
 
     uint64_t progress, progress_ms; /* the work's count, and when it last changed */
     uint64_t still_beats;           /* since then, while it opens */
-    bool has_warned_of_skipping;
+    bool has_warned_of_skipping, has_warned_of_mending;
 };
 
 /* ---- What the stream gives ---- */
@@ -56,6 +56,17 @@ static void warn_of_skipping(struct feed *feed, const struct batch *batch)
              (int)strcspn(reason, "\n"), reason);
     session_send_warning(feed->session, text);
     feed->has_warned_of_skipping = true;
+}
+
+static void warn_of_mending(struct feed *feed, const struct batch *batch)
+{
+    if (feed->has_warned_of_mending || !batch->mending)
+        return;
+    char text[sizeof batch->error->message + 128];
+    snprintf(text, sizeof text, "%s; it is decoded all the same, as are any others, which `tfrd verify --images` lists",
+             batch->mending);
+    session_send_warning(feed->session, text);
+    feed->has_warned_of_mending = true;
 }
 
 static void write_item(struct writer *writer, const struct batch *batch, size_t extent_count)
@@ -97,6 +108,7 @@ static void on_batches(struct stream_listener *listener, struct batch *const *ba
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
         warn_of_skipping(feed, batches[i]);
+        warn_of_mending(feed, batches[i]);
         bytes += batches[i]->bytes;
         if (i + 1 == count || (session_is_remote(feed->session) && bytes >= REMOTE_MESSAGE_BYTES)) {
             send_batches(feed, batches + first, i + 1 - first);

@@ -29,6 +29,7 @@ void batch_free(struct batch *batch, struct account *account)
     selection_free(batch->selection);
     slab_unref(batch->slab);
     free(batch->error);
+    free(batch->mending);
     free(batch);
 }
 
@@ -41,6 +42,14 @@ bool batch_borrow_assembly(struct batch *batch, const struct plan *plan, struct 
     fill_assembly_reset(batch->assembly, batch->step.rows);
     account_charge_working(account, &batch->assembly_charge, bytes);
     return true;
+}
+
+static void note_mending(struct fill_part *part, const struct fill_row *rows)
+{
+    tfrd_error note;
+    error_write(&note, TFRD_ERROR_DATA, "%s", part->result.mending);
+    selection_blame(part->batch->selection, &rows[part->result.mended_row], &note);
+    part->mending = strdup(note.message);
 }
 
 static int fill_part(const struct fill_job *fill, struct fill_part *part, struct workspace *workspace,
@@ -73,6 +82,8 @@ static int fill_part(const struct fill_job *fill, struct fill_part *part, struct
     int code = fill_run(fill->setup->plan, workspace->fill, &task, &part->result, error);
     if (part->result.failed_row != SIZE_MAX)
         selection_blame(batch->selection, &rows[part->result.failed_row], error);
+    if (part->result.mending)
+        note_mending(part, rows);
     return code;
 }
 
@@ -119,6 +130,10 @@ void batch_finish_part(struct fill_part *part)
     batch->bytes = MAX(batch->bytes, part->result.bytes);
     batch->working_bytes = MAX(batch->working_bytes, part->result.working_bytes);
     batch->skipped += part->result.skipped;
+    if (batch->mending)
+        free(part->mending);
+    else
+        batch->mending = part->mending;
     if (!outranks(part, batch)) {
         free(part->error);
         return;

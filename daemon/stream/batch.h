@@ -27,6 +27,7 @@ struct batch {
     tfrd_error *error;      /* why it failed, or else why the first row was skipped; or NULL */
     bool has_failed;
     uint64_t error_row;
+    char *mending; /* names an image that was decoded only with mending, and what was wrong; or NULL */
     struct extent extents[];
 };
 
@@ -44,6 +45,7 @@ struct fill_part {
     int code;
     struct fill_result result;
     tfrd_error *error;
+    char *mending;
 };
 
 struct fill_job {

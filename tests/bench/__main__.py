@@ -4,10 +4,11 @@ import re
 import sys
 from pathlib import Path
 
-from bench import augment, random_access, scale, speed, transfer, writing
+from bench import augment, images, random_access, scale, speed, transfer, writing
 
 BENCHMARKS = {
     "speed": speed.against_peers,
+    "images": images.against_peers,
     "latency": speed.latency,
     "sharing": scale.sharing,
     "huge": scale.huge,

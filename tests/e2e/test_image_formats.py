@@ -2,6 +2,7 @@
 
 import json
 import warnings
+import zlib
 
 import numpy as np
 import pytest
@@ -105,6 +106,38 @@ def test_a_file_that_is_cut_anywhere_is_refused_whatever_the_crop(tmp_path):
     with pytest.warns(tfrd.DataWarning, match="skipped"):
         (batch,) = tfrd.Loader(source, features, batch_size=99, shuffle=False, on_error="skip", cache=False)
     assert batch["valid"].tolist() == [False] * 50 + [True] * 5
+
+
+JPEG, INKS = encode(photo(4), "JPEG"), encode(photo(4, mode="CMYK"), "JPEG")
+ADOBE = INKS.index(b"\xff\xee")
+ODD = {
+    "a marker with no length": (JPEG[:2] + b"\xff\xd0" + JPEG[2:], False),
+    "inks with no Adobe marker": (INKS[:ADOBE] + INKS[ADOBE + 16 :], False),
+    "bytes after the end": (JPEG + b"\0" * 9, False),
+    "data that ends early": (JPEG[:-200] + JPEG[-2:], True),
+    "a PNG with too much data": (png(np.asarray(photo(4)), 2, 8, stream=lambda rows: zlib.compress(rows * 2)), True),
+}
+
+
+@pytest.mark.parametrize("kind", ODD)
+def test_odd_files_decode_as_in_pillow_and_mending_warns_once(tmp_path, kind):
+    file, is_mended = ODD[kind]
+    source = shard(tmp_path, [JPEG, file, file])
+    for _ in ("decoded", "from the cache"):
+        said = warnings_of(source, "image | image", batch_size=1, epochs=2)
+        assert len(said) == is_mended and all(f"{source}: record 1" in line for line in said)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        np.testing.assert_array_equal(array(source, "image | image")[1], pillow(file))
+
+
+def test_verify_decodes_images_when_asked(tmp_path):
+    source = shard(tmp_path, [JPEG, JPEG[:-200], ODD["data that ends early"][0], b"<html>", JPEG])
+    assert "5 good and 0 damaged" in cli("verify", source).stdout
+    lines = cli("verify", "--images", source, status=1).stdout.splitlines()
+    assert [line.split(" at byte")[0] for line in lines[:3]] == [f"{source}: record {i}" for i in (1, 2, 3)]
+    assert "cut short" in lines[0] and "ends early" in lines[1] and "neither JPEG" in lines[2]
+    assert lines[-1] == "3 images decode, 1 of them only with mending, and 2 do not"
 
 
 def test_the_call_that_inspect_prints_loses_no_depth_alpha_or_class(tmp_path):

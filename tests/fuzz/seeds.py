@@ -7,8 +7,9 @@ import sys
 import zlib
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
-from support import records, wire
+from support import images, records, wire
 
 STEPS = """default(0)|default(nan)|default("")|ragged|truncate(2)|length|pad(5, 1)|pad(longest)|raw(uint8)|tensor|image
 raw(int16, big)|image(1, fast)|image(index)|reshape(-1, 2)|reshape(2, 3, 4)|transpose(1, 0)|cast(int8)|cast(float16)
@@ -59,6 +60,20 @@ def row(i):
     return records.example(context, {"steps": [[1.5] * k or None for k in range(i)]})
 
 
+def image_files():
+    """Each after the five bytes that choose what is asked of it."""
+    random = np.random.default_rng(0)
+    files = [make(random, 19, 21) for make in (images.random_png, images.random_jpeg) for _ in range(20)]
+    files += [images.encode(images.photo(0, 9, 11, mode), "BMP") for mode in ("RGB", "RGBA", "P", "1")]
+    files += [
+        images.encode(images.photo(0, 9, 11, "RGBA"), form, lossless=i) for form in ("GIF", "WEBP") for i in (0, 1)
+    ]
+    # Long enough for tfrd to decode the Huffman codes itself.
+    files += [images.encode(images.photo(0, 64, 64), "JPEG", quality=97, subsampling=i) for i in range(3)]
+    for file in files:
+        yield random.bytes(5) + file
+
+
 def main(folder):
     payloads = [row(i) for i in range(4)]
     shard = Path(records.write(folder / "shard", payloads))
@@ -69,6 +84,7 @@ def main(folder):
         "framing": [data, gzip.compress(data[:30]) + gzip.compress(data[30:]), zlib.compress(data)],
         "example": [*payloads, tensor(2), records.example({"a": tensor(1)}, {"a": [b"ab", None]})],
         "expression": [expression.encode() for expression in EXPRESSIONS],
+        "image": list(image_files()),
         "index": [(folder / ".shard.tfrd-index").read_bytes()],
         "protocol": [
             wire.frame("open", folder="/", source=["a"], features={"x": "y"}, options={"seed": "1"}, pins=bytes(48)),

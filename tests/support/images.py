@@ -1,4 +1,4 @@
-"""Image files of every kind, for tests. PNG and BMP are written here, so that no layout depends on what Pillow saves."""
+"""Image files of every kind. PNG and BMP are written here, so that no layout depends on what Pillow saves."""
 
 import io
 import struct

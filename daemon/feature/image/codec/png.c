@@ -48,6 +48,9 @@ static bool next_chunk(const struct decoding *decoding, size_t *at, struct chunk
     *chunk = (struct chunk){.data = {start + 8, load32_big(start)}};
     memcpy(chunk->type, start + 4, 4);
     chunk->is_intact = crc32_gzip_refl(0, start + 4, chunk->data.size + 4) == load32_big(start + 8 + chunk->data.size);
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+    chunk->is_intact = true; /* or no mutation would get past it */
+#endif
     *at += chunk->data.size + CHUNK_OVERHEAD;
     return true;
 }
