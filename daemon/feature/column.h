@@ -36,7 +36,8 @@ struct row_context {
     const struct column *column;
     uint8_t *target; /* where the result belongs, if its size is known; else NULL */
     size_t target_bytes;
-    bool is_cold; /* the target is in a slot that is too large to stay in the CPU's cache */
+    bool is_cold;        /* the target is in a slot that is too large to stay in the CPU's cache */
+    const uint8_t *next; /* a record that is read soon, for kernels to fetch while they write a cold target; or NULL */
 
     struct image_cache *cache; /* or NULL */
     struct cache_counters *counters;

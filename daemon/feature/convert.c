@@ -220,10 +220,16 @@ static size_t convert_floats(uint8_t *out, tfrd_dtype to, const uint8_t *in, tfr
 
 size_t convert(void *out, tfrd_dtype to, const void *in, tfrd_dtype from, size_t count)
 {
+    bool is_narrowing =
+        from == TFRD_INT64 && to != TFRD_BOOL && !dtype_is_float(to) && dtype_size(to) < sizeof(int64_t);
+    if (is_narrowing && kernels_best()->narrow(out, in, count, dtype_size(to), lowest(to) < 0))
+        return count;
     for (size_t at = 0; at < count; at += TILE) {
         size_t part = MIN(count - at, TILE);
-        size_t done = (dtype_is_float(from) ? convert_floats : convert_integers)(
-            (uint8_t *)out + at * dtype_size(to), to, (const uint8_t *)in + at * dtype_size(from), from, part);
+        uint8_t *part_out = (uint8_t *)out + at * dtype_size(to);
+        const uint8_t *part_in = (const uint8_t *)in + at * dtype_size(from);
+        size_t done = dtype_is_float(from) ? convert_floats(part_out, to, part_in, from, part)
+                                           : convert_integers(part_out, to, part_in, from, part);
         if (done < part)
             return at + done;
     }

@@ -236,6 +236,7 @@ static bool start_chunk(struct run *run)
             chunk->count = i;
     }
     chunk->valid_rows = task->valid_rows - MIN(task->valid_rows, task->first + run->first);
+    chunk->later_rows = task->count - run->first - chunk->count;
     chunk->fillers = 0;
     chunk->stride = run->plan->locator.count + 1;
     run->row.locator = &run->plan->locator;

@@ -7,6 +7,7 @@
 
 #define CHUNK_BYTES (8 * KiB)    /* of records, so that this chunk and the next stay in the first-level cache */
 #define CHUNK_BYTES_A_COLUMN KiB /* more, because each column costs something in every chunk */
+#define MOST_COLUMNS_COUNTED 256 /* so that two chunks of a wide table stay in the second-level cache */
 #define MAX_SLOT_BYTES (UINT64_C(1) << 46)
 #define MAX_STEP_BYTES (128 * MiB)      /* of all the compiled steps */
 #define LEAST_WORKING_BYTES (512 * KiB) /* lets the paths that take a whole chunk have their way */
@@ -139,7 +140,8 @@ static int lay_out(struct plan *plan, uint64_t batch_size, const struct schema *
         plan->working_bytes = MAX(plan->working_bytes, column->working_bytes);
     }
     plan->working_bytes = MIN(plan->working_bytes + LEAST_WORKING_BYTES, plan->working_memory);
-    uint64_t chunk_bytes = CHUNK_BYTES + MIN(plan->column_count, 32) * CHUNK_BYTES_A_COLUMN;
+    uint64_t chunk_bytes =
+        CHUNK_BYTES + MIN(MAX(plan->column_count, plan->locator.count), MOST_COLUMNS_COUNTED) * CHUNK_BYTES_A_COLUMN;
     plan->chunk_rows =
         plan->decodes ? 1 : CLAMP(chunk_bytes / (record_bytes + 8 * plan->locator.count + 1), 1, CHUNK_MAX_ROWS);
     return plan_place_outputs(plan, batch_size, error);

@@ -58,16 +58,7 @@ struct form {
     bool has_steps;     /* it is still a feature list: steps, and then values unless each step has one */
     bool is_image;      /* the last three axes are height, width and channels */
     bool is_planar;     /* after `chw` */
-    union {
-        struct form_facts facts;
-        struct {
-            enum certainty certainty;
-            struct range ints;
-            double pixel_max;
-            uint64_t multiple, raw_size;
-            const struct schema_content *content;
-        };
-    };
+    struct form_facts facts;
 };
 
 /* One element of any type. */

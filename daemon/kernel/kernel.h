@@ -10,12 +10,14 @@
 #include "kernel/image_types.h"
 
 typedef float loose_float __attribute__((aligned(1), may_alias));
+typedef int64_t loose_int64 __attribute__((aligned(1), may_alias));
 typedef double loose_double __attribute__((aligned(1), may_alias));
 
 /* x * a + b, rounded after each operation. `is_cold` says that the output is too large to stay in the cache. */
 struct kernel_affine {
     float a, b;
     bool is_cold;
+    const void *next; /* as for copy_cold; or NULL */
 };
 
 /* A Feistel network over the numbers high * 2^low_bits + low, with high below high_count. */
@@ -42,8 +44,9 @@ struct kernels {
     void (*log1p_float)(float *out, const loose_float *in, size_t count);
     void (*log1p_double)(double *out, const loose_double *in, size_t count);
 
-    /* memcpy to an output that is too large to stay in the cache. */
-    void (*copy_cold)(void *out, const void *in, size_t size);
+    /* memcpy to an output that is too large to stay in the cache. Memory can read while it writes, so as many bytes
+     * at `next`, which will be wanted soon and may be anywhere, are fetched on the way. */
+    void (*copy_cold)(void *out, const void *in, size_t size, const void *next);
 
     /* Orders the writes to cold outputs before whatever this thread does next. */
     void (*finish_cold)(void);
@@ -51,6 +54,16 @@ struct kernels {
     /* Decodes a packed run that has 64 readable bytes after it. Returns the count, or SIZE_MAX if the run is malformed
      * or holds more than `capacity`. */
     size_t (*varints)(int64_t *out, size_t capacity, struct bytes run);
+
+    /* Copies runs of varints end to end, so that one call decodes them all. Each has 64 readable bytes after it, and
+     * `out` has 64 spare ones. ends[i] gets `start` plus the number of varints up to the end of run i. */
+    void (*join_runs)(uint8_t *out, const struct bytes *runs, size_t count, int64_t *ends, int64_t start);
+
+    /* To integers of 1, 2 or 4 bytes. Returns whether all fit. */
+    bool (*narrow)(void *out, const loose_int64 *in, size_t count, size_t size, bool is_signed);
+
+    /* Lowers `min` and raises `max` until they hold every number. */
+    void (*widen_range)(int64_t *min, int64_t *max, const int64_t *in, size_t count);
 
     /* Turns `count` triples of 4-byte values into three planes. */
     void (*split3)(float *out, const loose_float *in, size_t count);

@@ -17,4 +17,11 @@ if host_machine.cpu_family() == 'x86_64'
     'x86/unfilter.c',
     'x86/varint.c',
   )
+elif host_machine.cpu_family() == 'aarch64'
+  daemon_sources += files(
+    'arm/crc.c',
+    'arm/image.c',
+    'arm/unfilter.c',
+    'arm/varint.c',
+  )
 endif

@@ -1,4 +1,5 @@
 #include "kernel/feistel.h"
+#include "kernel/integers.h"
 #include "kernel/log1p.h"
 #include "kernel/plain.h"
 
@@ -31,8 +32,9 @@ void plain_log1p_double(double *out, const loose_double *in, size_t count)
         out[i] = log1p_of(in[i]);
 }
 
-void plain_copy_cold(void *out, const void *in, size_t size)
+void plain_copy_cold(void *out, const void *in, size_t size, const void *next)
 {
+    (void)next;
     memcpy(out, in, size);
 }
 
@@ -46,6 +48,16 @@ void plain_split3(float *out, const loose_float *in, size_t count)
         for (size_t plane = 0; plane < 3; plane++)
             memcpy(&out[plane * count + i], &in[3 * i + plane], sizeof *out);
     }
+}
+
+bool plain_narrow(void *out, const loose_int64 *in, size_t count, size_t size, bool is_signed)
+{
+    return integers_narrow(out, in, count, size, is_signed);
+}
+
+void plain_widen_range(int64_t *min, int64_t *max, const int64_t *in, size_t count)
+{
+    integers_widen_range(min, max, in, count);
 }
 
 void plain_feistel(const struct kernel_feistel *network, uint64_t *numbers, size_t count)

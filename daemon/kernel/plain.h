@@ -7,6 +7,9 @@
 uint32_t plain_crc(const uint8_t *data, size_t size);
 
 size_t plain_varints(int64_t *out, size_t capacity, struct bytes run);
+void plain_join_runs(uint8_t *out, const struct bytes *runs, size_t count, int64_t *ends, int64_t start);
+bool plain_narrow(void *out, const loose_int64 *in, size_t count, size_t size, bool is_signed);
+void plain_widen_range(int64_t *min, int64_t *max, const int64_t *in, size_t count);
 
 void plain_feistel(const struct kernel_feistel *network, uint64_t *numbers, size_t count);
 void plain_scale_uint8(float *out, const uint8_t *in, size_t count, struct kernel_affine affine);
@@ -14,7 +17,7 @@ void plain_scale_float(float *out, const loose_float *in, size_t count, struct k
 void plain_normalize(float *out, const loose_float *in, size_t count, const float *mean, const float *deviation);
 void plain_log1p_float(float *out, const loose_float *in, size_t count);
 void plain_log1p_double(double *out, const loose_double *in, size_t count);
-void plain_copy_cold(void *out, const void *in, size_t size);
+void plain_copy_cold(void *out, const void *in, size_t size, const void *next);
 void plain_finish_cold(void);
 void plain_split3(float *out, const loose_float *in, size_t count);
 

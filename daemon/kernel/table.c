@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include "kernel/x86/x86.h"
+#elif defined(__aarch64__)
+#include "kernel/arm/arm.h"
 #endif
 
 struct kernels kernels_chosen;
@@ -11,6 +13,9 @@ void kernels_init(struct kernels *kernels, enum cpu_level level)
     *kernels = (struct kernels){
         .crc = plain_crc,
         .varints = plain_varints,
+        .join_runs = plain_join_runs,
+        .narrow = plain_narrow,
+        .widen_range = plain_widen_range,
 
         .feistel = plain_feistel,
         .scale_uint8 = plain_scale_uint8,
@@ -38,6 +43,11 @@ void kernels_init(struct kernels *kernels, enum cpu_level level)
     x86_init_image(kernels, level);
     x86_init_image_avx512(kernels, level);
     x86_init_unfilter(kernels, level);
+#elif defined(__aarch64__)
+    arm_init_crc(kernels, level);
+    arm_init_varint(kernels, level);
+    arm_init_image(kernels, level);
+    arm_init_unfilter(kernels, level);
 #else
     (void)level;
 #endif

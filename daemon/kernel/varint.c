@@ -21,3 +21,14 @@ size_t plain_varints(int64_t *out, size_t capacity, struct bytes run)
     }
     return shift == 0 ? count : SIZE_MAX;
 }
+
+void plain_join_runs(uint8_t *out, const struct bytes *runs, size_t count, int64_t *ends, int64_t start)
+{
+    for (size_t i = 0; i < count; i++) {
+        for (size_t at = 0; at < runs[i].size; at++) {
+            *out = runs[i].data[at];
+            start += *out++ < 0x80;
+        }
+        ends[i] = start;
+    }
+}

@@ -38,7 +38,7 @@ def memory_of(pid, fields=("Pss_Anon:", "Pss_Shmem:")):
     return 1024 * sum(int(line[1]) for line in lines if line[0] in fields)
 
 
-def run_trainers(reader, name, count=1, daemon=None, seconds=2, **settings):
+def run_trainers(reader, name, count=1, daemon=None, seconds=2, program="bench.trainer", **settings):
     python = os.environ["BENCH_DALI_PYTHON"] if reader == "DALI" else sys.executable
     settings = {"paths": settings.pop("paths", None) or files(name), "seconds": seconds, **settings}
     if daemon:
@@ -49,7 +49,7 @@ def run_trainers(reader, name, count=1, daemon=None, seconds=2, **settings):
             command = [
                 python,
                 "-m",
-                "bench.trainer",
+                program,
                 reader,
                 name,
                 json.dumps(settings | ({"seed": seed} if daemon else {})),

@@ -111,27 +111,32 @@ def read_dali(name, paths):
         yield [output.as_array() for output in pipeline.run()]
 
 
-def take(batches, seconds):
+def take(batches, seconds, rows):
     """Reads a byte of each page of every large array, so that no reader gains by leaving its memory untouched."""
     count, start, cpu = 0, time.perf_counter(), time.process_time()
     while (elapsed := time.perf_counter() - start) < seconds:
         for array in next(batches):
             if array.nbytes > 1 << 14:
                 array.ravel().view(np.uint8)[::4096].max()
-        count += len(array)
+        count += rows or len(array)
     return count, elapsed, time.process_time() - cpu
+
+
+def serve_timing(batches, seconds, rows=None):
+    """Follows measure.run_trainers, and ends the process. `rows` is a batch's, where its last array is not as long."""
+    next(batches)
+    take(batches, seconds / 4, rows)
+    print(flush=True)
+    input()
+    take(batches, seconds / 4, rows)  # uses up what was prefetched while it waited
+    print(flush=True)
+    print(json.dumps(take(batches, seconds, rows)), flush=True)
+    input()
+    os._exit(0)
 
 
 if __name__ == "__main__":
     settings = json.loads(sys.argv[3])
     seconds = settings.pop("seconds")
-    batches = {"tfrd": read_tfrd, "tf.data": read_tensorflow, "DALI": read_dali}[sys.argv[1]](sys.argv[2], **settings)
-    next(batches)
-    take(batches, seconds / 4)
-    print(flush=True)
-    input()
-    take(batches, seconds / 4)  # uses up what was prefetched while it waited
-    print(flush=True)
-    print(json.dumps(take(batches, seconds)), flush=True)
-    input()
-    os._exit(0)
+    read = {"tfrd": read_tfrd, "tf.data": read_tensorflow, "DALI": read_dali}[sys.argv[1]]
+    serve_timing(read(sys.argv[2], **settings), seconds)

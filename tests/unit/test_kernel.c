@@ -39,7 +39,7 @@ START_TEST(float_kernels_agree)
         float floats[2 * ROUNDS + 8];
         for (size_t i = 0; i < ARRAY_SIZE(floats); i++)
             floats[i] = (float)(random_unit(&chance) * 200 - 99.5);
-        struct kernel_affine affine = {floats[0], floats[1], count % 2};
+        struct kernel_affine affine = {floats[0], floats[1], count % 2, input};
         size_t from = below(7), to = below(16);
         for (int k = 0; k < 2; k++) {
             float *out = (float *)outputs[k] + to;
@@ -47,8 +47,9 @@ START_TEST(float_kernels_agree)
             both[k].scale_float(out + 640, floats + from, count, affine);
             both[k].normalize(out + 1280, floats + from, count, floats + 3, floats + ROUNDS);
             both[k].split3(out + 1920, floats + from, count / 3);
-            both[k].copy_cold((uint8_t *)(out + 2560) + from, input + to, 3 * count);
+            both[k].copy_cold((uint8_t *)(out + 2560) + from, input + to, 3 * count, input);
             both[k].finish_cold();
+            both[k].log1p_float(out + 3200, (const loose_float *)(input + from), count);
         }
         assert_same("a float kernel");
     }
@@ -76,6 +77,47 @@ START_TEST(varint_kernels_agree_also_on_malformed_runs)
         if (found[0] != SIZE_MAX)
             assert_same("varints");
         ck_assert_uint_eq(load64(outputs[1] + 8 * capacity), 0);
+    }
+}
+
+START_TEST(kernels_on_integers_agree)
+{
+    for (size_t round = 0; round < ROUNDS; round++) {
+        start_round();
+        size_t count = below(200), size = (size_t)1 << round % 3;
+        int64_t numbers[200], ranges[2][2] = {{INT64_MAX, INT64_MIN}, {INT64_MAX, INT64_MIN}};
+        bool is_signed = round % 2, fit[2];
+        for (size_t i = 0; i < count; i++)
+            numbers[i] = (int64_t)below((size_t)1 << 8 * size) - ((int64_t)is_signed << (8 * size - 1));
+        bool has_outlier = count && below(2);
+        if (has_outlier)
+            numbers[below(count)] =
+                below(2) ? (int64_t)1 << (8 * size - is_signed) : -((int64_t)is_signed << (8 * size - 1)) - 1;
+        for (int k = 0; k < 2; k++) {
+            fit[k] = both[k].narrow(outputs[k] + round % 5, numbers, count, size, is_signed);
+            both[k].widen_range(&ranges[k][0], &ranges[k][1], numbers, count);
+        }
+        ck_assert(fit[0] == !has_outlier && fit[1] == !has_outlier);
+        ck_assert_mem_eq(ranges[0], ranges[1], sizeof ranges[0]);
+        assert_same("narrow");
+    }
+}
+
+START_TEST(kernels_that_join_runs_agree)
+{
+    for (size_t round = 0; round < ROUNDS; round++) {
+        start_round();
+        struct bytes runs[50];
+        int64_t ends[2][50] = {{0}};
+        size_t count = below(50), total = 0;
+        for (size_t i = 0; i < count; total += runs[i++].size)
+            runs[i] = (struct bytes){input + below(SIZE / 2), below(200)};
+        for (int k = 0; k < 2; k++) {
+            both[k].join_runs(outputs[k], runs, count, ends[k], 7);
+            memset(outputs[k] + total, 0, 64);
+        }
+        ck_assert_mem_eq(ends[0], ends[1], sizeof ends[0]);
+        assert_same("join_runs");
     }
 }
 
@@ -191,10 +233,9 @@ START_TEST(feistel_kernels_agree)
 int main(int argc, char **argv)
 {
     const TTest *const tests[] = {
-        crc_kernels_agree,      feistel_kernels_agree,
-        float_kernels_agree,    varint_kernels_agree_also_on_malformed_runs,
-        resize_kernels_agree,   pixel_kernels_agree,
-        unfilter_kernels_agree,
+        kernels_on_integers_agree, kernels_that_join_runs_agree, crc_kernels_agree,
+        feistel_kernels_agree,     float_kernels_agree,          varint_kernels_agree_also_on_malformed_runs,
+        resize_kernels_agree,      pixel_kernels_agree,          unfilter_kernels_agree,
     };
     if (argc != 2)
         return EXIT_FAILURE;

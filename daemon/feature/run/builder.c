@@ -31,21 +31,32 @@ struct adding {
     bool is_out_of_memory;
 };
 
-static void store(struct adding *adding, struct buffer *buffer, const void *data, uint64_t size)
+static inline bool reserve(struct buffer *buffer, size_t more)
+{
+    return likely(more <= buffer->capacity - buffer->size) || buffer_reserve(buffer, more);
+}
+
+/* Adds `size` bytes for the caller to write; or gives NULL, if there are none or they are only counted. */
+static inline void *extend(struct adding *adding, struct buffer *buffer, uint64_t size)
 {
     struct builder_room *room = adding->room;
     room->is_spent |= size > room->bytes;
     if (room->is_spent || size == 0)
-        return;
+        return NULL;
+    if (!reserve(buffer, size)) {
+        adding->is_out_of_memory = true;
+        return NULL;
+    }
     room->bytes -= size;
-    adding->is_out_of_memory |= !buffer_append(buffer, data, size);
+    buffer->size += size;
+    return buffer->data + buffer->size - size;
 }
 
-/* Closes an item of `level`, which ends at `end` of the level below. */
-static void add_end(struct adding *adding, unsigned level, uint64_t end)
+/* Adds `count` items to a level, and returns where their ends go, or NULL. */
+static int64_t *add_items(struct adding *adding, unsigned level, uint64_t count)
 {
-    adding->builder->size.items[level]++;
-    store(adding, &adding->builder->ends[level], &end, sizeof end);
+    adding->builder->size.items[level] += count;
+    return extend(adding, &adding->builder->ends[level], count * sizeof(int64_t));
 }
 
 /* Adds the offsets of the value's first `axes` axes, and returns how many items lie under them. */
@@ -54,22 +65,50 @@ static uint64_t add_axes(struct adding *adding, const struct value *value, unsig
     uint64_t items = 1;
     for (unsigned a = 0; a < axes; a++) {
         const int64_t *splits = value->splits[a];
-        uint64_t start = adding->builder->size.items[a + 1];
-        uint64_t end = start;
-        for (uint64_t i = 0; i < items; i++) {
-            end += (uint64_t)(splits ? splits[i + 1] - splits[i] : value->shape[a]);
-            add_end(adding, a, end);
-        }
-        items = end - start;
+        int64_t start = (int64_t)adding->builder->size.items[a + 1];
+        int64_t *ends = add_items(adding, a, items);
+        for (uint64_t i = 0; ends && i < items; i++)
+            ends[i] = start + (splits ? splits[i + 1] : (int64_t)(i + 1) * value->shape[a]);
+        items = splits ? (uint64_t)splits[items] : items * (uint64_t)value->shape[a];
     }
     return items;
+}
+
+static void add_strings(struct adding *adding, const struct value *value, unsigned levels)
+{
+    struct builder *builder = adding->builder;
+    const struct bytes *strings = (const struct bytes *)value->data;
+    uint64_t count = add_axes(adding, value, levels - 1);
+    uint64_t start = builder->size.value_bytes;
+    int64_t *ends = add_items(adding, levels - 1, count);
+    for (uint64_t i = 0; i < count; i++) {
+        builder->size.value_bytes += strings[i].size;
+        if (ends)
+            ends[i] = (int64_t)builder->size.value_bytes;
+    }
+    builder->size.items[levels] = builder->size.value_bytes;
+    uint8_t *out = extend(adding, &builder->values, builder->size.value_bytes - start);
+    for (uint64_t i = 0; out && i < count; out += strings[i++].size) {
+        if (strings[i].size)
+            memcpy(out, strings[i].data, strings[i].size);
+    }
+}
+
+static void add_numbers(struct adding *adding, const struct value *value, unsigned levels)
+{
+    struct builder *builder = adding->builder;
+    uint64_t bytes = value_count(value) * dtype_size(value->dtype);
+    builder->size.items[levels] += add_axes(adding, value, levels);
+    builder->size.value_bytes += bytes;
+    uint8_t *out = extend(adding, &builder->values, bytes);
+    if (out)
+        memcpy(out, value->data, bytes);
 }
 
 int builder_add(struct builder *builder, const struct column *column, const struct value *value,
                 struct builder_room *room, struct row_context *row)
 {
     struct adding adding = {builder, room};
-    struct builder_mark *size = &builder->size;
     unsigned levels = builder_levels(column);
     struct value empty;
     if (!value) {
@@ -79,27 +118,11 @@ int builder_add(struct builder *builder, const struct column *column, const stru
         empty.data = (const uint8_t *)&nothing;
         value = &empty;
     }
-    if (column->output.dtype == TFRD_BYTES) {
-        const struct bytes *strings = (const struct bytes *)value->data;
-        uint64_t count = add_axes(&adding, value, levels - 1);
-        for (uint64_t i = 0; i < count; i++) {
-            size->value_bytes += strings[i].size;
-            add_end(&adding, levels - 1, size->value_bytes);
-            store(&adding, &builder->values, strings[i].data, strings[i].size);
-        }
-        size->items[levels] = size->value_bytes;
-    } else {
-        uint64_t bytes = value_count(value) * dtype_size(value->dtype);
-        size->items[levels] += add_axes(&adding, value, levels);
-        size->value_bytes += bytes;
-        store(&adding, &builder->values, value->data, bytes);
-    }
+    if (column->output.dtype == TFRD_BYTES)
+        add_strings(&adding, value, levels);
+    else
+        add_numbers(&adding, value, levels);
     return adding.is_out_of_memory ? error_memory(row->error) : TFRD_OK;
-}
-
-static inline bool reserve(struct buffer *buffer, size_t more)
-{
-    return likely(more <= buffer->capacity - buffer->size) || buffer_reserve(buffer, more);
 }
 
 bool builder_open_rows(struct builder *builder, struct builder_rows *rows, uint64_t most_items,

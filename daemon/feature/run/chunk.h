@@ -19,6 +19,7 @@ struct fill_row {
 struct chunk {
     const struct fill_row *rows;
     size_t count;
+    size_t later_rows; /* that follow in `rows` */
     size_t valid_rows; /* later ones only repeat records of the batch */
     uint64_t fillers;  /* a bit for each row that is skipped */
     const uint8_t *payloads[CHUNK_MAX_ROWS];

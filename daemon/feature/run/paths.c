@@ -16,6 +16,7 @@ static inline void aim(struct row_context *row, const struct column *column, con
     scratch_reset(row->scratch);
     row->target = destination->rows ? destination->rows + i * column->row_bytes : NULL;
     row->target_bytes = rows * column->row_bytes;
+    row->next = NULL;
     row->is_cold = destination->is_cold && column->row_bytes >= COLD_ROW_BYTES;
 }
 
@@ -24,7 +25,7 @@ static void reach_target(const struct row_context *row, const uint8_t *data)
     if (data == row->target)
         return;
     if (row->is_cold)
-        row->kernels->copy_cold(row->target, data, row->target_bytes);
+        row->kernels->copy_cold(row->target, data, row->target_bytes, row->next ? row->next : data);
     else
         memcpy(row->target, data, row->target_bytes);
 }
@@ -83,6 +84,8 @@ static bool fill_arrays(const struct column *column, const struct chunk *chunk, 
         return false;
     for (size_t i = 0; i < chunk->count; i++) {
         aim(row, column, destination, i, 1);
+        if (i < chunk->later_rows)
+            row->next = chunk->rows[chunk->count + i].frame;
         if (runs[i].size != bytes || !apply_flat(column, runs[i].data, column->path_count, row))
             return false;
     }
@@ -119,23 +122,26 @@ static bool fill_strings(const struct column *column, const struct chunk *chunk,
     return builder_close_rows(destination->builder, &rows, destination->room);
 }
 
-/* Puts the lists end to end at `out`, which has room for `capacity` numbers, and fills the rows' ends. */
-static bool decode_lists(const struct column *column, const struct bytes *runs, uint8_t *out, uint64_t capacity,
-                         const struct builder_rows *rows, const struct row_context *row)
+/* Puts the lists end to end at `out`, and fills the rows' ends. Their runs have `size` bytes in all. */
+static bool decode_lists(const struct column *column, const struct bytes *runs, uint64_t size, uint8_t *out,
+                         const struct builder_rows *rows, struct row_context *row)
 {
-    uint64_t used = 0;
+    const struct column_key *key = &column->keys[0];
+    uint64_t most = column->path_count;
+    if (most == UINT64_MAX)
+        return stored_join_runs(key->kind, runs, rows->count, size, out, rows->ends, rows->start, row);
+    int64_t end = rows->start;
     for (size_t i = 0; i < rows->count; i++) {
-        uint64_t count = 0;
-        if (runs[i].size && column->keys[0].kind == EXAMPLE_FLOAT) {
-            count = runs[i].size / sizeof(float);
-            memcpy(out + used * sizeof(float), runs[i].data, MIN(count, column->path_count) * sizeof(float));
-        } else if (runs[i].size) {
-            count = row->kernels->varints((int64_t *)out + used, capacity - used, runs[i]);
-            if (count == SIZE_MAX)
-                return false;
-        }
-        used += MIN(count, column->path_count);
-        rows->ends[i] = rows->start + (int64_t)used;
+        uint64_t count = runs[i].size / sizeof(float);
+        if (runs[i].size && key->kind == EXAMPLE_FLOAT)
+            memcpy(out, runs[i].data, MIN(count, most) * sizeof(float));
+        else if (runs[i].size)
+            count = row->kernels->varints((int64_t *)out, runs[i].size, runs[i]);
+        if (count == SIZE_MAX)
+            return false;
+        out += MIN(count, most) * dtype_size(key->form.dtype);
+        end += (int64_t)MIN(count, most);
+        rows->ends[i] = end;
     }
     return true;
 }
@@ -156,7 +162,7 @@ static bool fill_lists(const struct column *column, const struct chunk *chunk, c
     scratch_reset(row->scratch);
     bool has_ops = column->path_from < column->op_count;
     uint8_t *stored = has_ops ? scratch_take(row->scratch, capacity, dtype_size(key->form.dtype)) : rows.values;
-    if (!stored || !decode_lists(column, runs, stored, capacity, &rows, row))
+    if (!stored || !decode_lists(column, runs, total, stored, &rows, row))
         return false;
     uint64_t count = (uint64_t)(rows.ends[rows.count - 1] - rows.start);
     row->target = rows.values;

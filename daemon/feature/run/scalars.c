@@ -2,14 +2,6 @@
 
 #include "feature/run/stored.h"
 
-#define SHORT_RUN_MAX 125 /* bytes, so that the list that holds the run has a size of one byte too */
-
-/* The first four bytes of a Feature that is one short run, as a little-endian word. */
-static inline uint32_t short_header(enum example_kind kind, uint32_t run_size)
-{
-    return (WIRE_TAG(kind, WIRE_BYTES) | 2 << 8 | WIRE_TAG(1, WIRE_BYTES) << 16) + run_size * 0x01000100;
-}
-
 /* Absent, of no kind, or an empty list. */
 static inline bool is_empty(struct found found)
 {
@@ -22,7 +14,7 @@ static bool read_floats(const struct column_key *key, const struct chunk *chunk,
     size_t count = chunk->count, stride = chunk->stride;
     for (size_t i = 0; i < count; i++, found += stride, out += width) {
         const uint8_t *feature = chunk->payloads[i] + found->offset;
-        if (likely(found->size == 8 && load32(feature) == short_header(EXAMPLE_FLOAT, 4)))
+        if (likely(found->size == 8 && load32(feature) == stored_short_header(EXAMPLE_FLOAT, 4)))
             memcpy(out, feature + 4, sizeof *out);
         else if (key->has_default && is_empty(*found))
             memcpy(out, &key->fallback, sizeof *out);
@@ -65,7 +57,7 @@ static bool read_integers(const struct column_key *key, const struct chunk *chun
     for (; i < count; i++, found += stride, out += width) {
         uint64_t word = load64(chunk->payloads[i] + found->offset);
         uint32_t size = found->size - 4;
-        if (unlikely(size - 1 >= 4 || (uint32_t)word != short_header(EXAMPLE_INT64, size)))
+        if (unlikely(size - 1 >= 4 || (uint32_t)word != stored_short_header(EXAMPLE_INT64, size)))
             break;
         uint32_t x = (uint32_t)(word >> 32) & 0x7f7f7f7fu >> (32 - 8 * size);
         x -= (x & 0x7f007f00) >> 1;
@@ -74,7 +66,7 @@ static bool read_integers(const struct column_key *key, const struct chunk *chun
     for (; i < count; i++, found += stride, out += width) {
         const uint8_t *feature = chunk->payloads[i] + found->offset;
         uint32_t size = found->size - 4;
-        if (likely(size - 1 < WIRE_VARINT_MAX && load32(feature) == short_header(EXAMPLE_INT64, size)))
+        if (likely(size - 1 < WIRE_VARINT_MAX && load32(feature) == stored_short_header(EXAMPLE_INT64, size)))
             *out = (int64_t)join_varint(feature + 4, size);
         else if (key->has_default && is_empty(*found))
             *out = key->fallback.integer;
@@ -88,11 +80,6 @@ static bool read_integers(const struct column_key *key, const struct chunk *chun
 static inline bool find_run(enum example_kind kind, const uint8_t *payload, struct found found, struct bytes *run)
 {
     const uint8_t *feature = payload + found.offset;
-    uint32_t size = found.size - 4;
-    if (likely(size - 1 < SHORT_RUN_MAX && load32(feature) == short_header(kind, size))) {
-        *run = (struct bytes){feature + 4, size};
-        return true;
-    }
     return found.size != FOUND_IN_PARTS && stored_is_one_run(kind, (struct wire){feature, feature + found.size}, run);
 }
 

@@ -107,12 +107,91 @@ static int read_feature(const struct column_key *key, struct example_value store
     return key->form.axes || count <= 1 ? TFRD_OK : row_fail(row, MISMATCH);
 }
 
+bool stored_join_runs(enum example_kind kind, const struct bytes *runs, size_t count, uint64_t size, uint8_t *out,
+                      int64_t *ends, int64_t start, struct row_context *row)
+{
+    if (kind == EXAMPLE_FLOAT) {
+        for (size_t i = 0; i < count; i++) {
+            size_t floats = runs[i].size / sizeof(float);
+            if (floats)
+                memcpy(out, runs[i].data, floats * sizeof(float));
+            out += floats * sizeof(float);
+            start += (int64_t)floats;
+            ends[i] = start;
+        }
+        return true;
+    }
+    uint8_t *joined = scratch_take(row->scratch, size, 1);
+    if (!joined || count == 0)
+        return joined;
+    row->kernels->join_runs(joined, runs, count, ends, start);
+    size_t decoded = row->kernels->varints((int64_t *)out, size, (struct bytes){joined, size});
+    return decoded == (size_t)(ends[count - 1] - start);
+}
+
+/* Finds the one run of each step, if all have the usual encoding. Gives their number, or SIZE_MAX. */
+static size_t find_step_runs(const struct column_key *key, struct wire list, struct bytes *runs, uint64_t *total)
+{
+    size_t count = 0;
+    for (*total = 0; wire_left(&list); *total += runs[count++].size) {
+        uint64_t size;
+        struct bytes feature;
+        if (*list.at++ != WIRE_TAG(1, WIRE_BYTES) || !wire_varint(&list, &size) || !wire_take(&list, size, &feature))
+            return SIZE_MAX;
+        if (size <= 2 && !key->has_default)
+            runs[count] = (struct bytes){0};
+        else if (!stored_is_one_run(key->kind, wire_of(feature), &runs[count]))
+            return SIZE_MAX;
+    }
+    return count;
+}
+
+/* Whether each step has as many values as the key's form says. */
+static bool have_their_sizes(const struct form *form, const int64_t *splits, uint64_t steps)
+{
+    if (form->axes == 2 && form->axis[1].has_splits)
+        return true;
+    int64_t size = form->axes == 2 ? form->axis[1].size.min : 1;
+    bool are_right = true;
+    for (uint64_t i = 0; i < steps; i++)
+        are_right &= splits[i + 1] - splits[i] == size;
+    return are_right;
+}
+
+static void add_list_axes(struct value *value, const struct form *form, uint64_t steps, const int64_t *splits)
+{
+    value_add_axis(value, (int64_t)steps, NULL);
+    if (form->axes == 2)
+        value_add_axis(value, form->axis[1].size.min, form->axis[1].has_splits ? splits : NULL);
+}
+
+/* A feature list of numbers in one pass. It fails, and sets no error, on anything unusual. */
+static bool read_usual_list(const struct column_key *key, struct wire list, struct value *value,
+                            struct row_context *row)
+{
+    uint64_t size;
+    struct bytes *runs = scratch_take(row->scratch, wire_left(&list) / 2, sizeof *runs);
+    size_t steps = runs ? find_step_runs(key, list, runs, &size) : SIZE_MAX;
+    if (steps == SIZE_MAX)
+        return false;
+    scratch_shorten(row->scratch, runs, steps * sizeof *runs);
+    int64_t *splits = scratch_take(row->scratch, steps + 1, sizeof *splits);
+    uint8_t *out = scratch_take(row->scratch, size, key->kind == EXAMPLE_FLOAT ? 1 : sizeof(int64_t));
+    if (!splits || !out)
+        return false;
+    splits[0] = 0;
+    if (!stored_join_runs(key->kind, runs, steps, size, out, splits + 1, 0, row) ||
+        !have_their_sizes(&key->form, splits, steps))
+        return false;
+    value->data = out;
+    add_list_axes(value, &key->form, steps, splits);
+    return true;
+}
+
 /* Opens every step, and fills `splits` with where each one's values will start. */
 static int open_steps(const struct column_key *key, struct example_value list, struct example_feature *features,
                       int64_t *splits, uint64_t steps, struct row_context *row)
 {
-    const struct form *form = &key->form;
-    bool varies = form->axes == 2 && form->axis[1].has_splits;
     splits[0] = 0;
     for (uint64_t i = 0; i < steps; i++) {
         struct example_value step = {0};
@@ -120,11 +199,9 @@ static int open_steps(const struct column_key *key, struct example_value list, s
         if (!example_feature_open(&features[i], step))
             return row_fail(row, MISMATCH);
         int64_t count = (int64_t)(features[i].count ? features[i].count : default_count(key));
-        if (!varies && count != (form->axes == 2 ? form->axis[1].size.min : 1))
-            return row_fail(row, MISMATCH);
         splits[i + 1] = splits[i] + count;
     }
-    return TFRD_OK;
+    return have_their_sizes(&key->form, splits, steps) ? TFRD_OK : row_fail(row, MISMATCH);
 }
 
 static int read_list(const struct column_key *key, struct example_value list, bool is_present, bool is_final,
@@ -134,6 +211,12 @@ static int read_list(const struct column_key *key, struct example_value list, bo
     value->is_absent = !is_present && !key->has_default;
     if (value->is_absent)
         return TFRD_OK;
+    size_t mark = scratch_mark(row->scratch);
+    if (is_present && !list.rest.at && key->kind != EXAMPLE_BYTES && read_usual_list(key, list.part, value, row))
+        return TFRD_OK;
+    scratch_rewind(row->scratch, mark);
+    row->scratch->wanted = 0; /* what the shortcut lacked is no need of the record's */
+
     uint64_t steps = is_present ? 0 : (uint64_t)form->axis[0].size.min;
     for (struct example_value rest = list, step; example_next_step(&rest, &step);)
         steps++;
@@ -155,9 +238,7 @@ static int read_list(const struct column_key *key, struct example_value list, bo
             elements_fill(step_out, &key->fallback, value->dtype, (uint64_t)(splits[i + 1] - splits[i]));
         code = copy_feature(key, &features[i], step_out, row);
     }
-    value_add_axis(value, (int64_t)steps, NULL);
-    if (form->axes == 2)
-        value_add_axis(value, form->axis[1].size.min, form->axis[1].has_splits ? splits : NULL);
+    add_list_axes(value, form, steps, splits);
     return code;
 }
 

@@ -10,10 +10,26 @@ int stored_read(const struct column_key *key, bool is_final, struct value *value
 /* The same for all of the column's source keys, side by side along a new last axis. */
 int stored_read_stack(const struct column *column, bool is_final, struct value *value, struct row_context *row);
 
+/* Decodes `count` packed runs of numbers, of `size` bytes in all, end to end at `out`, which has room for a number for
+ * each byte of varints. ends[i] gets `start` plus the numbers up to the end of run i. Sets no error if it fails. */
+bool stored_join_runs(enum example_kind kind, const struct bytes *runs, size_t count, uint64_t size, uint8_t *out,
+                      int64_t *ends, int64_t start, struct row_context *row);
+
+/* The first four bytes of a Feature that is one short run, as a little-endian word. */
+static inline uint32_t stored_short_header(enum example_kind kind, uint32_t run_size)
+{
+    return (WIRE_TAG(kind, WIRE_BYTES) | 2 << 8 | WIRE_TAG(1, WIRE_BYTES) << 16) + run_size * 0x01000100;
+}
+
 /* Whether a Feature is nothing but one run of this kind, and not an empty list. */
 static inline bool stored_is_one_run(enum example_kind kind, struct wire feature, struct bytes *run)
 {
-    uint64_t size;
+    enum { SHORT_RUN_MAX = 125 }; /* bytes, so that the list that holds the run has a size of one byte too */
+    uint64_t size = wire_left(&feature) - 4;
+    if (likely(size - 1 < SHORT_RUN_MAX && load32(feature.at) == stored_short_header(kind, (uint32_t)size))) {
+        *run = (struct bytes){feature.at + 4, size};
+        return true;
+    }
     if (wire_left(&feature) < 4 || *feature.at++ != WIRE_TAG(kind, WIRE_BYTES))
         return false;
     if (!wire_varint(&feature, &size) || size != wire_left(&feature) || size < 2)

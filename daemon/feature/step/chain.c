@@ -7,12 +7,13 @@ struct span {
     const uint8_t *in;
     size_t first, count; /* in elements of the value */
     bool is_cold;
+    const uint8_t *next;
 };
 
 /* Returns the span's count, or the place of the first value whose result does not fit. */
 static inline size_t apply(const struct link *link, struct span span, const struct kernels *kernels)
 {
-    struct kernel_affine affine = {(float)link->a, (float)link->b, span.is_cold};
+    struct kernel_affine affine = {(float)link->a, (float)link->b, span.is_cold, span.next};
     float *floats = (float *)span.out;
     const loose_float *in = (const loose_float *)span.in;
     switch (link->kind) {
@@ -63,8 +64,10 @@ int chain_run(const struct op *op, struct value *value, struct row_context *row)
     _Alignas(64) uint8_t tiles[2][CHAIN_TILE * sizeof(double)];
     size_t tile = chain->count == 1 && last->kind != LINK_NORMALIZE ? count : CHAIN_TILE;
     for (size_t at = 0; at < count; at += tile) {
-        struct span span = {
-            .in = value->data + at * dtype_size(value->dtype), .first = at, .count = MIN(count - at, tile)};
+        struct span span = {.in = value->data + at * dtype_size(value->dtype),
+                            .first = at,
+                            .count = MIN(count - at, tile),
+                            .next = row->next ? row->next : value->data};
         for (const struct link *link = chain->links; link <= last; link++, span.in = span.out) {
             span.out = link == last ? out + at * dtype_size(last->to) : tiles[(link - chain->links) & 1];
             span.is_cold = link == last && out == row->target && row->is_cold;

@@ -6,9 +6,17 @@
 
 #define NS_A_VALUE 6
 
+/* `reciprocal` is UINT64_MAX / modulus, which makes the quotient one too small at most. */
+static inline uint64_t reduce(uint64_t hash, uint64_t modulus, uint64_t reciprocal)
+{
+    uint64_t rest = hash - (uint64_t)((unsigned __int128)hash * reciprocal >> 64) * modulus;
+    return MIN(rest, rest - modulus);
+}
+
 static int run_hash(const struct op *op, struct value *value, struct row_context *row)
 {
     uint64_t modulus = *(const uint64_t *)op->settings;
+    uint64_t reciprocal = UINT64_MAX / modulus;
     uint64_t count = value_count(value);
     uint64_t *out = (uint64_t *)row_place(row, op->is_final, count, TFRD_INT64);
     if (!out)
@@ -17,10 +25,10 @@ static int run_hash(const struct op *op, struct value *value, struct row_context
     if (value->dtype == TFRD_BYTES) {
         const struct bytes *strings = (const struct bytes *)in;
         for (uint64_t i = 0; i < count; i++)
-            out[i] = XXH3_64bits(strings[i].data, strings[i].size) % modulus;
+            out[i] = reduce(XXH3_64bits(strings[i].data, strings[i].size), modulus, reciprocal);
     } else {
         for (uint64_t i = 0; i < count; i++)
-            out[i] = XXH3_64bits(in + i * sizeof(int64_t), sizeof(int64_t)) % modulus;
+            out[i] = reduce(XXH3_64bits(in + i * sizeof(int64_t), sizeof(int64_t)), modulus, reciprocal);
     }
     value->dtype = TFRD_INT64;
     value->data = (const uint8_t *)out;

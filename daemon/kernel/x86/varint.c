@@ -1,65 +1,114 @@
+#include "kernel/varint_blocks.h"
 #include "kernel/x86/x86.h"
 
-/* Joins the 7-bit groups of four varints of up to eight bytes. */
-TARGET_AVX2 static inline __m256i join_groups(__m256i words)
+TARGET_AVX2 static inline uint64_t find_ends_avx2(const uint8_t *block)
 {
-    __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi16((short)0x8001), words & _mm256_set1_epi8(0x7f));
-    __m256i quads = _mm256_madd_epi16(pairs, _mm256_set1_epi32(0x40000001));
-    return (quads & _mm256_set1_epi64x(UINT32_MAX)) | _mm256_slli_epi64(_mm256_srli_epi64(quads, 32), 28);
+    uint64_t low = (uint32_t)_mm256_movemask_epi8(LOAD256(block));
+    uint64_t high = (uint32_t)_mm256_movemask_epi8(LOAD256(block + 32));
+    return ~(low | high << 32);
 }
 
-/* Cuts the varints that end in 64 bytes, as `ends` marks them, into words. Returns the bytes used. */
-TARGET_AVX2 static inline size_t cut_words(uint64_t *words, const uint8_t *in, uint64_t ends)
+TARGET_AVX2 static inline void join_words_avx2(int64_t *out, const uint64_t *words, size_t count)
 {
-    size_t start = 0;
-    for (; ends; ends = _blsr_u64(ends)) {
-        size_t next = _tzcnt_u64(ends) + 1;
-        *words++ = _bzhi_u64(load64(in + start), 8 * (next - start));
-        start = next;
+    size_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        __m256i groups = LOAD256(words + i) & _mm256_set1_epi8(0x7f);
+        __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi16((short)0x8001), groups);
+        __m256i quads = _mm256_madd_epi16(pairs, _mm256_set1_epi32(0x40000001));
+        __m256i high = _mm256_slli_epi64(_mm256_srli_epi64(quads, 32), 28);
+        _mm256_storeu_si256((__m256i *)(out + i), (quads & _mm256_set1_epi64x(UINT32_MAX)) | high);
     }
-    return start;
+    for (; i < count; i++) /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): a word was cut for each end */
+        out[i] = (int64_t)varint_join_word(words[i]);
 }
 
-/* Has no branch that depends on a varint's length, until one is longer than eight bytes. */
-TARGET_AVX2 static size_t varints(int64_t *out, size_t capacity, struct bytes run)
+TARGET_AVX2 static size_t varints_avx2(int64_t *out, size_t capacity, struct bytes run)
 {
-    enum { TILE = 256 };
-    uint64_t words[TILE + 64];
-    size_t at = 0, count = 0;
-    for (bool is_easy = true; is_easy && at < run.size;) {
-        size_t found = 0;
-        while (found < TILE && at < run.size) {
-            const uint8_t *in = run.data + at;
-            uint64_t more = (uint32_t)_mm256_movemask_epi8(LOAD256(in)) |
-                            (uint64_t)(uint32_t)_mm256_movemask_epi8(LOAD256(in + 32)) << 32;
-            uint64_t ends = _bzhi_u64(~more, MIN(run.size - at, 64));
-            uint64_t stretch = _bzhi_u64(more, MIN(run.size - at, 64));
-            for (int width = 1; width < 8; width *= 2)
-                stretch &= stretch >> width;
-            is_easy = ends && !stretch;
-            if (!is_easy)
-                break;
-            at += cut_words(words + found, in, ends);
-            found += (size_t)_mm_popcnt_u64(ends);
+    return varints_by_blocks(out, capacity, run, find_ends_avx2, join_words_avx2);
+}
+
+TARGET_AVX2 static void join_runs_avx2(uint8_t *out, const struct bytes *runs, size_t count, int64_t *ends,
+                                       int64_t start)
+{
+    join_runs_by_blocks(out, runs, count, ends, start, find_ends_avx2);
+}
+
+/* The varints of one block: its bytes without their top bits, and where in it each varint starts and ends. */
+struct block {
+    __m512i groups, starts, ends;
+};
+
+TARGET_AVX512 static inline __m512i byte_numbers(void)
+{
+    const int64_t step = 0x0808080808080808, first = 0x0706050403020100;
+    return _mm512_setr_epi64(first, first + step, first + 2 * step, first + 3 * step, first + 4 * step,
+                             first + 5 * step, first + 6 * step, first + 7 * step);
+}
+
+/* Each byte of the result gets byte `place` of varint `number`, or 0 past that varint's end. */
+TARGET_AVX512 static inline __m512i pick_groups(const struct block *block, __m512i number, __m512i place)
+{
+    __m512i at = _mm512_add_epi8(_mm512_permutexvar_epi8(number, block->starts), place);
+    __mmask64 is_inside = _mm512_cmple_epu8_mask(at, _mm512_permutexvar_epi8(number, block->ends));
+    return _mm512_maskz_permutexvar_epi8(is_inside, at, block->groups);
+}
+
+/* Joins each four groups into 28 bits. */
+TARGET_AVX512 static inline __m512i join_quads(__m512i groups)
+{
+    __m512i pairs = _mm512_maddubs_epi16(_mm512_set1_epi16((short)0x8001), groups);
+    return _mm512_madd_epi16(pairs, _mm512_set1_epi32(0x40000001));
+}
+
+/* Eight varints at a time. */
+TARGET_AVX512 static inline void decode_block(int64_t *out, const struct block *block, size_t count, bool has_long_ones)
+{
+    const __m512i place = byte_numbers() & _mm512_set1_epi8(7);
+    __m512i number = _mm512_srli_epi64(byte_numbers(), 3) & _mm512_set1_epi8(7);
+    uint64_t left = _bzhi_u64(UINT64_MAX, count);
+    for (; left; left >>= 8, out += 8, number = _mm512_add_epi8(number, _mm512_set1_epi8(8))) {
+        __m512i quads = join_quads(pick_groups(block, number, place));
+        __m512i low_bits = _mm512_set1_epi64(0xfffffff);
+        __m512i values = (quads & low_bits) | _mm512_andnot_si512(low_bits, _mm512_srli_epi64(quads, 4));
+        if (has_long_ones) {
+            __m512i rest = join_quads(pick_groups(block, number, _mm512_add_epi8(place, _mm512_set1_epi8(8))));
+            values |= _mm512_slli_epi64(rest, 56);
         }
-        if (found > capacity - count)
-            return SIZE_MAX;
-        size_t i = 0;
-        for (; i + 4 <= found; i += 4)
-            _mm256_storeu_si256((__m256i *)(out + count + i), join_groups(LOAD256(words + i)));
-        for (; i < found; i++) /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): a word was cut for each bit */
-            out[count + i] = _mm256_extract_epi64(join_groups(_mm256_set1_epi64x((int64_t)words[i])), 0);
-        count += found;
+        _mm512_mask_storeu_epi64(out, (__mmask8)left, values);
     }
-    if (at == run.size)
-        return count;
-    size_t rest = plain_varints(out + count, capacity - count, (struct bytes){run.data + at, run.size - at});
-    return rest == SIZE_MAX ? rest : count + rest;
+}
+
+TARGET_AVX512 static size_t varints_avx512(int64_t *out, size_t capacity, struct bytes run)
+{
+    size_t count = 0;
+    for (size_t at = 0; at < run.size;) {
+        __m512i bytes = _mm512_loadu_si512(run.data + at);
+        uint64_t ends = varint_keep(~_mm512_movepi8_mask(bytes), run.size - at);
+        size_t found = (size_t)__builtin_popcountll(ends);
+        if (unlikely(!ends || found > capacity - count))
+            return SIZE_MAX;
+        struct block block = {.groups = bytes & _mm512_set1_epi8(0x7f),
+                              .starts = _mm512_maskz_compress_epi8(ends << 1 | 1, byte_numbers()),
+                              .ends = _mm512_maskz_compress_epi8(ends, byte_numbers())};
+        uint64_t long_ones = varint_long_ones(ends);
+        if (likely(!long_ones))
+            decode_block(out + count, &block, found, false);
+        else if (!varint_is_too_long(long_ones))
+            decode_block(out + count, &block, found, true);
+        else
+            return SIZE_MAX;
+        count += found;
+        at += varint_used(ends);
+    }
+    return count;
 }
 
 void x86_init_varint(struct kernels *kernels, enum cpu_level level)
 {
     if (level >= CPU_AVX2) {
-        kernels->varints = varints;
+        kernels->varints = varints_avx2;
+        kernels->join_runs = join_runs_avx2;
     }
+    if (level >= CPU_AVX512)
+        kernels->varints = varints_avx512;
 }
