@@ -225,6 +225,15 @@ def test_the_tasks_of_a_slurm_step_share_a_daemon_that_outlives_its_starter(own_
     assert len(logs) == len(list(own_daemon.glob("*.sock"))) == 2
 
 
+def test_ranks_go_on_when_the_daemon_is_killed_with_the_task_that_started_it(own_daemon, numbered):
+    options = {"world_size": 3, "batch_size": 10, "prefetch": 1}
+    passes = [iter(tfrd.Loader(numbered, ["id"], rank=rank, **options)) for rank in range(3)]
+    seen = ids(passes[0]) + ids(map(next, passes[1:]))
+    (socket,) = own_daemon.glob("*.sock")
+    os.kill(json.loads(cli("status", "--json", "--socket", socket).stdout)["pid"], 9)
+    assert sorted(seen + ids(passes[1]) + ids(passes[2])) == list(range(1000))
+
+
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="a limit of one core would change nothing")
 @pytest.mark.parametrize(
     ("groups", "files", "is_limited"),

@@ -1,6 +1,7 @@
 """tfrd.torch.Dataset."""
 
 import collections
+import copy
 import io
 import pickle
 
@@ -33,6 +34,41 @@ def test_an_item_is_a_record_as_a_transform_takes_it(numbered):
     assert [item["id"] for item in dataset.__getitems__([5, 900, 5])] == [5, 900, 5]
     with pytest.raises(IndexError, match="item 1000 is outside the 1000"):
         dataset[1000]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        dict,
+        len,
+        list,
+        repr,
+        copy.copy,
+        lambda record: {**record},
+        lambda record: (lambda **values: values)(**record),
+        lambda record: {"more": 1} | record,
+        lambda record: record == {"id": 5, "label": 0},
+        lambda record: (record.pop("id"), record.get("label"), "id" in record),
+        lambda record: pickle.loads(pickle.dumps(record)),
+    ],
+)
+def test_a_record_of_a_whole_batch_acts_as_a_plain_dict(numbered, use):
+    dataset = tfrd.torch.Dataset(numbered, ["id", "label"])
+    assert type(dataset[5]) is dict and use(dataset.__getitems__([9, 5])[1]) == use(dataset[5])
+
+
+def test_records_that_are_changed_reordered_or_joined_collate_as_such(numbered):
+    dataset = tfrd.torch.Dataset(numbered, ["id"])
+    first, second, changed = (dataset.__getitems__(items) for items in ([1, 2], [3, 4], [5, 6]))
+    changed[1]["id"] = torch.tensor(-6)
+    for rows, expected in (
+        (first[::-1], [2, 1]),
+        (second[:1], [3]),
+        ([second[0], first[1]], [3, 2]),
+        (changed, [5, -6]),
+    ):
+        batch = torch.utils.data.default_collate(rows)
+        assert type(batch) is dict and batch["id"].tolist() == expected
 
 
 @pytest.mark.parametrize(

@@ -212,3 +212,13 @@ def test_a_wrong_argument_is_named(numbered, options):
 def test_the_pages_example(digits):
     variables = run_section("PyTorch", digits)
     assert variables["x"].shape == (500 % 64, 784) and variables["state"]["epoch"] == 1
+
+
+@pytest.mark.parametrize("collate_fn", [None, list])
+def test_large_batches_that_are_held_stay_correct_while_others_memory_is_used_again(large, collate_fn):
+    features, held = {"id": "id", "x": "data | raw(int32)"}, []
+    options = {"split": "[:30%]", "batch_size": 40, "transform": dict, "collate_fn": collate_fn, "workers": 2}
+    for step, batch in enumerate(tfrd.torch.Loader(large, features, **options)):
+        if step % 7 == 0:
+            held.append(batch[3] if collate_fn else {name: value[3] for name, value in batch.items()})
+    assert len(held) == 13 and all((row["x"] == row["id"]).all() for row in held)

@@ -12,8 +12,10 @@ import torch.utils.data
 from ._arguments import Features, Source, is_mix, settled, settled_options
 from ._batch import Batch
 from ._errors import DataError, UsageError
+from ._lazy_record import lazy_records
 from ._loader import Loader
 from ._records import INDEX, VALID, ArrayLoader, SecondLoader, first_good, outputs_of_valid, records_of
+from ._tensors import tensors
 from ._transform import Failure, check_function
 
 _OPTIONS = ("split", "where", "indices", "on_error", "seed", "cache", "index", "address", "key_file", "timeout")
@@ -100,6 +102,8 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
             return []
         batch = self._get([self._items[number] for number in numbers])
         indices, valid = batch.pop(INDEX).tolist(), batch.pop(VALID).tolist()
+        if not self.transform and all(valid) and all(isinstance(value, np.ndarray) for value in batch.values()):
+            return lazy_records(tensors(batch), len(numbers))
         stand_in = None if any(valid) else self._first_good_record()
         rows = records_of(batch, valid, outputs_of_valid(self._features, batch), stand_in)
         return [self._transformed(row, index) for row, index in zip(rows, indices, strict=True)]
@@ -112,7 +116,8 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
         raise failure.exception()
 
     def __getitem__(self, item: int) -> Any:
-        return self.__getitems__([item])[0]
+        (record,) = self.__getitems__([item])
+        return record if self.transform else dict(record)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_reader": None}

@@ -28,11 +28,10 @@ def lightning_trainer() -> Any:
 
 def _jax_is_up() -> bool:
     """Asking JAX for its processes any earlier would start it, and jax.distributed.initialize would then fail."""
-    jax, bridge = sys.modules.get("jax"), sys.modules.get("jax._src.xla_bridge")
-    if not jax or not bridge:
-        return False
-    is_joined = hasattr(jax.distributed, "is_initialized") and jax.distributed.is_initialized()
-    return bool(is_joined or (bridge.backends_are_initialized() and jax.process_count() > 1))
+    distributed, bridge = sys.modules.get("jax.distributed"), sys.modules.get("jax._src.xla_bridge")
+    if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized():
+        return True
+    return bool(bridge and bridge.backends_are_initialized() and bridge.process_count() > 1)  # as on a TPU pod
 
 
 def place(has_replicas: bool) -> tuple[int, int]:

@@ -8,8 +8,7 @@ import torch
 
 from ._batch import BFLOAT16_BITS
 from ._ragged import Ragged
-
-_LEAST_SHARED_BYTES = 1 << 17  # a smaller array goes through a pipe faster than its descriptor would
+from ._shared import LEAST_BYTES, Blocks
 
 
 def _holds_bytes(value: Any) -> bool:
@@ -31,10 +30,14 @@ def tensors(batch: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _convert(value) for name, value in batch.items()}
 
 
-def for_another_process(value: Any) -> Any:
-    """One output, with its large arrays copied into shared memory. `tensors` takes the result."""
+def for_a_worker(value: Any, blocks: Blocks) -> Any:
+    """One output, with its large arrays copied into shared memory. `tensors` takes what arrives."""
     if _holds_bytes(value):
         return value.tolist()
     if isinstance(value, Ragged):
-        return Ragged(for_another_process(value.offsets), for_another_process(value.values))
-    return _convert(value).share_memory_() if value.nbytes >= _LEAST_SHARED_BYTES else value
+        return Ragged(for_a_worker(value.offsets, blocks), for_a_worker(value.values, blocks))
+    if value.nbytes < LEAST_BYTES:
+        return value
+    parcel = blocks.lend(_convert(value).dtype, value.shape)
+    parcel.tensor.view(torch.uint8).numpy()[...] = value.view(np.uint8)  # by NumPy, which wakes none of torch's threads
+    return parcel

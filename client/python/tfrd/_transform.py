@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.utils.data
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from ._errors import UsageError
 from ._records import records_of
+from ._shared import LEAST_BYTES, Blocks
 from ._tensors import tensors
 
 _SEEDS = struct.Struct("<QQII")
@@ -110,6 +112,7 @@ class Recipe:
         self.transform = transform
         self.collate_fn = collate_fn
         self.is_empty = transform is None and collate_fn is None
+        self._blocks = Blocks()  # only a worker's copy fills it
 
     def __getitem__(self, task: Task) -> Any:
         """The collated batch, or a Failure."""
@@ -124,6 +127,20 @@ class Recipe:
         except Exception as error:
             return Failure(error, "sending a batch from a worker to the trainer")
 
+    def _collate(self, rows: list[Any]) -> Any:
+        if torch.utils.data.get_worker_info() is None:
+            return torch.utils.data.default_collate(rows)
+        return collate(rows, collate_fn_map={**default_collate_fn_map, torch.Tensor: self._stack_for_the_trainer})
+
+    def _stack_for_the_trainer(self, rows: list[Any], **options: Any) -> Any:
+        first = rows[0]
+        is_plain = type(first) is torch.Tensor and first.is_cpu and first.layout == torch.strided
+        if not is_plain or first.is_nested or first.is_quantized or first.nbytes * len(rows) < LEAST_BYTES:
+            return default_collate_fn_map[torch.Tensor](rows, **options)
+        parcel = self._blocks.lend(first.dtype, (len(rows), *first.shape))
+        torch.stack(rows, out=parcel.tensor)
+        return parcel
+
     def _run(self, task: Task) -> Any:
         rows = records_of(task.outputs, task.valid, task.flags, task.stand_in)
         for number, index in enumerate(task.indices if self.transform else ()):
@@ -135,6 +152,6 @@ class Recipe:
                 return Failure(error, f"the transform of the record with @index {index}")
         _seed_generators(f"{task.epoch_key} collate {task.first_place}")
         try:
-            return (self.collate_fn or torch.utils.data.default_collate)(rows)
+            return (self.collate_fn or self._collate)(rows)
         except Exception as error:
             return Failure(error, f"collating the records with @index {task.indices!s:.200}")

@@ -16,7 +16,8 @@ from ._errors import UsageError
 from ._pipeline import Pipeline, Place
 from ._ragged import Ragged
 from ._records import INDEX, VALID, SecondLoader, first_good, outputs_of_valid
-from ._tensors import for_another_process, tensors
+from ._shared import Blocks
+from ._tensors import for_a_worker, tensors
 from ._transform import Failure, Recipe, Task
 
 __all__ = ["Dataset", "Loader"]
@@ -131,11 +132,13 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
                     self._end_pipeline()
 
     def _tasks(self, token: object) -> Iterator[tuple[Task, Place]]:
+        blocks = Blocks()
         for batch in self._take(token):
             place = self._place()
             task = self._task(batch, place.state["seed"])
             if self._workers:
-                task = task._replace(outputs={name: for_another_process(value) for name, value in task.outputs.items()})
+                outputs = {name: for_a_worker(value, blocks) for name, value in task.outputs.items()}
+                task = task._replace(outputs=outputs)
             del batch  # its slot need not wait for the worker
             yield task, place
 
