@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #define LONG_JOB_MS 50
 #define RESTED_LEAD_NS 10000000 /* by which a queue that comes back from a rest may overtake the busy ones */
@@ -41,14 +43,14 @@ static struct job *take_job(struct pool *pool)
     return container_of(list_shift(&least->jobs), struct job, link);
 }
 
-static void hand_back(struct pool *pool, struct job *job)
+static void hand_back(struct pool *pool, struct job *job, bool wakes_loop)
 {
     struct job *before = pool->finished;
     do
         job->finished_before = before;
     while (!atomic_compare_exchange_weak(&pool->finished, &before, job));
-    if (!before)
-        uv_async_send(&pool->wakeup);
+    if (wakes_loop && !atomic_exchange(&pool->is_loop_woken, true))
+        eventfd_write(pool->wakeup_fd, 1);
 }
 
 /* One job in a worker's hands. */
@@ -114,8 +116,9 @@ static void *work(void *argument)
         pthread_mutex_lock(&pool->lock);
         end_turn(worker, turn, now_ns);
         struct turn next = begin_turn(worker, now_ns);
+        bool wakes_loop = !turn.job->can_wait || turn.job->queue->queued <= turn.job->queue->width;
         pthread_mutex_unlock(&pool->lock);
-        hand_back(pool, turn.job); /* its queue may be freed from here on */
+        hand_back(pool, turn.job, wakes_loop); /* its queue may be freed from here on */
         turn = next.job ? next : await_turn(worker);
     }
     if (local && pool->free_local)
@@ -163,13 +166,20 @@ static void discount_long_jobs(uv_timer_t *timer)
         long_jobs += worker->job_start_ns && now_ns - worker->job_start_ns > LONG_JOB_MS * UINT64_C(1000000);
     pool->most_running = pool->threads + long_jobs;
     wake_and_unlock(pool, long_jobs);
+    if (pool->finished) /* one that could wait has waited long enough */
+        eventfd_write(pool->wakeup_fd, 1);
     if (pool->pending == 0)
         uv_timer_stop(timer);
 }
 
-static void on_finished(uv_async_t *wakeup)
+static void on_finished(uv_poll_t *wakeup, int status, int events)
 {
+    (void)status;
+    (void)events;
     struct pool *pool = container_of(wakeup, struct pool, wakeup);
+    eventfd_t count;
+    eventfd_read(pool->wakeup_fd, &count);
+    pool->is_loop_woken = false;
     struct list finished;
     list_init(&finished);
     for (struct job *job = atomic_exchange(&pool->finished, NULL); job; job = job->finished_before)
@@ -182,6 +192,15 @@ static void on_finished(uv_async_t *wakeup)
         job->queue->finished++;
         job->done(job);
     }
+}
+
+static int listen_for_jobs(struct pool *pool, uv_loop_t *loop)
+{
+    pool->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (pool->wakeup_fd < 0)
+        return errno;
+    int failure = uv_poll_init(loop, &pool->wakeup, pool->wakeup_fd);
+    return failure ? -failure : -uv_poll_start(&pool->wakeup, UV_READABLE, on_finished);
 }
 
 int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned threads, unsigned most_threads,
@@ -199,7 +218,7 @@ int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned thr
     list_init(&pool->ready_queues);
     queue_init(&pool->common, pool, threads);
     uv_timer_init(loop, &pool->long_job_timer);
-    int failure = pool->workers ? -uv_async_init(loop, &pool->wakeup, on_finished) : ENOMEM;
+    int failure = pool->workers ? listen_for_jobs(pool, loop) : ENOMEM;
     if (!failure) {
         pthread_mutex_lock(&pool->lock);
         failure = start_thread(pool);
@@ -221,6 +240,7 @@ void pool_deinit(struct pool *pool)
         pthread_join(pool->workers[i].thread, NULL);
     free(pool->workers);
     uv_close((uv_handle_t *)&pool->wakeup, NULL);
+    close(pool->wakeup_fd);
     uv_close((uv_handle_t *)&pool->long_job_timer, NULL);
 }
 

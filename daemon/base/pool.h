@@ -15,6 +15,7 @@ struct job {
     struct list link;
     void (*run)(struct job *job, void **local); /* on a worker, which keeps `*local` from job to job */
     void (*done)(struct job *job);              /* on the loop */
+    bool can_wait; /* its return need not wake the loop while its queue has more than enough jobs left */
     struct queue *queue;
     struct job *finished_before;
 };
@@ -49,7 +50,9 @@ struct pool {
     size_t pending;
     atomic_uint_least64_t busy_ns; /* spent in jobs */
     struct job *_Atomic finished;  /* a stack */
-    uv_async_t wakeup;
+    atomic_bool is_loop_woken;
+    int wakeup_fd; /* an eventfd: with uv_async, the loop spins while a sender that it has preempted is off the CPU */
+    uv_poll_t wakeup;
     uv_timer_t long_job_timer;
 
     pthread_mutex_t lock; /* guards the rest */

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 
+#define SPILL_QUEUE UINT64_MAX /* stands for no device of a shard */
 #define PAUSE_MS 30000
 #define DISK_LEFT_FREE (256 * MiB)
 
@@ -62,15 +63,16 @@ static off_t offset_of(const struct spill_run *run)
     return run->data - run->spill->arena.base;
 }
 
-static void punch(struct cleanup *cleanup)
+static void punch(struct job *job, void **local)
 {
-    struct spill_run *run = container_of(cleanup, struct spill_run, cleanup);
+    (void)local;
+    struct spill_run *run = container_of(job, struct spill_run, punch);
     fallocate(run->spill->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_of(run), (off_t)run->size);
 }
 
-static void on_punched(struct cleanup *cleanup)
+static void on_punched(struct job *job)
 {
-    struct spill_run *run = container_of(cleanup, struct spill_run, cleanup);
+    struct spill_run *run = container_of(job, struct spill_run, punch);
     arena_give(&run->spill->arena, run->data, run->size);
     free(run);
 }
@@ -94,7 +96,8 @@ struct spill_run *spill_take(struct spill *spill, size_t size)
 void spill_run_free(struct spill_run *run)
 {
     run->spill->used -= run->size;
-    workers_clean_up(run->spill->workers, &run->cleanup);
+    /* It can wait for the disk, so it is no cleanup: those must give memory back promptly. */
+    workers_submit_read(run->spill->workers, WORK_LOAD, SPILL_QUEUE, 1, &run->punch);
 }
 
 bool spill_run_write(const struct spill_run *run, const uint8_t *data, size_t size)

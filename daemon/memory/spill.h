@@ -18,7 +18,7 @@ struct spill_run {
     struct spill *spill;
     uint8_t *data; /* read-only */
     size_t size;
-    struct cleanup cleanup;
+    struct job punch;
 };
 
 /* Makes the file in the first of the folders that is on a disk and takes one; without one, nothing spills. It takes at

@@ -95,8 +95,9 @@ static void adopt(struct server *server, struct config *config)
 {
     struct config *old = &server->config;
     if (differ(old->socket, config->socket) || differ(old->listen, config->listen) ||
-        differ(old->cache_folder, config->cache_folder) || old->threads != config->threads)
-        log_warning("socket, listen, cache_folder and threads change only at a restart");
+        differ(old->cache_folder, config->cache_folder) || old->threads != config->threads ||
+        old->spill != config->spill)
+        log_warning("socket, listen, cache_folder, spill and threads change only at a restart");
     config_deinit(old);
     *old = *config;
     log_warnings(old);

@@ -90,7 +90,9 @@ bool dispatcher_run(struct dispatcher *dispatcher, size_t slot_count)
             free(fill);
             break;
         }
-        fill->job = (struct job){.run = fill_job_run, .done = on_filled};
+        const struct batch *batch = fill->parts[0].batch;
+        bool has_more_parts = batch->rows_given < batch->step.rows;
+        fill->job = (struct job){.run = fill_job_run, .done = on_filled, .can_wait = has_more_parts};
         fill->owner = dispatcher;
         fill->setup = &dispatcher->setup;
         fill->workspaces = &dispatcher->workspaces;
