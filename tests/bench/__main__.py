@@ -4,13 +4,15 @@ import re
 import sys
 from pathlib import Path
 
-from bench import augment, images, random_access, scale, speed, transfer, writing
+from bench import augment, images, neighbours, random_access, scale, speed, transfer, writing
 
 BENCHMARKS = {
     "speed": speed.against_peers,
     "images": images.against_peers,
     "latency": speed.latency,
     "sharing": scale.sharing,
+    "neighbours": neighbours.neighbours,
+    "workers": neighbours.loop_share,
     "huge": scale.huge,
     "shards": scale.many_shards,
     "remote": transfer.remote,
