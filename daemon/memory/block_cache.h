@@ -21,9 +21,8 @@ struct block_cache {
     struct reclaimer idle_reclaimer, spilled_reclaimer;
     struct catalogue_listener listener;
 
-    /* block_set.c keeps these two. */
-    struct list loading_sets;
-    uint64_t kept_free; /* of the memory, by a copy that is placed there */
+    struct list loading_sets; /* block_set.c keeps it */
+    uint64_t kept_free;       /* of the memory, by a copy that is placed there */
 
     uint64_t blocks_loaded, blocks_inflated, blocks_spilled, bytes_loaded;
 };

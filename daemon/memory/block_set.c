@@ -4,18 +4,12 @@
 #include <stdlib.h>
 
 #include "memory/block_load.h"
+#include "memory/placement.h"
 #include "memory/shard_check.h"
 
-#define UNSPILLABLE_SHARE 16
 #define AHEAD_RETRY_MS 100
 
 enum set_state { SET_NEW, SET_CHECKING, SET_CHECKED, SET_LOADING, SET_READY, SET_FAILED, SET_FREED };
-
-struct entry {
-    struct shard *shard;
-    uint32_t number;
-    struct block *block; /* a reference while the set is loading or ready; before that, only if it was cached */
-};
 
 struct block_set {
     struct holding holding;
@@ -44,7 +38,7 @@ struct block_set {
     struct shard *_Atomic being_checked;
 
     size_t count, capacity;
-    struct entry entries[];
+    struct wanted_block entries[]; /* all have their block while it is held; before that, those that were cached */
 };
 
 static struct memory *memory_of(const struct block_set *set)
@@ -59,7 +53,7 @@ static bool is_held(const struct block_set *set)
 
 static void drop_blocks(struct block_set *set)
 {
-    for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
+    for (struct wanted_block *entry = set->entries; entry < set->entries + set->count; entry++) {
         if (entry->block)
             block_unref(entry->block);
         entry->block = NULL;
@@ -127,7 +121,7 @@ static void start_checks(struct block_set *set)
     set->state = set->count ? SET_CHECKING : SET_CHECKED;
     for (size_t checked = 0, least_device = 0; checked < set->count;) {
         uint64_t device = UINT64_MAX;
-        for (const struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
+        for (const struct wanted_block *entry = set->entries; entry < set->entries + set->count; entry++) {
             if (file_queue(&entry->shard->file) >= least_device)
                 device = MIN(device, file_queue(&entry->shard->file));
         }
@@ -136,7 +130,7 @@ static void start_checks(struct block_set *set)
             fail(set, NULL);
             return;
         }
-        for (const struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
+        for (const struct wanted_block *entry = set->entries; entry < set->entries + set->count; entry++) {
             if (file_queue(&entry->shard->file) == device) {
                 check_job_add(check, entry->shard);
                 checked++;
@@ -255,71 +249,16 @@ static void on_loaded(struct job *job)
 
 /* ---- Holding ---- */
 
-static struct block_cost missing_cost(const struct block_set *set)
+static bool get_blocks(struct block_set *set)
 {
-    struct block_cost sum = {0};
-    for (const struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
-        struct block_cost cost = block_cache_cost(set->cache, entry->shard, entry->number);
-        sum.tables += cost.tables;
-        sum.copied += cost.copied;
-    }
-    return sum;
-}
-
-/* With a spill file, memory goes to whoever is at work. A set that has lost its memory once does not take another's,
- * or slow trainers would take it from each other for ever. */
-static struct block *get_block(struct block_set *set, const struct entry *entry, uint64_t tables_to_come)
-{
-    struct block_cache *cache = set->cache;
-    if (set->account->may_overdraw && set->urgency == BLOCKS_NEEDED)
-        return block_cache_get(cache, entry->shard, entry->number, PLACE_ANYWHERE);
-    if (!spill_is_usable(&cache->spill) || block_cache_cost(cache, entry->shard, entry->number).copied == 0)
-        return block_cache_get(cache, entry->shard, entry->number, PLACE_IN_MEMORY);
-
-    struct block *block = NULL;
-    if (!set->has_spilled) {
-        /* Tables, slots and working space cannot spill. */
-        const struct list *accounts = &set->account->accounts->list;
-        uint64_t for_others = accounts->next != accounts->previous
-                                  ? MAX(cache->memory->budget.limit / UNSPILLABLE_SHARE, SPILL_STAGING)
-                                  : 0;
-        cache->kept_free = tables_to_come + for_others;
-        do
-            block = block_cache_get(cache, entry->shard, entry->number, PLACE_IN_MEMORY);
-        while (!block && !set->was_taken_back && account_take_from_idle(set->account));
-        cache->kept_free = 0;
-    }
-    set->has_spilled |= !block;
-    return block ? block : block_cache_get(cache, entry->shard, entry->number, PLACE_IN_SPILL);
-}
-
-static bool get_blocks(struct block_set *set, uint64_t tables_to_come)
-{
-    /* Those that are there first, so that making room for the others cannot evict them. */
-    for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
-        struct block *earlier = entry->block; /* which the check may have made stale */
-        entry->block = block_cache_find(entry->shard, entry->number);
-        if (earlier)
-            block_unref(earlier);
-    }
-    set->has_spilled = false;
-    for (struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
-        if (entry->block)
-            continue;
-        tables_to_come -= MIN(tables_to_come, block_cache_cost(set->cache, entry->shard, entry->number).tables);
-        entry->block = get_block(set, entry, tables_to_come);
-        if (!entry->block) {
-            drop_blocks(set);
-            return false;
-        }
-    }
-    if (!set->has_spilled)
-        return true;
-    if (!memory_make_room(memory_of(set), SPILL_STAGING, RECLAIM_DECODED) && !set->account->may_overdraw) {
+    struct placer placer = {set->account, .may_take_from_idle = !set->was_taken_back,
+                            .may_overdraw = set->account->may_overdraw && set->urgency == BLOCKS_NEEDED};
+    if (!placement_get_blocks(&placer, set->entries, set->count)) {
         drop_blocks(set);
         return false;
     }
-    charge_force(&set->staging, &memory_of(set)->passing, SPILL_STAGING);
+    if (placer.has_spilled)
+        charge_force(&set->staging, &memory_of(set)->passing, SPILL_STAGING);
     return true;
 }
 
@@ -327,7 +266,8 @@ static void start_loading(struct block_set *set)
 {
     set->memory_bytes = 0;
     set->has_copies_in_memory = false;
-    for (const struct entry *entry = set->entries; entry < set->entries + set->count; entry++) {
+    set->has_spilled = false;
+    for (const struct wanted_block *entry = set->entries; entry < set->entries + set->count; entry++) {
         struct block *block = entry->block;
         bool is_small = entry->shard->dataset_bytes <= memory_of(set)->budget.limit;
         block->is_worth_keeping |= block->mapping ? is_small : set->account->caches;
@@ -344,11 +284,11 @@ static void hold_needed(struct block_set *set)
 {
     struct account *account = set->account;
     const struct spill *spill = &set->cache->spill;
-    struct block_cost cost = missing_cost(set);
+    struct block_cost cost = placement_cost(set->cache, set->entries, set->count);
     bool can_spill = spill_is_usable(spill) && cost.copied <= spill->limit - spill->used;
     uint64_t bytes = cost.tables + (can_spill ? MIN(SPILL_STAGING, cost.copied) : cost.copied);
     account->has_had_turn = false;
-    if (account_is_next(account, cost.tables + cost.copied) && get_blocks(set, cost.tables))
+    if (account_is_next(account, cost.tables + cost.copied) && get_blocks(set))
         start_loading(set);
     else
         account_wait(account, bytes, LACK_BLOCKS);
@@ -359,7 +299,7 @@ static void hold_ahead(struct block_set *set)
     uint64_t now = memory_now_ms(memory_of(set));
     if (now < set->retry_ms || memory_first_waiter(memory_of(set)) || account_is_idle(set->account))
         return;
-    if (get_blocks(set, missing_cost(set).tables))
+    if (get_blocks(set))
         start_loading(set);
     else
         set->retry_ms = now + AHEAD_RETRY_MS;
@@ -393,7 +333,7 @@ static enum give_back_result give_back(struct holding *holding, enum reclaim_ran
 struct block_set *block_set_new(struct account *account, size_t capacity, void (*on_ready)(void *context),
                                 void *context)
 {
-    size_t size = sizeof(struct block_set) + capacity * sizeof(struct entry);
+    size_t size = sizeof(struct block_set) + capacity * sizeof(struct wanted_block);
     struct block_set *set = malloc(size);
     if (!set)
         return NULL;
@@ -415,7 +355,7 @@ void block_set_add(struct block_set *set, struct shard *shard, uint32_t number)
 
     /* The set that it follows is about to go, and may have the only other reference. */
     struct block *block = block_cache_find(shard, number);
-    set->entries[set->count++] = (struct entry){shard, number, block};
+    set->entries[set->count++] = (struct wanted_block){shard, number, block};
     set->memory_bytes += block ? block_memory(block) : 0;
 }
 
@@ -455,7 +395,7 @@ int block_set_request(struct block_set *set, enum block_urgency urgency, tfrd_er
 
 struct block_view block_set_view(const struct block_set *set, size_t place)
 {
-    const struct entry *entry = &set->entries[place];
+    const struct wanted_block *entry = &set->entries[place];
     assert(place < set->count && entry->block);
     return (struct block_view){entry->shard, entry->number, entry->block->data, entry->block->records};
 }

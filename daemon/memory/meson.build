@@ -7,6 +7,7 @@ daemon_sources += files(
   'block_set.c',
   'image_set.c',
   'mapping.c',
+  'placement.c',
   'run_cache.c',
   'shard_check.c',
   'slab.c',

@@ -5,6 +5,7 @@ daemon_sources += files(
   'engine.c',
   'fetcher.c',
   'packed_rows.c',
+  'provision.c',
   'reader.c',
   'resume.c',
   'selection.c',

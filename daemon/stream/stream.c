@@ -7,8 +7,6 @@
 #include "base/log.h"
 
 #define PUBLISHED_AT_ONCE 64
-#define FIRST_GRANT_SHARE 16 /* of the memory, at most: the plan's guess may be far too high */
-#define SLOTS_REVIEW_MS 1000
 
 #define ADMISSION_BEATS (2 * BEATS_A_SECOND) /* for loaders that are just closing */
 #define WARNING_BEATS (10 * BEATS_A_SECOND)
@@ -83,101 +81,29 @@ static void renew_slots(struct stream *stream)
 {
     slots_drop(&stream->slots);
     discard_batches(stream);
-    stream->is_promised = false;
-}
-
-static struct need least_need(const struct stream *stream, struct block_need blocks)
-{
-    return (struct need){.slot_count = LEAST_SLOTS,
-                         .slot_bytes = stream->slot_size.bytes,
-                         .working_bytes = stream->working_size.bytes + stream->dispatcher.workspaces.overhead,
-                         .blocks = blocks};
-}
-
-/* Whether it could ever be served from a cursor on. */
-static int check_need(const struct stream *stream, struct cursor cursor, tfrd_error *error)
-{
-    struct need need = least_need(stream, reader_need(&stream->reader, cursor));
-    int code = account_check(&stream->account, &need, false, error);
-    return code == TFRD_AGAIN ? TFRD_OK : code;
-}
-
-static int try_promise(struct stream *stream, tfrd_error *error)
-{
-    struct need need = least_need(stream, reader_need(&stream->reader, stream->cursor));
-    need.slot_count = slots_promised(&stream->slots);
-    return account_promise(&stream->account, &need, stream->state == STREAM_ADMITTING, error);
+    stream->provision.is_promised = false;
 }
 
 static int promise(struct stream *stream, tfrd_error *error)
 {
-    int code = try_promise(stream, error);
-    if (code && elastic_size_drop_margin(&stream->working_size))
-        code = try_promise(stream, error);
-    if (code && !stream->slots.slab && elastic_size_drop_margin(&stream->slot_size))
-        code = try_promise(stream, error);
-    if (code && slots_promised(&stream->slots) > LEAST_SLOTS) {
-        slots_drop(&stream->slots);
-        code = try_promise(stream, error);
-    }
-    if (code == TFRD_AGAIN) /* the old promise has gone */
-        slots_drop(&stream->slots);
-    stream->is_promised = code == TFRD_OK;
-    return code;
+    struct block_need blocks = reader_need(&stream->reader, stream->cursor);
+    return provision_promise(&stream->provision, blocks, stream->state == STREAM_ADMITTING, error);
 }
 
 static struct slot_wish slot_wish(const struct stream *stream)
 {
-    struct prefetch_facts facts = {.slot_bytes = stream->slot_size.bytes,
+    struct prefetch_facts facts = {.slot_bytes = stream->provision.slot_size.bytes,
                                    .batch_ns = stream->dispatcher.row_ns * stream->reader.share.batch_size,
                                    .window_steps = stream->reader.window_steps,
                                    .threads = stream->engine->workers.threads,
                                    .is_distant = stream->listener->is_distant};
     size_t prefetch = stream->prefetch ? stream->prefetch : sizing_prefetch(&facts);
-    return (struct slot_wish){prefetch + HELD_SLOTS, stream->slot_size.bytes, stream->prefetch > 0};
-}
-
-/* A trainer that was given few slots, or had them taken back, gets more once there is room again. */
-static void review_slots(struct stream *stream)
-{
-    uint64_t now = memory_now_ms(&stream->engine->memory);
-    const struct slab *slab = stream->slots.slab;
-    if (!slab || now - stream->slots_reviewed_ms < SLOTS_REVIEW_MS)
-        return;
-    stream->slots_reviewed_ms = now;
-    struct slot_wish wish = slot_wish(stream);
-    size_t count = slots_affordable(&stream->slots, wish);
-    bool is_worth_it = count >= 2 * slab->slot_count || (count == wish.count && 2 * count >= 3 * slab->slot_count);
-    if (is_worth_it && account_borrow(&stream->account, count * wish.slot_bytes))
-        renew_slots(stream);
+    return (struct slot_wish){prefetch + HELD_SLOTS, stream->provision.slot_size.bytes, stream->prefetch > 0};
 }
 
 static bool wants_batch(const struct stream *stream)
 {
     return stream->state == STREAM_RUNNING && !stream->failure && (!stream->slots.slab || stream->slots.free_count);
-}
-
-/* TFRD_OK once it has all that a new batch needs, but for its blocks. */
-static int request_memory(struct stream *stream, tfrd_error *error)
-{
-    struct workspaces *workspaces = &stream->dispatcher.workspaces;
-    int code = stream->is_promised ? TFRD_OK : promise(stream, error);
-    if (code == TFRD_AGAIN && dispatcher_jobs(&stream->dispatcher) == 0)
-        workspaces_drop(workspaces);
-    if (code)
-        return code;
-    if (workspaces->grant != stream->working_size.bytes) {
-        if (dispatcher_jobs(&stream->dispatcher))
-            return TFRD_AGAIN;
-        workspaces_drop(workspaces);
-        workspaces->grant = stream->working_size.bytes;
-    }
-    if (!stream->slots.slab)
-        stream->slots_reviewed_ms = memory_now_ms(&stream->engine->memory);
-    code = slots_request(&stream->slots, slot_wish(stream), error);
-    if (code)
-        return code;
-    return workspaces_request(workspaces) ? TFRD_OK : TFRD_AGAIN;
 }
 
 static void admit(struct stream *stream)
@@ -221,15 +147,15 @@ static size_t publish_some(struct stream *stream)
     bool have_slots_shrunk = false, has_grant_shrunk = false;
     for (size_t i = 0; i < count; i++) {
         stream->engine->records_served += ready[i]->step.valid;
-        have_slots_shrunk |= elastic_size_note_use(&stream->slot_size, ready[i]->bytes);
-        has_grant_shrunk |= elastic_size_note_use(&stream->working_size, ready[i]->working_bytes);
+        have_slots_shrunk |= elastic_size_note_use(&stream->provision.slot_size, ready[i]->bytes);
+        has_grant_shrunk |= elastic_size_note_use(&stream->provision.working_size, ready[i]->working_bytes);
         batch_free(ready[i], &stream->account);
     }
     if (have_slots_shrunk)
         renew_slots(stream);
     if (has_grant_shrunk) {
         discard_batches(stream);
-        stream->is_promised = false;
+        stream->provision.is_promised = false;
     }
     return count;
 }
@@ -238,13 +164,13 @@ static size_t publish_some(struct stream *stream)
 static void mend(struct stream *stream, const struct batch *batch)
 {
     if (batch->working_bytes > stream->dispatcher.workspaces.grant) {
-        elastic_size_grow(&stream->working_size, batch->working_bytes);
+        elastic_size_grow(&stream->provision.working_size, batch->working_bytes);
         discard_batches(stream);
-        stream->is_promised = false;
+        stream->provision.is_promised = false;
     } else if (batch->has_failed) {
         fail(stream, batch->error);
     } else {
-        elastic_size_grow(&stream->slot_size, batch->bytes);
+        elastic_size_grow(&stream->provision.slot_size, batch->bytes);
         renew_slots(stream);
     }
 }
@@ -319,7 +245,9 @@ static void make_batches(struct stream *stream)
         if (!wants_batch(stream) || stream->account.recalled)
             return;
         tfrd_error error;
-        int code = request_memory(stream, &error);
+        int code = stream->provision.is_promised ? TFRD_OK : promise(stream, &error);
+        if (!code)
+            code = provision_request(&stream->provision, slot_wish(stream), &error);
         if (code && code != TFRD_AGAIN)
             fail(stream, &error);
         if (code)
@@ -332,7 +260,7 @@ static void make_batches(struct stream *stream)
 /* The trainer may stop at this epoch's end, so of the next one only the first window is read. */
 static bool should_read_ahead(const struct stream *stream)
 {
-    return stream->state == STREAM_RUNNING && stream->is_promised &&
+    return stream->state == STREAM_RUNNING && stream->provision.is_promised &&
            (stream->cursor.epoch <= stream->entered_epoch || !stream->reader.window_steps || !stream->cursor.position);
 }
 
@@ -361,7 +289,7 @@ static void pump(struct deferred *deferred)
         make_batches(stream);
     if (should_read_ahead(stream))
         reader_look_ahead(&stream->reader);
-    if (!wants_batch(stream) || !stream->is_promised)
+    if (!wants_batch(stream) || !stream->provision.is_promised)
         account_note_rest(&stream->account);
     account_settle(&stream->account);
     if (stream->state == STREAM_CLOSED && dispatcher_jobs(&stream->dispatcher) == 0 && !reader_is_busy(&stream->reader))
@@ -377,10 +305,7 @@ static void reset_sizes(struct stream *stream)
         slot_bytes = MAX(slot_bytes, stream->parts.all[i].plan->slot_bytes);
         working_bytes = MAX(working_bytes, stream->parts.all[i].plan->working_bytes);
     }
-    uint64_t limit = MIN(stream->account.budget->limit, stream->engine->memory.budget.limit);
-    elastic_size_init(&stream->slot_size, slot_bytes, UINT64_MAX / 2);
-    elastic_size_init(&stream->working_size, MIN(working_bytes, limit / FIRST_GRANT_SHARE),
-                      stream->plan->working_memory);
+    provision_set_sizes(&stream->provision, slot_bytes, working_bytes, stream->plan->working_memory);
 }
 
 static bool list_sources(struct stream *stream, bool caches)
@@ -418,6 +343,7 @@ int stream_open(struct stream *stream, struct engine *engine, struct stream_list
         code = error_memory(error);
     struct fill_setup setup = {stream->plan, stream->sources, stream->parts.is_mix, &engine->images.counters};
     dispatcher_init(&stream->dispatcher, &handlers, &stream->account, setup, &stream->parts, options->batch_size);
+    stream->provision = (struct provision){&stream->account, &stream->slots, &stream->dispatcher.workspaces};
     reset_sizes(stream);
     pump_soon(stream);
     if (code)
@@ -443,7 +369,7 @@ int stream_start(struct stream *stream, struct reader_start *start, tfrd_error *
     stream->watch = (struct stall_watch){0};
     discard_batches(stream);
     slots_note_start(&stream->slots);
-    if (!stream->is_promised) { /* it may have outgrown all memory, for a record that it will now pass by */
+    if (!stream->provision.is_promised) { /* it may have outgrown all memory, for a record that it will now pass by */
         slots_drop(&stream->slots);
         reset_sizes(stream);
     }
@@ -451,7 +377,7 @@ int stream_start(struct stream *stream, struct reader_start *start, tfrd_error *
     if (code)
         return code;
     if (start->is_check)
-        return check_need(stream, start->cursor, error);
+        return provision_check(&stream->provision, reader_need(&stream->reader, start->cursor), error);
     stream->cursor = start->cursor;
     code = promise(stream, error);
     if (code && code != TFRD_AGAIN)
@@ -469,8 +395,8 @@ bool stream_release(struct stream *stream, uint64_t slab_number, uint64_t slot)
 
 void stream_note_position(struct stream *stream, uint64_t epoch, uint64_t position)
 {
-    if (stream->state == STREAM_RUNNING && stream->is_promised)
-        review_slots(stream);
+    if (stream->state == STREAM_RUNNING && provision_has_room_for_more_slots(&stream->provision, slot_wish(stream)))
+        renew_slots(stream);
     if (position && epoch > stream->entered_epoch) {
         stream->entered_epoch = epoch;
         pump_soon(stream);

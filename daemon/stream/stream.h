@@ -5,10 +5,9 @@
  * been begun lacks nothing. A stream whose slots are full does nothing at all. */
 #pragma once
 
-#include "memory/slots.h"
 #include "stream/dispatcher.h"
 #include "stream/engine.h"
-#include "stream/sizing.h"
+#include "stream/provision.h"
 #include "stream/stall.h"
 
 /* None of these may call back into the stream, but for stream_close from `on_admitted`. */
@@ -40,11 +39,9 @@ struct stream {
     uint64_t prefetch; /* as asked for */
 
     struct account account;
-    struct elastic_size slot_size, working_size;
-    bool is_promised; /* those sizes, and the windows from the cursor on */
+    struct provision provision;
     struct slots slots;
     uint64_t announced_slab; /* by number */
-    uint64_t slots_reviewed_ms;
     struct dispatcher dispatcher;
 
     struct cursor cursor;   /* of the next batch to make */

@@ -1,0 +1,69 @@
+#include "memory/placement.h"
+
+#define UNSPILLABLE_SHARE 16
+
+struct block_cost placement_cost(const struct block_cache *cache, const struct wanted_block *wanted, size_t count)
+{
+    struct block_cost sum = {0};
+    for (size_t i = 0; i < count; i++) {
+        struct block_cost cost = block_cache_cost(cache, wanted[i].shard, wanted[i].number);
+        sum.tables += cost.tables;
+        sum.copied += cost.copied;
+    }
+    return sum;
+}
+
+/* Slots and working space cannot spill, so where there are other loaders, blocks leave some memory to those. */
+static uint64_t room_for_others(const struct accounts *accounts)
+{
+    bool is_alone = accounts->list.next == accounts->list.previous;
+    return is_alone ? 0 : MAX(accounts->memory->budget.limit / UNSPILLABLE_SHARE, SPILL_STAGING);
+}
+
+static struct block *get_copy(struct placer *placer, const struct wanted_block *wanted, uint64_t tables_to_come)
+{
+    struct accounts *accounts = placer->account->accounts;
+    struct block_cache *cache = accounts->blocks;
+    if (!placer->has_spilled) {
+        struct block *block;
+        cache->kept_free = tables_to_come + room_for_others(accounts);
+        do
+            block = block_cache_get(cache, wanted->shard, wanted->number, PLACE_IN_MEMORY);
+        while (!block && placer->may_take_from_idle && account_take_from_idle(placer->account));
+        cache->kept_free = 0;
+        if (block)
+            return block;
+    }
+    struct block *block = block_cache_get(cache, wanted->shard, wanted->number, PLACE_IN_SPILL);
+    placer->has_spilled |= block != NULL;
+    return block ? block : block_cache_get(cache, wanted->shard, wanted->number, PLACE_IN_MEMORY);
+}
+
+bool placement_get_blocks(struct placer *placer, struct wanted_block *wanted, size_t count)
+{
+    struct block_cache *cache = placer->account->accounts->blocks;
+
+    /* Those that are there first, so that making room for the others cannot evict them. */
+    for (size_t i = 0; i < count; i++) {
+        struct block *earlier = wanted[i].block;
+        wanted[i].block = block_cache_find(wanted[i].shard, wanted[i].number);
+        if (earlier)
+            block_unref(earlier);
+    }
+    uint64_t tables_to_come = placement_cost(cache, wanted, count).tables;
+    for (struct wanted_block *one = wanted; one < wanted + count; one++) {
+        if (one->block)
+            continue;
+        struct block_cost cost = block_cache_cost(cache, one->shard, one->number);
+        tables_to_come -= MIN(tables_to_come, cost.tables);
+        if (placer->may_overdraw)
+            one->block = block_cache_get(cache, one->shard, one->number, PLACE_ANYWHERE);
+        else if (cost.copied && spill_is_usable(&cache->spill))
+            one->block = get_copy(placer, one, tables_to_come);
+        else
+            one->block = block_cache_get(cache, one->shard, one->number, PLACE_IN_MEMORY);
+        if (!one->block)
+            return false;
+    }
+    return !placer->has_spilled || memory_make_room(cache->memory, SPILL_STAGING, RECLAIM_DECODED);
+}
