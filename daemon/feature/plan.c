@@ -11,7 +11,7 @@
 #define MAX_SLOT_BYTES (UINT64_C(1) << 46)
 #define MAX_STEP_BYTES (128 * MiB)      /* of all the compiled steps */
 #define LEAST_WORKING_BYTES (512 * KiB) /* lets the paths that take a whole chunk have their way */
-#define TRACE_COLUMNS 2
+#define TRACE_COLUMNS 3
 
 struct planner {
     struct plan *plan;
@@ -163,6 +163,8 @@ static int compile_all(struct planner *planner, const struct plan_request *reque
         code = add_column(planner, "@@index", "@index", error);
     if (!code && request->trace)
         code = add_column(planner, "@@valid", "@valid", error);
+    if (!code && request->trace)
+        code = add_column(planner, "@@part", "@part", error);
     if (!code)
         code = plan_check_names(planner->plan, error);
     if (code)

@@ -16,7 +16,7 @@ struct plan_request {
     struct limits limits;
     uint64_t working_memory; /* for one record's values between steps */
     bool is_subset;          /* only some of the schema's records will be read, so the others need not fit */
-    bool trace;              /* adds two last outputs, @@index and @@valid, which give @index and @valid */
+    bool trace;              /* adds @index, @valid and @part as the last outputs: @@index, @@valid and @@part */
 };
 
 struct plan {

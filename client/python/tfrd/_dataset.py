@@ -14,7 +14,7 @@ from ._batch import Batch
 from ._errors import DataError, UsageError
 from ._lazy_record import lazy_records
 from ._loader import Loader
-from ._records import INDEX, VALID, ArrayLoader, SecondLoader, first_good, outputs_of_valid, records_of
+from ._records import TRACES, ArrayLoader, SecondLoader, first_good, outputs_of_valid, records_of
 from ._tensors import tensors
 from ._transform import Failure, check_function
 
@@ -101,7 +101,7 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
         if not numbers:
             return []
         batch = self._get([self._items[number] for number in numbers])
-        indices, valid = batch.pop(INDEX).tolist(), batch.pop(VALID).tolist()
+        indices, valid, _ = (batch.pop(name).tolist() for name in TRACES)
         if not self.transform and all(valid) and all(isinstance(value, np.ndarray) for value in batch.values()):
             return lazy_records(tensors(batch), len(numbers))
         stand_in = None if any(valid) else self._first_good_record()

@@ -12,7 +12,7 @@ from ._errors import DataError
 from ._loader import Loader
 from ._tensors import tensors
 
-INDEX, VALID = "@@index", "@@valid"  # the outputs that the option `trace` adds
+TRACES = INDEX, VALID, PART = "@@index", "@@valid", "@@part"  # the outputs that the option `trace` adds
 
 
 class ArrayLoader(Loader):
@@ -41,7 +41,7 @@ def first_good(batches: Iterable[Batch]) -> dict[str, Any]:
     good = next((batch for batch in batches if batch[VALID][0]), None)
     if good is None:
         raise DataError("every record is damaged, so none can stand in for another\n  `tfrd verify` lists the damage")
-    return copy.deepcopy({name: value for name, value in good.items() if name not in (INDEX, VALID)})
+    return copy.deepcopy({name: value for name, value in good.items() if name not in TRACES})
 
 
 def _rows(outputs: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -29,6 +29,7 @@ _SEEDS = struct.Struct("<QQII")
 class Task(NamedTuple):
     outputs: dict[str, Any]  # arrays or tensors
     indices: list[Any]  # each row's @index; a list of them for a packed row
+    parts: list[int] | None  # each row's @part, in a mix
     valid: list[bool]
     flags: tuple[str, ...]  # the outputs that are made from @valid
     stand_in: dict[str, Any] | None  # the outputs of a batch of one good record, if this one has none
@@ -149,7 +150,8 @@ class Recipe:
             try:
                 rows[number] = self.transform(rows[number])
             except Exception as error:
-                return Failure(error, f"the transform of the record with @index {index}")
+                part = f" in @part {task.parts[number]}" if task.parts else ""
+                return Failure(error, f"the transform of the record with @index {index}{part}")
         _seed_generators(f"{task.epoch_key} collate {task.first_place}")
         try:
             return (self.collate_fn or self._collate)(rows)

@@ -1,6 +1,7 @@
 """tfrd.torch.Loader: batches as PyTorch tensors, in place of a DataLoader. tfrd.torch.Dataset: records by number."""
 
 import copy
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -15,7 +16,7 @@ from ._dataset import Dataset
 from ._errors import UsageError
 from ._pipeline import Pipeline, Place
 from ._ragged import Ragged
-from ._records import INDEX, VALID, SecondLoader, first_good, outputs_of_valid
+from ._records import INDEX, TRACES, SecondLoader, first_good, outputs_of_valid
 from ._shared import Blocks
 from ._tensors import for_a_worker, tensors
 from ._transform import Failure, Recipe, Task
@@ -89,7 +90,7 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
     @property
     def schema(self) -> dict[str, Output]:
         """What the daemon gives, before any transform."""
-        return {name: output for name, output in super().schema.items() if name not in (INDEX, VALID)}
+        return {name: output for name, output in super().schema.items() if name not in TRACES}
 
     def _guard(self) -> Any:
         """Lightning's ddp_fork and Accelerate's notebook_launcher fork their ranks from a process that has loaders."""
@@ -142,20 +143,26 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
             del batch  # its slot need not wait for the worker
             yield task, place
 
+    @functools.cached_property
+    def _is_mix(self) -> bool:
+        return is_mix(self._arguments[0])
+
     def _task(self, batch: Batch, seed: str) -> Task:
         if self._recipe.is_empty:
-            return Task(batch, [], [], (), None, "", 0, False)
-        source, features, options = self._arguments
-        indices, valid, info = batch.pop(INDEX), batch.pop(VALID).tolist(), self._info()
+            return Task(batch, [], None, [], (), None, "", 0, False)
+        _, features, options = self._arguments
+        info, is_packed = self._info(), isinstance(batch[INDEX], Ragged)
+        indices, valid, parts = (batch.pop(name).tolist() for name in TRACES)
         return Task(
             outputs=dict(batch),
-            indices=indices.tolist(),
+            indices=indices,
+            parts=parts if self._is_mix else None,
             valid=valid,
             flags=outputs_of_valid(features, batch),
             stand_in=None if any(valid) else self._first_good_record(),
             epoch_key=f"{seed} {batch.epoch}",
             first_place=batch.position + info.rank * info.batch_size,
-            may_repeat=isinstance(indices, Ragged) or options.get("indices") is not None or is_mix(source),
+            may_repeat=is_packed or options.get("indices") is not None or self._is_mix,
         )
 
     def _first_good_record(self) -> dict[str, Any]:

@@ -148,8 +148,7 @@ static int describe_numbering(struct plan *plan, const struct plan_feature *feat
 static bool is_one_a_row(const struct column *column)
 {
     bool is_of_row = column->source == SOURCE_VALID || column->source == SOURCE_PART;
-    bool is_trace = strcmp(column->output.name, "@@index") == 0;
-    return (is_of_row || is_trace) && !output_is_variable(&column->output);
+    return is_of_row && !output_is_variable(&column->output);
 }
 
 static int describe_column(struct plan *plan, size_t source, tfrd_error *error)
@@ -224,7 +223,7 @@ static int describe_outputs(struct plan *plan, const struct schema *schema, cons
 static int compile_pieces(struct plan *plan, const struct schema *schema, const struct plan_request *request,
                           tfrd_error *error)
 {
-    struct plan_feature *features = calloc(request->feature_count + 3, sizeof *features);
+    struct plan_feature *features = calloc(request->feature_count + 4, sizeof *features);
     if (!features)
         return error_memory(error);
     struct plan_request inner = *request;
@@ -239,6 +238,7 @@ static int compile_pieces(struct plan *plan, const struct schema *schema, const 
     if (request->trace) {
         features[inner.feature_count++] = (struct plan_feature){"@@index", "@index"};
         features[inner.feature_count++] = (struct plan_feature){"@@valid", "@valid"};
+        features[inner.feature_count++] = (struct plan_feature){"@@part", "@part"};
     }
     features[inner.feature_count++] = (struct plan_feature){VALID_NAME, "@valid"};
     int code = plan_new(&plan->pieces, schema, &inner, error);
