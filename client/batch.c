@@ -357,6 +357,12 @@ void tfrd_batch_get_info_sized(const tfrd_batch *batch, tfrd_batch_info *info, s
     copy_to_program(info, size, &batch->info, sizeof batch->info);
 }
 
+const uint64_t *tfrd_batch_extents(const tfrd_batch *batch)
+{
+    _Static_assert(sizeof(struct extent) == 2 * sizeof(uint64_t), "an extent is a pair");
+    return (const uint64_t *)batch->extents;
+}
+
 int tfrd_batch_tensor_at_sized(const tfrd_batch *batch, size_t index, tfrd_tensor *tensor, tfrd_error *error,
                                size_t size)
 {

@@ -4,6 +4,7 @@ if get_option('tests')
     'admission',
     'base',
     'convert',
+    'fill',
     'mix',
     'number',
     'order',

@@ -13,6 +13,7 @@ from ._ragged import Ragged
 
 # Stands in for bfloat16 where ml_dtypes is missing, in arrays that only go on to PyTorch.
 BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])
+_OFFSET = np.dtype(np.int64)
 
 
 class Batch(dict[str, Any]):
@@ -36,7 +37,8 @@ class _Column(NamedTuple):
     name: str
     dtype: Any
     is_bytes: bool
-    shape: tuple[int, ...] | None  # of one row, if the output is fixed
+    shape: tuple[int, ...]  # of the values, after the rows and the size that varies
+    arrays: int  # that move from batch to batch: the offsets of each level, and the values; 0 if the output is fixed
 
 
 def _owner_type() -> Any:
@@ -81,7 +83,7 @@ class Unpacker:
         self._columns = []
         self._batch_size = batch_size
         self._record: Any = None  # a full batch's fixed outputs as one structured type, whose fields are cheap views
-        self._offsets: dict[str, int] = {}
+        self._offsets: dict[str, int] | None = None  # of the fixed outputs, once a batch has shown them
         for index in range(count):
             tensor = _native.Tensor()
             _native.call("get_output", loader, index, ctypes.byref(tensor))
@@ -90,25 +92,44 @@ class Unpacker:
             shape = tuple(tensor.shape[1 : tensor.axes])
             sizes = (batch_size, *[None] * (tensor.levels - is_bytes), *(None if size < 0 else size for size in shape))
             self.schema[name] = Output(np.dtype(bytes) if is_bytes else dtype, sizes, tensor.levels > 0)
-            self._columns.append(_Column(name, dtype, is_bytes, None if tensor.levels or -1 in shape else shape))
+            arrays = tensor.levels + 1 if tensor.levels or -1 in shape else 0
+            self._columns.append(_Column(name, dtype, is_bytes, tuple(size for size in shape if size >= 0), arrays))
         self._names = tuple(self.schema)
+        self._extent_numbers = 2 * sum(column.arrays for column in self._columns)
 
-    def _view(self, handle: int, index: int, owner: Any, start: int, offsets_seen: dict[str, int]) -> Any:
-        column, tensor = self._columns[index], _native.Tensor()
-        _native.library.tfrd_batch_tensor_at(handle, index, ctypes.byref(tensor), None)
-        offsets_seen[column.name] = tensor.data - start
-        view: Any = np.ndarray(tuple(tensor.shape[: tensor.axes]), column.dtype, owner, tensor.data - start)
-        for level in reversed(range(tensor.levels)):
-            offsets: Any = np.ndarray(tensor.items[level] + 1, np.int64, owner, tensor.offsets[level] - start)
-            view = Ragged(offsets, view, column.is_bytes and level == tensor.levels - 1)
-        return view
+    def _find_fixed(self, handle: int, start: int) -> dict[str, int]:
+        """Where in the batch each fixed output starts."""
+        offsets, tensor = {}, _native.Tensor()
+        for index, column in enumerate(self._columns):
+            if not column.arrays:
+                _native.library.tfrd_batch_tensor_at(handle, index, ctypes.byref(tensor), None)
+                offsets[column.name] = tensor.data - start
+        return offsets
 
-    def _make_record(self, size: int) -> Any:
-        shapes = [(self._batch_size, *column.shape) for column in self._columns if column.shape is not None]
+    def _views(self, handle: int, rows: int, owner: Any, offsets: dict[str, int]) -> Batch:
+        batch, end = Batch(), 0
+        extents = _native.batch_extents(handle)[: self._extent_numbers] if self._extent_numbers else []
+        for name, dtype, is_bytes, shape, arrays in self._columns:
+            if not arrays:
+                batch[name] = np.ndarray((rows, *shape), dtype, owner, offsets[name])
+                continue
+            first, end = end, end + 2 * arrays
+            at = end - 2
+            lead = (rows, extents[at + 1]) if arrays == 1 else (extents[at + 1],)
+            view: Any = np.ndarray(lead + shape, dtype, owner, extents[at])
+            while at > first:
+                at -= 2
+                view = Ragged(np.ndarray(extents[at + 1], _OFFSET, owner, extents[at]), view, is_bytes)
+                is_bytes = False
+            batch[name] = view
+        return batch
+
+    def _make_record(self, size: int, starts: dict[str, int]) -> Any:
+        shapes = [(self._batch_size, *column.shape) for column in self._columns if not column.arrays]
         if len(shapes) < len(self._columns) or size >= 1 << 31 or "" in self._names or 0 in map(math.prod, shapes):
             return False
         formats = [(column.dtype, shape) for column, shape in zip(self._columns, shapes, strict=True)]
-        offsets = [self._offsets[name] for name in self._names]
+        offsets = [starts[name] for name in self._names]
         return np.dtype({"names": self._names, "formats": formats, "offsets": offsets, "itemsize": size})
 
     def unpack_any(
@@ -117,7 +138,7 @@ class Unpacker:
         """Like `unpack`, for a batch that is not laid out as the loader's own are."""
         owner = _owner_at(start)
         owner.handle = handle
-        batch = Batch({name: self._view(handle, index, owner, start, {}) for index, name in enumerate(self._names)})
+        batch = self._views(handle, rows, owner, self._find_fixed(handle, start))
         batch.epoch, batch.position, batch.size = epoch, position, rows
         return batch
 
@@ -129,13 +150,10 @@ class Unpacker:
             fields: Any = np.ndarray((), self._record, owner)
             batch = Batch(zip(self._names, map(fields.__getitem__, self._names)))  # noqa: B905
         else:
-            batch = Batch()
-            for index, (name, dtype, _, shape) in enumerate(self._columns):
-                if shape is not None and name in self._offsets:
-                    batch[name] = np.ndarray((rows, *shape), dtype, owner, self._offsets[name])
-                else:
-                    batch[name] = self._view(handle, index, owner, start, self._offsets)
+            if self._offsets is None:
+                self._offsets = self._find_fixed(handle, start)
+            batch = self._views(handle, rows, owner, self._offsets)
             if self._record is None and rows == self._batch_size:
-                self._record = self._make_record(size)
+                self._record = self._make_record(size, self._offsets)
         batch.epoch, batch.position, batch.size = epoch, position, rows
         return batch
