@@ -70,3 +70,7 @@ tfrd_batch *batch_copy(const tfrd_batch *batch);
 
 /* Hands a public struct to a program whose header may have had fewer fields, or more. */
 void copy_to_program(void *theirs, size_t their_size, const void *ours, size_t our_size);
+
+/* For the Python package alone, to which each call is costly: the batch's extents, as pairs of an offset and a count.
+ * They last as long as the batch. */
+TFRD_API const uint64_t *tfrd_batch_extents(const tfrd_batch *batch);

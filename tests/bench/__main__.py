@@ -4,11 +4,12 @@ import re
 import sys
 from pathlib import Path
 
-from bench import augment, images, neighbours, random_access, scale, speed, transfer, writing
+from bench import augment, images, lists, neighbours, random_access, scale, speed, transfer, writing
 
 BENCHMARKS = {
     "speed": speed.against_peers,
     "images": images.against_peers,
+    "lists": lists.against_tensorflow,
     "latency": speed.latency,
     "sharing": scale.sharing,
     "neighbours": neighbours.neighbours,

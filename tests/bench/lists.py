@@ -1,4 +1,4 @@
-"""Lists, strings and wide tables beside tf.data. DALI reads none of these but the wide table.
+"""Lists, strings and wide tables beside tf.data.
 
 As a program it is one trainer, for measure.run_trainers: python -m bench.lists READER WORKLOAD SETTINGS_AS_JSON."""
 
@@ -148,8 +148,8 @@ def read_tensorflow(workload, paths, split):
 
 def against_tensorflow():
     header("records/s", "tfrd", "tf.data", "ratio")
-    for name in os.environ.get("BENCH_WORKLOADS", " ".join(WORKLOADS)).split():
-        settings = {"program": "bench.lists", "paths": files(name), "seconds": 1.5}
+    for name in WORKLOADS:
+        settings = {"program": "bench.lists", "paths": files(name), "seconds": 1}
         peer = max(run_trainers("tf.data", name, split=split, **settings).rate for split in (False, True))
         with start_daemon() as daemon:
             ours = run_trainers("tfrd", name, 1, daemon, **settings).rate

@@ -15,6 +15,11 @@ from ._ragged import Ragged
 BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])
 _OFFSET = np.dtype(np.int64)
 
+# It runs for every batch, and so keeps the interpreter's lock.
+_extents_of = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_uint64), ctypes.c_void_p)(
+    ("tfrd_batch_extents", _native.library)
+)
+
 
 class Batch(dict[str, Any]):
     """A NumPy array or a Ragged for each output. They stay correct for as long as anything refers to them."""
@@ -108,7 +113,7 @@ class Unpacker:
 
     def _views(self, handle: int, rows: int, owner: Any, offsets: dict[str, int]) -> Batch:
         batch, end = Batch(), 0
-        extents = _native.batch_extents(handle)[: self._extent_numbers] if self._extent_numbers else []
+        extents = _extents_of(handle)[: self._extent_numbers] if self._extent_numbers else []
         for name, dtype, is_bytes, shape, arrays in self._columns:
             if not arrays:
                 batch[name] = np.ndarray((rows, *shape), dtype, owner, offsets[name])
