@@ -6,10 +6,6 @@
 
 #include "base/random.h"
 
-#define SPARSE 32    /* a list is written where fewer than one record in this many is chosen */
-#define WORD_BITS 56 /* that one unaligned load is sure to give */
-#define EVERY_BYTE UINT64_C(0x0101010101010101)
-
 uint64_t rows_cost(size_t most_blocks, enum packing packing)
 {
     size_t each = sizeof(struct chosen_block) + 2 * sizeof(uint64_t);
@@ -66,7 +62,7 @@ void rows_unref(struct rows *rows)
     free(rows);
 }
 
-static bool encode_list(const uint32_t *times, uint32_t records, uint32_t count, struct buffer *details)
+static bool encode_repeats(const uint32_t *times, uint32_t records, uint32_t count, struct buffer *details)
 {
     struct row_record *list = buffer_extend(details, (size_t)count * sizeof *list);
     for (uint32_t record = 0; list && record < records; record++) {
@@ -76,67 +72,20 @@ static bool encode_list(const uint32_t *times, uint32_t records, uint32_t count,
     return list != NULL;
 }
 
-/* Byte i of the result counts the set bits in bytes 0 to i. */
-static uint64_t running_bit_counts(uint64_t word)
+/* For a choice with no repeats. It has no branch for each record, since a condition may hold at random. */
+static bool encode_numbers(const uint32_t *times, uint32_t end, uint32_t count, size_t width, struct buffer *details)
 {
-    word -= (word >> 1) & (0x55 * EVERY_BYTE);
-    word = (word & (0x33 * EVERY_BYTE)) + ((word >> 2) & (0x33 * EVERY_BYTE));
-    return ((word + (word >> 4)) & (0x0f * EVERY_BYTE)) * EVERY_BYTE;
-}
-
-/* How many of eight numbers below 128, one to a byte, are at most `limit`. */
-static unsigned count_at_most(uint64_t numbers, unsigned limit)
-{
-    uint64_t flags = (((limit | 0x80) * EVERY_BYTE) - numbers) & (0x80 * EVERY_BYTE);
-    return (unsigned)(((flags >> 7) * EVERY_BYTE) >> 56);
-}
-
-/* The place of the set bit that has `rank` set bits below it. It has no branch, because rows come in a random order. */
-static unsigned find_set_bit(uint64_t word, uint64_t counts, unsigned rank)
-{
-    unsigned shift = 8 * count_at_most(counts, rank);
-    rank -= (unsigned)((counts << 8) >> shift) & 0xff;
-    uint64_t spread = (((word >> shift) & 0xff) * EVERY_BYTE) & UINT64_C(0x8040201008040201);
-    uint64_t flags = ((spread + 0x7f * EVERY_BYTE) >> 7) & EVERY_BYTE;
-    return shift + count_at_most(flags * EVERY_BYTE, rank);
-}
-
-/* The record of the set bit that has `rank` others between itself and record `from`. */
-static inline uint32_t find_record(const uint8_t *bits, uint32_t from, unsigned rank)
-{
-    for (;; from += WORD_BITS) {
-        uint64_t word = (load64(bits + from / 8) >> (from % 8)) & ((UINT64_C(1) << WORD_BITS) - 1);
-        uint64_t counts = running_bit_counts(word);
-        unsigned total = (unsigned)(counts >> 56);
-        if (likely(rank < total))
-            return from + find_set_bit(word, counts, rank);
-        rank -= total;
-    }
-}
-
-static size_t marks_size(uint32_t count)
-{
-    return divide_up(count, ROWS_A_MARK) * sizeof(uint32_t);
-}
-
-static bool encode_bits(const uint32_t *times, uint32_t records, uint32_t count, struct buffer *details)
-{
-    size_t size = round_up(marks_size(count) + records / 8 + sizeof(uint64_t), sizeof(uint64_t));
-    uint8_t *start = buffer_extend(details, size);
-    if (!start)
+    size_t size = round_up(count * width, sizeof(uint32_t));
+    uint8_t *out = buffer_extend(details, size);
+    if (!out)
         return false;
-    memset(start, 0, size);
-    uint8_t *bits = start + marks_size(count);
-    for (uint32_t first = 0; first < records; first += 32) {
-        uint32_t word = 0;
-        for (uint32_t i = 0; i < MIN(32, records - first); i++)
-            word |= times[first + i] << i;
-        store32(bits + first / 8, word);
-    }
-    uint32_t record = 0;
-    for (uint32_t row = 0; row < count; row += ROWS_A_MARK) {
-        record = find_record(bits, record, row ? ROWS_A_MARK : 0);
-        store32(start + row / ROWS_A_MARK * sizeof record, record);
+    store32(out + size - sizeof(uint32_t), 0);
+    for (uint32_t record = 0; record < end; record++) {
+        if (width == sizeof(uint16_t))
+            *(uint16_t *)out = (uint16_t)record;
+        else
+            *(uint32_t *)out = record;
+        out += times[record] * width;
     }
     return true;
 }
@@ -162,21 +111,16 @@ bool chosen_block_encode(struct chosen_block *block, const uint32_t *times, uint
         block->first = first;
         return true;
     }
-    if (has_repeats || count < records / SPARSE) {
-        block->form = CHOSEN_LIST;
-        return encode_list(times, records, count, details);
+    if (has_repeats) {
+        block->form = CHOSEN_REPEATS;
+        return encode_repeats(times, records, count, details);
     }
-    block->form = CHOSEN_BITS;
-    return encode_bits(times, records, count, details);
-}
-
-struct row_record rows_look_up(const struct rows *rows, const struct chosen_block *block, uint32_t row)
-{
-    const uint8_t *details = rows->details.data + block->details_at;
-    if (block->form == CHOSEN_LIST)
-        return ((const struct row_record *)details)[row];
-    uint32_t mark = ((const uint32_t *)details)[row / ROWS_A_MARK];
-    return (struct row_record){find_record(details + marks_size(block->count), mark, row % ROWS_A_MARK), 0};
+    if (end <= UINT16_MAX + 1) {
+        block->form = CHOSEN_NARROW;
+        return encode_numbers(times, end, count, sizeof(uint16_t), details);
+    }
+    block->form = CHOSEN_WIDE;
+    return encode_numbers(times, end, count, sizeof(uint32_t), details);
 }
 
 /* Saved states hold the fingerprint, so neither it nor the forms' bytes may ever change. */

@@ -16,9 +16,10 @@
 
 /* How a block's chosen records are written down. */
 enum chosen_form {
-    CHOSEN_RUN,  /* consecutive records, from `first` */
-    CHOSEN_BITS, /* the record of every ROWS_A_MARK-th row, and then a bit for each record */
-    CHOSEN_LIST, /* a struct row_record for each row */
+    CHOSEN_RUN,     /* consecutive records, from `first` */
+    CHOSEN_NARROW,  /* a uint16_t for each row */
+    CHOSEN_WIDE,    /* a uint32_t for each row */
+    CHOSEN_REPEATS, /* a struct row_record for each row */
 };
 
 struct chosen_block {
@@ -97,16 +98,17 @@ static inline const struct chosen_block *rows_blocks(const struct rows *rows, si
     return &rows->blocks[rows->unit_blocks[unit]];
 }
 
-#define ROWS_A_MARK 16
-
-struct row_record rows_look_up(const struct rows *rows, const struct chosen_block *block, uint32_t row);
-
 /* The record behind one of a block's `count` rows. */
 static inline struct row_record rows_record(const struct rows *rows, const struct chosen_block *block, uint32_t row)
 {
     if (block->form == CHOSEN_RUN)
         return (struct row_record){block->first + row, 0};
-    return rows_look_up(rows, block, row);
+    const uint8_t *details = rows->details.data + block->details_at;
+    if (block->form == CHOSEN_NARROW)
+        return (struct row_record){((const uint16_t *)details)[row], 0};
+    if (block->form == CHOSEN_WIDE)
+        return (struct row_record){((const uint32_t *)details)[row], 0};
+    return ((const struct row_record *)details)[row];
 }
 
 /* What `bucket_by` gave for a row, or 0 if that was less. Only for a table that has `sizes`. */

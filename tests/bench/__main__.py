@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from bench import augment, images, lists, neighbours, random_access, scale, speed, transfer, writing
+from bench import augment, choosing, images, lists, neighbours, random_access, scale, speed, transfer, writing
 
 BENCHMARKS = {
     "speed": speed.against_peers,
@@ -21,6 +21,9 @@ BENCHMARKS = {
     "write": writing.against_tensorflow,
     "augment": augment.rand_augment,
     "dataset": random_access.dataset,
+    "choosing": choosing.choices,
+    "sequences": choosing.packed,
+    "lengths": choosing.many_lengths,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -94,7 +94,7 @@ def test_each_chosen_record_comes_once_over_ranks_and_resumes(table, seed):
 def test_the_order_and_the_state_of_a_choice_are_fixed(table):
     options = {"split": "[5%:]", "where": "label < 7", "indices": [*range(9000), 4000, 4000], "shuffle_buffer": "1KiB"}
     with tfrd.Loader(table[0], ["id"], seed=3, **options) as loader:
-        assert loader.state_dict()["fingerprint"] == "d4f49d4b6954157c"
+        assert loader.state_dict()["fingerprint"] == "2e7008d5934d25d0"
         assert hashlib.sha256(np.array(ids(loader), np.int64)).hexdigest()[:16] == "852ddb75d7515e4f"
 
 

@@ -82,13 +82,13 @@ START_TEST(indices_come_back_sorted)
 
 START_TEST(every_form_gives_the_chosen_records)
 {
-    enum { BLOCKS = 300, MOST = 3000 };
+    enum { BLOCKS = 60, MOST = 100000 };
     static uint32_t times[BLOCKS][MOST], records[BLOCKS];
     struct rows *rows = new_table(BLOCKS, PACKING_NONE, NULL);
     struct random random = {2};
     unsigned forms = 0;
     for (uint32_t b = 0; b < BLOCKS; b++) {
-        records[b] = 1 + (uint32_t)random_below(&random, b % 2 ? MOST : 70);
+        records[b] = 1 + (uint32_t)random_below(&random, b % 2 ? MOST : 8);
         uint64_t one_in = 1 + random_below(&random, b % 3 ? 3 : 60), most_times = b % 7 ? 1 : 3;
         for (uint32_t r = 0; r < records[b]; r++)
             times[b][r] = random_below(&random, one_in) ? 0 : 1 + (uint32_t)random_below(&random, most_times);
@@ -103,7 +103,7 @@ START_TEST(every_form_gives_the_chosen_records)
         buffer_deinit(&details);
     }
     assert_ok(rows_finish(rows, &error), &error);
-    ck_assert_uint_eq(forms, 7);
+    ck_assert_uint_eq(forms, 15);
     size_t wrong = 0;
     for (const struct chosen_block *block = rows->blocks; block < rows->blocks + rows->block_count; block++) {
         uint32_t row = 0;
@@ -116,7 +116,7 @@ START_TEST(every_form_gives_the_chosen_records)
         wrong += row != block->count;
     }
     ck_assert_uint_eq(wrong, 0);
-    ck_assert_uint_eq(rows->fingerprint, UINT64_C(80395150497356882));
+    ck_assert_uint_eq(rows->fingerprint, UINT64_C(12937994016232675341));
     free_table(rows);
 }
 
