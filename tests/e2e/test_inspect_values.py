@@ -3,12 +3,17 @@
 import collections
 import json
 import random
+import re
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import records
 from support.daemon import cli
 from support.reading import column
+
+import tfrd
 
 
 def test_statistics_equal_numpys_over_shards_lists_and_gaps(tmp_path):
@@ -65,3 +70,14 @@ def test_a_key_that_has_no_vocabulary_is_refused(tmp_path):
     source = records.write(tmp_path / "a.tfrecord", [{"label": 1, "x": 0.5, "blob": b"\xff"}])
     for key, status, words in (("lable", 2, '"label"'), ("x", 2, "floats"), ("blob", 1, "hash(n)")):
         assert words in cli("inspect", source, "--vocabulary", key, status=status).stderr
+
+
+def test_the_manuals_examples_run(daemon, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    records.write_shards(tmp_path / "data", [{"country": name, "n": 1} for name in ("fr", "de", "de")], 1)
+    manual = (Path(__file__).parents[2] / "docs/inspecting.md").read_text()
+    commands, code = re.findall(r"```(?:sh|python)\n(.*?)```", manual, re.DOTALL)
+    subprocess.run(["bash", "-ec", commands], check=True, stdout=subprocess.DEVNULL)
+    names = {"tfrd": tfrd}
+    exec(code, names)
+    assert sorted(names["loader"].peek()["country"].tolist()) == [0, 0, 1]
