@@ -59,9 +59,9 @@ python_files = files(
 
 if get_option('wheel')
   # A wheel cannot hold the links of a versioned library.
-  python = import('python').find_installation(pure: false)
-  package_folder = python.get_install_dir() / 'tfrd'
-  python.install_sources(python_files, subdir: 'tfrd')
+  python = import('python').find_installation()
+  package_folder = python.get_install_dir(pure: false) / 'tfrd'
+  python.install_sources(python_files, subdir: 'tfrd', pure: false)
   shared_library('tfrd', link_whole: client_objects, dependencies: client_dependencies, install: true,
                  install_dir: package_folder)
 else

@@ -36,7 +36,8 @@ def sequence_example_class():
     message("SequenceExample", ("context", ".Features", False), ("lists", ".FeatureLists", False))
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.MessageFactory(pool).GetPrototype(pool.FindMessageTypeByName("SequenceExample"))
+    class_of = getattr(message_factory, "GetMessageClass", None) or message_factory.MessageFactory(pool).GetPrototype
+    return class_of(pool.FindMessageTypeByName("SequenceExample"))
 
 
 class Scrambler:

@@ -1,6 +1,7 @@
-"""Installed from the .deb, the wheel and a git URL, away from the checkout."""
+"""Installed from the .deb, from a git URL and in place."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 EPOCH = "import sys, tfrd; print(tfrd.__file__, sum(batch.size for batch in tfrd.Loader(sys.argv[1])))"
+SOURCE = ROOT / "client/python/tfrd"
+UNOPTIMISED = "--config-settings=setup-args=-Doptimization=0"  # compiles in a third of the time
 pytestmark = pytest.mark.timeout(600)
 
 
@@ -32,6 +35,7 @@ def test_the_deb_serves_python_and_c(run, deb, numbered, tmp_path):
     assert "tfrd:" in (root / "etc/passwd").read_text()
     assert (root / "etc/systemd/system/sockets.target.wants/tfrd.socket").is_symlink()
     assert (root / "usr/share/man/man1/tfrd.1.gz").exists()
+    assert (root / "usr/share/bash-completion/completions/tfrd").exists()
     run(root / "usr/bin/tfrd", "serve", "--config", root / "etc/tfrd/tfrd.conf", "--check")
     packages = root / "usr/lib/python3/dist-packages"
     assert run(sys.executable, "-c", EPOCH, numbered, PYTHONPATH=packages) == f"{packages}/tfrd/__init__.py 1000\n"
@@ -57,31 +61,48 @@ def test_the_deb_serves_python_and_c(run, deb, numbered, tmp_path):
     assert not list(root.rglob("*tfrd*"))
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_pip_installs_a_package_that_serves_an_epoch(run, numbered, tmp_path, origin):
-    if origin == "wheel":
-        requirement = subprocess.check_output([ROOT / "dev", "wheel"], text=True).strip()
-    else:
-        git = [
-            "git",
-            f"--git-dir={tmp_path}/clone/.git",
-            f"--work-tree={ROOT}",
-            "-c",
-            "user.name=test",
-            "-c",
-            "user.email=",
-        ]
-        for command in (
-            ["git", "init", "-q", "clone"],
-            [*git, "add", "-A"],
-            [*git, "commit", "-qm", "The working tree"],
-        ):
-            run(*command)
-        requirement = f"git+file://{tmp_path}/clone"
+def check_package(run, venv, numbered):
+    """Returns where the package was imported from."""
+    path, count = run(f"{venv}/bin/python", "-c", EPOCH, numbered).split()
+    assert count == "1000" and "1000 good" in run(f"{venv}/bin/tfrd", "verify", numbered)
+    run(f"{venv}/bin/python", "-c", "import tfrd\nwith tfrd.Writer('out.tfrecord') as w: w.write({'a': 1})")
+    assert run(f"{venv}/bin/tfrd", "head", "out.tfrecord") == '{"a": 1}\n'
+    return Path(path)
+
+
+def test_pip_builds_a_git_url_with_debians_packages(run, numbered, tmp_path):
+    git = [
+        "git",
+        f"--git-dir={tmp_path}/clone/.git",
+        f"--work-tree={ROOT}",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=",
+    ]
+    run("git", "init", "-q", "clone")
+    run(*git, "add", "-A")
+    run(*git, "commit", "-qm", "The working tree")
     run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "venv")
-    run("venv/bin/python", "-m", "pip", "install", "--no-index", "--no-build-isolation", requirement)
-    path, count = run("venv/bin/python", "-c", EPOCH, numbered).split()
-    assert path.startswith(str(tmp_path / "venv")) and count == "1000"
-    assert "1000 good" in run("venv/bin/tfrd", "verify", numbered)
-    run("venv/bin/python", "-c", "import tfrd\nwith tfrd.Writer('out.tfrecord') as w: w.write({'a': 1})")
-    assert run("venv/bin/tfrd", "head", "out.tfrecord") == '{"a": 1}\n'
+    install = ["-m", "pip", "install", "--no-index", "--no-build-isolation", UNOPTIMISED]
+    run("venv/bin/python", *install, f"git+file://{tmp_path}/clone")
+    package = check_package(run, "venv", numbered).parent
+    assert package.is_relative_to(tmp_path / "venv")
+    assert {path.name for path in package.glob("*.py")} == {path.name for path in SOURCE.glob("*.py")}
+
+
+def test_pip_installs_in_place_with_conda_forge_alone(run, numbered, tmp_path, conda):
+    """Nothing of this machine's is on PATH but the shell's own tools, so neither its compiler nor its pkg-config."""
+    (tmp_path / "tools").mkdir()
+    for tool in ("sh", "bash", "env", "uname", "dirname", "readlink", "cat", "sed"):
+        (tmp_path / "tools" / tool).symlink_to(shutil.which(tool))
+
+    def in_conda(*command):
+        return run(*command, PATH=f"{conda}/bin:{tmp_path}/tools")
+
+    in_conda("python", "-m", "venv", "--system-site-packages", "--without-pip", "venv")
+    install = ["-m", "pip", "install", "--no-index", "--no-build-isolation", UNOPTIMISED]
+    in_conda("venv/bin/python", *install, f"-Cbuild-dir={tmp_path}/build", "-e", ROOT)
+    assert check_package(in_conda, "venv", numbered) == SOURCE / "__init__.py"
+    libraries = run("ldd", tmp_path / "build/daemon/tfrd")
+    assert f"{conda}/lib/libuv.so" in libraries and f"{conda}/lib/libjpeg.so" in libraries

@@ -58,8 +58,18 @@ class LoaderInfo(ctypes.Structure):
     )
 
 
+def _packaged(name: str) -> Path:
+    """A built file of the package. After `pip install -e` only the import system knows where those are."""
+    if (_HERE / name).exists():
+        return _HERE / name
+    import importlib.resources
+
+    found = importlib.resources.files("tfrd") / name
+    return found if isinstance(found, Path) else _HERE / name
+
+
 def _load(kind: type[ctypes.CDLL]) -> ctypes.CDLL:
-    packaged = _HERE / "libtfrd.so"
+    packaged = _packaged("libtfrd.so")
     installed = (path for up in _HERE.parents[1:4] for path in sorted(up.glob("*/libtfrd.so.0")))
     beside = (up / "libtfrd.so.0" for up in _HERE.parents[1:4])
     if not packaged.exists():
@@ -124,7 +134,7 @@ def version() -> str:
 
 def program() -> str:
     """The tfrd program that came with this package, else the first on PATH."""
-    packaged = _HERE / "tfrd"
+    packaged = _packaged("tfrd")
     found = os.environ.get("TFRD_PROGRAM") or (str(packaged) if packaged.is_file() else shutil.which("tfrd"))
     if not found:
         raise _errors.UnavailableError("the tfrd program was not found\n  put it on PATH, or name it in TFRD_PROGRAM")
