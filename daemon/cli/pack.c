@@ -140,6 +140,7 @@ const struct command command_pack = {
     "  --comment TEXT     pass over lines that start with it\n"
     "  --short-rows       take the last cells of a short row for missing\n"
     "  --keep-empty-rows  make a record of a row whose cells are all empty\n"
+    "  --keep-spaces      keep the spaces round text that has no quotes\n"
     "  --skip-footer N    leave out the last N lines that are not blank\n"
     "  --default VALUE    for empty and NA cells, which otherwise leave their key out of the record\n"
     "  --na LIST          what means missing, with commas between (default: NA, N/A, NaN, NULL, None and the like)\n"

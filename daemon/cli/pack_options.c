@@ -27,6 +27,7 @@ enum pack_option {
     SKIP_FOOTER,
     SHORT_ROWS,
     KEEP_EMPTY_ROWS,
+    KEEP_SPACES,
     DELIMITER,
     DECIMAL,
     QUOTE,
@@ -59,6 +60,7 @@ static const struct option options[] = {
     {"skip-footer", required_argument, NULL, SKIP_FOOTER},
     {"short-rows", no_argument, NULL, SHORT_ROWS},
     {"keep-empty-rows", no_argument, NULL, KEEP_EMPTY_ROWS},
+    {"keep-spaces", no_argument, NULL, KEEP_SPACES},
     {"delimiter", required_argument, NULL, DELIMITER},
     {"decimal", required_argument, NULL, DECIMAL},
     {"quote", required_argument, NULL, QUOTE},
@@ -160,6 +162,9 @@ static int read_table_option(const struct argument *argument, struct table_setti
         return TFRD_OK;
     case KEEP_EMPTY_ROWS:
         table->keeps_empty_rows = true;
+        return TFRD_OK;
+    case KEEP_SPACES:
+        table->keeps_spaces = true;
         return TFRD_OK;
     case DELIMITER:
         return read_delimiter(argument, table);

@@ -76,6 +76,20 @@ static inline bool is_visible(uint8_t c)
     return c > ' ' && c < 0x80;
 }
 
+/* Says that the cell which is added next has lost spaces. */
+static void mark_trimmed(struct cells *cells)
+{
+    cells->first_trimmed = MIN(cells->first_trimmed, cells->list.size / sizeof(struct bytes));
+}
+
+static void add_trimmed_cell(struct cells *cells, struct bytes cell)
+{
+    struct bytes trimmed = cells->settings->keeps_spaces ? cell : text_trimmed(cell);
+    if (trimmed.size < cell.size)
+        mark_trimmed(cells);
+    add_cell(cells, trimmed);
+}
+
 /* For a line with no quote or escape, whose cells need no copy. */
 static void split_plain(struct cells *cells, struct bytes line)
 {
@@ -86,7 +100,7 @@ static void split_plain(struct cells *cells, struct bytes line)
         const uint8_t *next = find_delimiter(cells, at, end);
         struct bytes cell = {at, (size_t)(next - at)};
         if (cell.size && !(is_visible(*at) && is_visible(next[-1])))
-            add_cell(cells, text_trimmed(cell));
+            add_trimmed_cell(cells, cell);
         else if (cell.size || keeps_empty)
             add_cell(cells, cell);
         if (next == end)
@@ -109,9 +123,14 @@ static void keep(struct cells *cells, const uint8_t *from, const uint8_t *to)
     cells->has_failed |= !buffer_append(&cells->unquoted, from, (size_t)(to - from));
 }
 
+static bool is_space(uint8_t c)
+{
+    return c == ' ' || c == '\t';
+}
+
 static struct rest after_spaces(const struct cells *cells, struct rest rest)
 {
-    while (rest.at < rest.end && (*rest.at == ' ' || *rest.at == '\t') && !is_at_delimiter(cells, rest))
+    while (rest.at < rest.end && is_space(*rest.at) && !is_at_delimiter(cells, rest))
         rest.at++;
     return rest;
 }
@@ -134,6 +153,11 @@ static void take_unquoted_cell(struct cells *cells, struct rest *rest)
 {
     struct buffer *text = &cells->unquoted;
     size_t start = text->size;
+    const uint8_t *first = rest->at;
+    if (!cells->settings->keeps_spaces)
+        *rest = after_spaces(cells, *rest);
+    if (rest->at > first)
+        mark_trimmed(cells);
     while (rest->at < rest->end && !is_at_delimiter(cells, *rest)) {
         if (take_escaped(cells, rest))
             continue;
@@ -142,8 +166,10 @@ static void take_unquoted_cell(struct cells *cells, struct rest *rest)
         keep(cells, rest->at, next);
         rest->at = next;
     }
-    while (text->size > start && (text->data[text->size - 1] == ' ' || text->data[text->size - 1] == '\t'))
+    while (!cells->settings->keeps_spaces && text->size > start && is_space(text->data[text->size - 1])) {
         text->size--;
+        mark_trimmed(cells);
+    }
 }
 
 /* `rest` is at a quote inside a quoted cell. Returns whether that closes the cell. */
@@ -223,9 +249,10 @@ static int split_with_quotes(struct cells *cells, struct bytes line, tfrd_error 
     cells->unquoted.size = 0;
     for (;;) {
         size_t start = cells->unquoted.size;
-        rest = after_spaces(cells, rest);
-        bool is_quoted = has_quoting && rest.at < rest.end && *rest.at == (uint8_t)cells->settings->quote;
+        const uint8_t *first = after_spaces(cells, rest).at;
+        bool is_quoted = has_quoting && first < rest.end && *first == (uint8_t)cells->settings->quote;
         if (is_quoted) {
+            rest.at = first;
             int code = take_quoted_cell(cells, &line, &rest, error);
             if (code)
                 return code;
@@ -273,6 +300,7 @@ int cells_next(struct cells *cells, tfrd_error *error)
     cells->is_blank =
         !line.size || (!is_visible(line.data[0]) && !text_trimmed(line).size && !memchr(line.data, '\t', line.size));
     cells->quotes = (struct quote_use){0};
+    cells->first_trimmed = SIZE_MAX;
     cells->list.size = 0;
     if (is_plain(cells->settings, line)) {
         split_plain(cells, line);

@@ -27,11 +27,12 @@ struct cells {
     size_t delimiter_size;
     uint64_t skipped_lines; /* at the start, whatever they hold */
 
-    /* The row last given. Spaces round a cell are gone, unless they were inside its quotes. */
+    /* The row last given. Spaces round a cell are gone, unless they were inside its quotes or are to be kept. */
     struct bytes *items;
     size_t count;
-    struct place place; /* where it starts */
-    bool is_blank;      /* its line holds at most spaces */
+    struct place place;   /* where it starts */
+    bool is_blank;        /* its line holds at most spaces */
+    size_t first_trimmed; /* the first cell with no quotes that lost spaces, or SIZE_MAX */
     struct quote_use quotes;
 
     struct buffer list, unquoted;

@@ -24,7 +24,7 @@ struct table_settings {
     const char *comment;  /* what a line starts with if it is no row, or NULL */
     const char *fallback; /* for missing cells, or NULL */
     const char *missing;  /* the spellings of a missing cell, or NULL for the usual ones */
-    bool allows_short_rows, keeps_empty_rows;
+    bool allows_short_rows, keeps_empty_rows, keeps_spaces;
 };
 
 struct pack_settings {

@@ -216,6 +216,7 @@ int table_new(struct table **result, const struct cells *cells, bool has_header,
     if (!table)
         return error_memory(error);
     table->has_semicolons = strcmp(cells->delimiter, ";") == 0;
+    table->is_spaced = has_header && cells->first_trimmed != SIZE_MAX;
     table->names = calloc(cells->count, sizeof *table->names);
     table->features = calloc(cells->count + settings->field_count, sizeof *table->features);
     if (!table->names || !table->features)

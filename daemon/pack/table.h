@@ -14,6 +14,7 @@ struct cell_census {
     struct sighting spellings[SPELLING_COUNT];
     struct sighting padded, too_long; /* numbers of FORM_DIGITS */
     struct sighting missing;          /* cells that spell it, such as NA */
+    struct sighting trimmed;          /* cells that were the first of their row to lose spaces */
     struct sighting newest_form;      /* the first number of the form that was seen last */
     uint64_t word_hashes[TABLE_FEW_WORDS];
     size_t different_words; /* stops at one more than those */
@@ -40,6 +41,7 @@ struct table {
     size_t column_count;
     struct table_feature *features;
     size_t feature_count;
+    bool is_spaced;      /* its header has spaces round its names, so they are no part of the cells either */
     bool has_semicolons; /* as its delimiter, which spreadsheets use where the decimal mark is a comma */
     struct row_census census;
 };

@@ -172,6 +172,10 @@ static void note_feature(struct report *report, const struct table_feature *feat
                     "  --na '' keeps them as text, and --na LIST says what is missing",
                     census->missing.count, census->missing.example.text);
 
+    if (!holds_numbers(feature) && census->trimmed.count && !report->table->is_spaced)
+        note_column(report, feature, &census->trimmed,
+                    "has spaces round its text, which were dropped\n  --keep-spaces keeps them");
+
     const struct sighting *lists = &census->spellings[SPELLING_LIST];
     if (feature->holds_lists && !feature->field.is_list && lists->count < census->spellings[SPELLING_NUMBER].count)
         note_column(

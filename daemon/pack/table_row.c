@@ -48,6 +48,8 @@ static inline struct cell cell_at(const struct table_row *row, struct table_feat
     const struct table_settings *settings = row->cells->settings;
     struct bytes stored = row->cells->items[column];
     struct cell cell = {row, feature, column, stored, stored, has_plain_ends(stored) ? stored : text_trimmed(stored)};
+    if (settings->keeps_spaces && !cell.text.size)
+        cell.text = stored;
     bool is_number = cell.text.size && cell.text.data[0] >= '+' && cell.text.data[0] <= '9';
     if ((settings->missing || !is_number) && cell_is_missing(cell.text, settings)) {
         cell.value = settings->fallback ? bytes_of(settings->fallback) : (struct bytes){0};
@@ -87,6 +89,16 @@ static void count_cell(const struct cell *cell, const struct number *number)
         count_word(census, cell->text);
     }
     sighting_add(&census->spellings[spelling], place, cell->text);
+}
+
+static void count_losses(const struct cell *cell)
+{
+    const struct cells *cells = cell->row->cells;
+    struct cell_census *census = &cell->feature->census;
+    if (cell->value.data != cell->stored.data && cell->stored.size)
+        sighting_add(text_trimmed(cell->stored).size ? &census->missing : &census->trimmed, cells->place, cell->stored);
+    else if (cell->column == cells->first_trimmed)
+        sighting_add(&census->trimmed, cells->place, cell->stored);
 }
 
 static void note_form(const struct cell *cell, const struct number *number)
@@ -292,8 +304,8 @@ static int add_feature(const struct table_row *row, struct table_feature *featur
         if (column == end)
             break;
         struct cell cell = cell_at(row, feature, column);
-        if (row->is_counted && cell.value.data != cell.stored.data && text_trimmed(cell.stored).size)
-            sighting_add(&feature->census.missing, row->cells->place, cell.stored);
+        if (row->is_counted)
+            count_losses(&cell);
         if (!cell.value.data && feature->may_be_absent)
             return TFRD_OK;
         int code = TFRD_OK;

@@ -130,6 +130,8 @@ def test_numbers_that_end_up_as_text_are_reported_with_the_option_that_reads_the
         ("a\tb\n1\t8,20\n", "b=int64:list", ["--type", "b=int64:list"], 1, {"a": 1, "b": [8, 20]}),
         ("k,v\nx,1\ny,2\nTotal,3\n\n", "--skip-footer 1", ["--skip-footer", 1], 2, {"k": "y", "v": 2}),
         ("k,v\nx,1\nSource: a survey,\n", "--skip-footer 1", ["--skip-footer", 1], 1, {"k": "x", "v": 1}),
+        (one_column("a", " the"), "--keep-spaces", ["--keep-spaces"], 2, {"n": 1, "x": " the"}),
+        ('n,q,x\n1,"a",b\n2,"c", \n', "--keep-spaces", ["--keep-spaces"], 2, {"n": 2, "q": "c", "x": " "}),
         ("a,b\n1,2\n,\n3,4\n", "--keep-empty-rows", ["--keep-empty-rows"], 3, {"a": 3, "b": 4}),
         ("a\n1\n\n3\n", "--keep-empty-rows", ["--keep-empty-rows"], 3, {"a": 3}),
         ("yes\tja\nno\tnein\n", "--no-header", ["--no-header"], 2, {"column_0": "no", "column_1": "nein"}),
@@ -142,7 +144,7 @@ def test_numbers_that_end_up_as_text_are_reported_with_the_option_that_reads_the
         ('n\tt\n1\tsay "hi"\n2\t"Hi"\n', "--quote none", ["--quote", "none"], 2, {"n": 2, "t": '"Hi"'}),
         ('n\tt\n1\t"a\n2\tb"\n', "--quote none", ["--quote", "none"], 2, {"n": 2, "t": 'b"'}),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_what_was_assumed_is_said_with_the_option_that_settles_it(text, words, options, count, last):
     assert words in pack(text)[1]
