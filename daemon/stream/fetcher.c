@@ -4,46 +4,15 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/guard.h"
 #include "memory/block_cache.h"
 #include "proto/quantity.h"
 #include "record/frame.h"
 
-#define ROW_BITS 24         /* of a key, below the @index */
-#define SORTED_AT_ONCE 1024 /* on the loop */
-#define ROUND_BLOCKS 1024
+#define SORTED_AT_ONCE 1024    /* on the loop */
 #define ROUND_BYTES (32 * MiB) /* of blocks that are copied into memory */
 #define SMALL_SHARE 16         /* of the memory */
-#define KEPT_WORKSPACE (4 * MiB)
 
 enum fetcher_state { FETCHER_IDLE, FETCHER_SORTING, FETCHER_LOADING, FETCHER_COPYING, FETCHER_FILLING };
-
-/* What one request holds. */
-struct fetch {
-    struct fetch_request request;
-    struct charge charge;
-    struct plan *plan; /* for its number of rows */
-    size_t count;
-    uint64_t *key_room;
-    uint64_t *keys;        /* each an @index and a row, ascending */
-    struct fill_row *rows; /* whose frames lie in their blocks, until the fill */
-    size_t *frames_at;     /* where each row's is copied to */
-    struct buffer frames;
-
-    /* The round in hand */
-    size_t first, end;
-    struct block_set *blocks;
-    size_t block_count;
-    uint64_t block_starts[ROUND_BLOCKS]; /* the @index of each one's first record */
-    size_t at;                           /* the key that is being copied */
-
-    uint8_t *slot;
-    uint64_t slot_bytes;
-    struct extent *extents;
-    struct fill_result result;
-    int code;
-    tfrd_error error;
-};
 
 struct fetcher {
     enum fetcher_state state;
@@ -58,104 +27,9 @@ struct fetcher {
     struct fetch fetch;
 };
 
-/* Stands for a damaged record. Its CRC is wrong, so it becomes a filler row as any other such record does. */
-static const uint8_t damaged_frame[FRAME_OVERHEAD + FRAME_SLACK];
-
-static uint64_t index_of(uint64_t key)
-{
-    return key >> ROW_BITS;
-}
-
-static size_t row_of(uint64_t key)
-{
-    return key % (1 << ROW_BITS);
-}
-
 static struct workers *workers_of(const struct fetcher *fetcher)
 {
     return fetcher->account.accounts->memory->workers;
-}
-
-/* ---- On a worker ---- */
-
-static void sort_keys(struct fetch *fetch)
-{
-    fetch->keys = numbers_sort(fetch->key_room, fetch->key_room + fetch->count, fetch->count, ROW_BITS);
-    uint32_t repeat = 0;
-    for (size_t i = 0; i < fetch->count; i++) {
-        uint64_t index = index_of(fetch->keys[i]);
-        repeat = i > 0 && index == index_of(fetch->keys[i - 1]) ? repeat + 1 : fetch->request.repeat;
-        fetch->rows[row_of(fetch->keys[i])] =
-            (struct fill_row){.frame = damaged_frame, .index = index, .part = fetch->request.part, .repeat = repeat};
-    }
-}
-
-static void blame(struct fetch *fetch, uint64_t index)
-{
-    const struct dataset *dataset = fetch->request.dataset;
-    struct record_place place = dataset_locate(dataset, index);
-    error_locate(&fetch->error, dataset->shards[place.shard]->file.path,
-                 (int64_t)(index - dataset->first_index[place.shard]), -1);
-}
-
-static void copy_frames(void *context)
-{
-    struct fetch *fetch = context;
-    for (fetch->at = fetch->first; fetch->at < fetch->end; fetch->at++) {
-        size_t row = row_of(fetch->keys[fetch->at]);
-        memcpy(fetch->frames.data + fetch->frames_at[row], fetch->rows[row].frame,
-               fetch->rows[row].length + FRAME_OVERHEAD);
-    }
-}
-
-static void fill(struct fetcher *fetcher)
-{
-    struct fetch *fetch = &fetcher->fetch;
-    struct cache_counters counters = {0};
-    free(fetch->slot);
-    fetch->slot = calloc(1, fetch->slot_bytes + OUTPUT_ALIGNMENT); /* the gaps between outputs are sent too */
-    if (!fetch->slot) {
-        fetch->code = error_memory(&fetch->error);
-        return;
-    }
-    for (size_t row = 0; row < fetch->count; row++)
-        fetch->rows[row].frame = fetch->frames.data + fetch->frames_at[row];
-    struct fill_task task = {.rows = fetch->rows,
-                             .count = fetch->count,
-                             .valid_rows = fetch->count,
-                             .seed = fetch->request.seed,
-                             .epoch = fetch->request.epoch,
-                             .slot = (uint8_t *)round_up((uintptr_t)fetch->slot, OUTPUT_ALIGNMENT),
-                             .slot_bytes = fetch->slot_bytes,
-                             .extents = fetch->extents,
-                             .counters = &counters,
-                             .cancel = &fetcher->cancel};
-    fetch->code = fill_run(fetch->plan, fetcher->workspace, &task, &fetch->result, &fetch->error);
-    if (fetch->code && fetch->result.failed_row < fetch->count)
-        blame(fetch, fetch->rows[fetch->result.failed_row].index);
-    if (fill_workspace_size(fetcher->workspace) > KEPT_WORKSPACE)
-        fill_workspace_trim(fetcher->workspace);
-}
-
-static void copy_round(struct fetch *fetch)
-{
-    size_t size = fetch->frames.size;
-    for (size_t i = fetch->first; i < fetch->end; i++) {
-        size_t row = row_of(fetch->keys[i]);
-        fetch->frames_at[row] = size;
-        size += fetch->rows[row].length + FRAME_OVERHEAD;
-    }
-    if (!buffer_reserve(&fetch->frames, size - fetch->frames.size + FRAME_SLACK)) {
-        fetch->code = error_memory(&fetch->error);
-        return;
-    }
-    fetch->frames.size = size;
-    if (guard_call(copy_frames, fetch)) {
-        fetch->code = error_set(&fetch->error, TFRD_ERROR_DATA,
-                                "the shard was cut after the loader opened, or its disk has failed\n"
-                                "  leave shards as they are while they are read");
-        blame(fetch, index_of(fetch->keys[fetch->at]));
-    }
 }
 
 static void run_job(struct job *job, void **local)
@@ -164,14 +38,12 @@ static void run_job(struct job *job, void **local)
     struct fetcher *fetcher = container_of(job, struct fetcher, job);
     struct fetch *fetch = &fetcher->fetch;
     if (fetcher->state == FETCHER_SORTING)
-        sort_keys(fetch);
+        fetch_sort(fetch);
     if (fetcher->state == FETCHER_COPYING)
-        copy_round(fetch);
+        fetch_copy_round(fetch);
     if (fetcher->state != FETCHER_SORTING && !fetch->code && fetch->end == fetch->count)
-        fill(fetcher);
+        fetch_fill(fetch, fetcher->workspace, &fetcher->cancel);
 }
-
-/* ---- On the loop ---- */
 
 static void fetch_deinit(struct fetch *fetch)
 {
@@ -268,7 +140,7 @@ static int begin_round(struct fetcher *fetcher, tfrd_error *error)
         return error_memory(error);
     uint64_t block_end = 0; /* the @index after the last block that was added */
     for (fetch->first = fetch->end; fetch->end < fetch->count; fetch->end++) {
-        uint64_t index = index_of(fetch->keys[fetch->end]);
+        uint64_t index = key_index(fetch->keys[fetch->end]);
         if (index < block_end)
             continue;
         if (count == most || bytes >= most_bytes)
@@ -295,8 +167,8 @@ static uint64_t find_rows(struct fetch *fetch)
     for (size_t b = 0; b < fetch->block_count; b++) {
         struct block_view block = block_set_view(fetch->blocks, b);
         uint64_t start = fetch->block_starts[b], end = start + block.shard->index->blocks[block.number].records;
-        for (; at < fetch->end && index_of(fetch->keys[at]) < end; at++) {
-            struct fill_row *row = &fetch->rows[row_of(fetch->keys[at])];
+        for (; at < fetch->end && key_index(fetch->keys[at]) < end; at++) {
+            struct fill_row *row = &fetch->rows[key_row(fetch->keys[at])];
             if (row->index < start)
                 continue;
             const struct block_record *record = &block.records[row->index - start];
@@ -407,7 +279,7 @@ void fetcher_free(struct fetcher *fetcher)
 static int make_keys(struct fetch *fetch, tfrd_error *error)
 {
     const struct dataset *dataset = fetch->request.dataset;
-    uint64_t records = MIN(dataset->first_index[dataset->shard_count], index_of(UINT64_MAX));
+    uint64_t records = MIN(dataset->first_index[dataset->shard_count], key_index(UINT64_MAX));
     for (size_t row = 0; row < fetch->count; row++) {
         uint64_t index = load64(fetch->request.indices.data + row * sizeof index);
         if (index >= records)
@@ -454,7 +326,7 @@ int fetcher_start(struct fetcher *fetcher, const struct fetch_request *request, 
     } else if (fetch->count > SORTED_AT_ONCE) {
         submit(fetcher, FETCHER_SORTING);
     } else {
-        sort_keys(fetch);
+        fetch_sort(fetch);
         go_on_loading(fetcher);
     }
     return code;

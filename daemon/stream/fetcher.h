@@ -4,20 +4,9 @@
  * a batch of them. It belongs to the loop. */
 #pragma once
 
-#include "feature/fill.h"
 #include "memory/block_set.h"
 #include "proto/indices.h"
-
-/* What it points to must last until the fetcher is done. */
-struct fetch_request {
-    const struct dataset *dataset;
-    const struct plan *plan;
-    uint32_t part;
-    uint32_t repeat; /* of a record when it first comes in the request */
-    uint64_t seed, epoch;
-    struct bytes indices; /* 64-bit, at least one; read at once */
-    uint64_t most_bytes;  /* of the batch */
-};
+#include "stream/fetch.h"
 
 /* It lasts until the callback returns. */
 struct fetched {

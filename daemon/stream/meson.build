@@ -3,6 +3,7 @@ daemon_sources += files(
   'dealer.c',
   'dispatcher.c',
   'engine.c',
+  'fetch.c',
   'fetcher.c',
   'packed_rows.c',
   'provision.c',

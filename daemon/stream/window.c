@@ -33,13 +33,6 @@ void window_unref(struct window *window)
 }
 
 /* The @index of the first record of one of a dataset's blocks. */
-static uint64_t first_index(const struct dataset *dataset, uint32_t block)
-{
-    uint32_t shard = dataset->shard_of_block[block];
-    const struct index *index = dataset->shards[shard]->index;
-    return dataset->first_index[shard] + index->blocks[block - dataset->first_block[shard]].first_number;
-}
-
 /* Blocks may lie elsewhere each time. */
 static void on_blocks_ready(void *context)
 {
@@ -50,7 +43,7 @@ static void on_blocks_ready(void *context)
         uint32_t record = window->has_choice ? 0 : choice->blocks->first + choice->first_row;
         window->spans[i].records = block.records + record;
         window->spans[i].data = block.data;
-        window->spans[i].index = first_index(window->owner->dataset, choice->blocks->block) + record;
+        window->spans[i].index = dataset_block_index(window->owner->dataset, choice->blocks->block) + record;
     }
 }
 
@@ -204,7 +197,7 @@ bool window_blame(const struct window *window, const struct fill_row *row, tfrd_
         for (size_t b = 0; b < count; b++) {
             struct block_view block = block_set_view(window->blocks, choice->first_block + b);
             const struct index_block *facts = &block.shard->index->blocks[block.number];
-            uint64_t record = row->index - first_index(dataset, choice->blocks[b].block);
+            uint64_t record = row->index - dataset_block_index(dataset, choice->blocks[b].block);
             if (record >= facts->records)
                 continue;
             error_locate(error, block.shard->file.path, (int64_t)(facts->first_number + record),

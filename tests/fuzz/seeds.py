@@ -17,7 +17,7 @@ add(-1)|scale(1/2, 1)|normalize([1, 2, 3], [2])|one_hot(9)|resize(3, 4)|resize(5
 random_crop(2, 2, 1)|random_resized_crop(3, 3, bilinear)|random_flip|bgr|chw
 hash(7)|lookup(["w", "\\u00e9", ""], missing=1)|lookup([1, 2, 3])|clip(0, 2)|clip(high=0.5)|log1p|inflate|cast(bfloat16)
 slice(1, -1)|slice(None, None, -2)|slice(start=-2)|random_slice(2, step=2)|append(1)|prepend("")|reshape(h, -1)
-pad(longest, multiple=4, side=left)|pad(4, side=left)|reshape(h, "k1", 2)""".replace("\n", "|").split("|")
+pad(longest, multiple=4, side=left)|pad(4, side=left)|reshape(h, "k1", 2)|pack(8)|pack(n=3, v=1)""".replace("\n", "|").split("|")
 EXPRESSIONS = [
     "a | image | resize(4, 4) | random_flip | scale(1/255) | chw",
     "images | image(1) | center_crop(3, 3) | pad(4)",
@@ -39,6 +39,10 @@ EXPRESSIONS = [
     "steps[] | slice(None, None, -1) | pad(4, side=left) | ragged",
     "z | inflate | raw(uint8) | reshape(h, k1, -1) | ragged",
     "@record | raw(uint8) | length",
+    "list | append(1) | pack(16, -1)",
+    "@segments(x) | cast(int64)",
+    'words | length not in [1, 2.5, "w"]',
+    "train[:12.5%] + train[-1shard]",
 ]
 
 
