@@ -6,7 +6,7 @@
 #include "base/cgroup.h"
 
 #define RETRY_MS 50
-#define UNTRIMMED_SHARE 64 /* of the limit */
+#define SLACK_SHARE 64 /* of the limit, which may be freed and not yet returned */
 #define REPAY_TRIES 40
 #define LASTING_MARGIN_SHARE                                                                                           \
     32 /* of the limit, so that it is admission which refuses an open that just fails to fit                           \
@@ -24,14 +24,26 @@ static void start_trim(struct memory *memory)
     if (memory->is_trimming || memory->is_closing)
         return;
     memory->is_trimming = true;
+    memory->trim.bytes = memory->heap_freed;
     memory->heap_freed = 0;
     workers_clean_up(memory->workers, &memory->trim);
 }
 
+bool memory_is_behind(struct memory *memory)
+{
+    uint64_t limit = memory->budget.limit, slack = limit / SLACK_SHARE;
+    if (memory->budget.used + memory->workers->cleanup_bytes + memory->heap_freed <= limit + slack)
+        return false;
+    if (memory->heap_freed > slack)
+        start_trim(memory);
+    return memory->workers->cleanup_bytes > slack;
+}
+
 void memory_note_heap_freed(struct memory *memory, uint64_t bytes)
 {
-    memory->heap_freed += bytes;
-    if (memory->heap_freed > memory->budget.limit / UNTRIMMED_SHARE)
+    memory->heap_freed = MIN(memory->heap_freed + bytes, memory->budget.limit);
+    if (memory->budget.used + memory->heap_freed > memory->budget.limit &&
+        memory->heap_freed > memory->budget.limit / SLACK_SHARE)
         start_trim(memory);
 }
 

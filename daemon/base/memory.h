@@ -87,8 +87,12 @@ void memory_note_freed(struct memory *memory);
 /* From a reclaimer: it has asked for memory that comes back later, so nothing dearer should be taken meanwhile. */
 void memory_note_coming(struct memory *memory);
 
-/* `bytes` have been given to free(), which keeps them. Once they add up, they go back to the kernel. */
+/* `bytes` have been given to free(), which keeps them. They go back to the kernel before they would pass the limit. */
 void memory_note_heap_freed(struct memory *memory, uint64_t bytes);
+
+/* Whether so much has been refunded, but is still on its way back to the kernel, that touching new pages now would pass
+ * the limit. Cleanups are then running. */
+bool memory_is_behind(struct memory *memory);
 
 /* Asks for a look, soon, at what has been lying unused. */
 void memory_expire_later(struct memory *memory);

@@ -1,5 +1,6 @@
 #include "base/workers.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define MOST_WAITING_THREADS 1024 /* in a pool whose jobs mostly wait */
@@ -34,13 +35,16 @@ static void on_cleaned_up(struct job *job)
     list_splice(&finished, &workers->running_cleanups);
     while (!list_is_empty(&finished)) {
         struct cleanup *cleanup = container_of(list_shift(&finished), struct cleanup, link);
+        workers->cleanup_bytes -= cleanup->bytes;
         cleanup->done(cleanup);
     }
+    list_splice(&workers->deferred, &workers->after_cleanups);
     start_cleanups(workers);
 }
 
 void workers_clean_up(struct workers *workers, struct cleanup *cleanup)
 {
+    workers->cleanup_bytes += cleanup->bytes;
     list_append(&workers->queued_cleanups, &cleanup->link);
     start_cleanups(workers);
 }
@@ -63,6 +67,13 @@ void workers_run_deferred(struct workers *workers)
         struct deferred *deferred = container_of(list_shift(&workers->deferred), struct deferred, link);
         deferred->run(deferred);
     }
+}
+
+void workers_defer_past_cleanups(struct workers *workers, struct deferred *deferred)
+{
+    assert(!list_is_empty(&workers->running_cleanups));
+    if (list_is_empty(&deferred->link))
+        list_append(&workers->after_cleanups, &deferred->link);
 }
 
 static void on_next_turn(uv_idle_t *handle)
@@ -90,6 +101,7 @@ int workers_init(struct workers *workers, uv_loop_t *loop, unsigned threads)
     workers->cleanup_job = (struct job){.run = run_cleanups, .done = on_cleaned_up};
     list_init(&workers->device_queues);
     list_init(&workers->deferred);
+    list_init(&workers->after_cleanups);
     list_init(&workers->for_next_turn);
     uv_idle_init(loop, &workers->next_turn);
     list_init(&workers->queued_cleanups);

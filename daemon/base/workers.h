@@ -25,6 +25,7 @@ struct cleanup {
     struct list link;
     void (*run)(struct cleanup *cleanup);  /* on a worker */
     void (*done)(struct cleanup *cleanup); /* then on the loop */
+    uint64_t bytes;                        /* that it gives back, and that are no longer charged */
 };
 
 struct workers {
@@ -40,6 +41,8 @@ struct workers {
 
     struct list queued_cleanups, running_cleanups;
     struct job cleanup_job;
+    uint64_t cleanup_bytes; /* of both lists */
+    struct list after_cleanups;
 };
 
 /* Returns 0 or an errno value. */
@@ -68,6 +71,9 @@ void workers_defer(struct workers *workers, struct deferred *deferred);
 
 /* The same, but only after the loop has looked at its sockets again: for long work that is done a slice at a time. */
 void workers_defer_to_next_turn(struct workers *workers, struct deferred *deferred);
+
+/* The same, once the cleanups that are running have returned. There must be some. */
+void workers_defer_past_cleanups(struct workers *workers, struct deferred *deferred);
 
 void workers_run_deferred(struct workers *workers);
 

@@ -256,6 +256,7 @@ void account_wait(struct account *account, uint64_t bytes, enum lack what)
 bool account_need(struct account *account, uint64_t bytes, enum lack what)
 {
     account->has_had_turn = false;
+    account->has_untouched = true;
     make_room_for_user(account, bytes);
     if (account_is_next(account, bytes) && memory_make_room(account->accounts->memory, bytes, RECLAIM_DECODED))
         return true;
@@ -273,7 +274,23 @@ bool account_borrow(struct account *account, uint64_t bytes)
         if (!spill_is_usable(&account->accounts->blocks->spill) || !account_take_from_idle(account))
             return false;
     }
+    account->has_untouched = true;
     return true;
+}
+
+static void on_cleaned_up(struct deferred *deferred)
+{
+    struct account *account = container_of(deferred, struct account, after_cleanups);
+    account->on_turn(account);
+}
+
+bool account_may_touch(struct account *account)
+{
+    struct memory *memory = account->accounts->memory;
+    account->has_untouched = account->has_untouched && memory_is_behind(memory);
+    if (account->has_untouched)
+        workers_defer_past_cleanups(memory->workers, &account->after_cleanups);
+    return !account->has_untouched;
 }
 
 void account_charge_working(struct account *account, struct charge *charge, uint64_t bytes)
@@ -346,6 +363,7 @@ void account_init(struct account *account, struct accounts *accounts, struct bud
     assert(budget->parent);
     *account = (struct account){.accounts = accounts, .budget = budget, .caches = caches, .on_turn = on_turn};
     list_init(&account->holdings);
+    deferred_init(&account->after_cleanups, on_cleaned_up);
     memory_waiter_init(&account->waiter, on_retry);
     list_append(&accounts->list, &account->link);
 }
@@ -355,6 +373,7 @@ void account_deinit(struct account *account)
     assert(list_is_empty(&account->holdings) && account->slot_bytes == 0 && account->working_bytes == 0);
     withdraw_promise(account);
     memory_stop_waiting(account->accounts->memory, &account->waiter);
+    list_remove(&account->after_cleanups.link);
     list_remove(&account->link);
 }
 

@@ -58,6 +58,8 @@ struct account {
     bool was_refused;  /* since account_settle */
     bool has_had_turn; /* it has started a batch since it last needed memory */
     bool may_overdraw;
+    bool has_untouched; /* memory that it was given, and may not have used yet */
+    struct deferred after_cleanups;
     uint64_t used_ms;
 };
 
@@ -101,6 +103,9 @@ bool account_borrow(struct account *account, uint64_t bytes);
 /* Working space is charged through these two, so that promises can tell it from what cannot be taken back. */
 void account_charge_working(struct account *account, struct charge *charge, uint64_t bytes);
 void account_refund_working(struct account *account, struct charge *charge, uint64_t bytes);
+
+/* False while the memory that it was given is still on its way back from its last holder; `on_turn` follows. */
+bool account_may_touch(struct account *account);
 
 /* Takes one holding from another loader that takes no batches, and says whether that freed any memory. */
 bool account_take_from_idle(struct account *account);

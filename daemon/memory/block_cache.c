@@ -23,6 +23,7 @@ static void clear_block(struct cleanup *cleanup)
 static void on_block_cleared(struct cleanup *cleanup)
 {
     struct block *block = container_of(cleanup, struct block, cleanup);
+    memory_note_heap_freed(block->cache->memory, cleanup->bytes);
     mapping_unref(block->mapping);
     shard_unref(block->shard);
     free(block);
@@ -44,8 +45,7 @@ static void free_block(struct block *block)
 {
     detach(block);
     list_remove(&block->idle_link);
-    if (block->data)
-        memory_note_heap_freed(block->cache->memory, block->charge.bytes);
+    block->cleanup.bytes = block->data ? block->charge.bytes : 0;
     charge_refund(&block->charge);
     if (block->run)
         arena_run_give_up(block->run);

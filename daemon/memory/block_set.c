@@ -160,7 +160,10 @@ static bool may_start_load(const struct block_set *set, const struct block *bloc
     size_t most = memory->workers->threads + (block->shard->index->points ? 0 : 2);
     if (set->jobs >= MAX(most, file_queue_depth(file)))
         return false;
-    return set->jobs == 0 || bytes == 0 || memory_make_room(memory, bytes, RECLAIM_CACHED);
+    if (block->mapping)
+        return true;
+    set->account->has_untouched |= !block->run || !block->run->is_populated;
+    return account_may_touch(set->account) && (set->jobs == 0 || memory_make_room(memory, bytes, RECLAIM_CACHED));
 }
 
 static bool start_load(struct block_set *set, struct block *first)
@@ -384,6 +387,8 @@ int block_set_request(struct block_set *set, enum block_urgency urgency, tfrd_er
         hold_needed(set);
     else if (set->state == SET_CHECKED)
         hold_ahead(set);
+    else if (set->state == SET_LOADING && set->jobs == 0)
+        advance(set);
 
     if (set->state != SET_FAILED)
         return set->state == SET_READY ? TFRD_OK : TFRD_AGAIN;

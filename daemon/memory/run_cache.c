@@ -78,7 +78,7 @@ struct arena_run *run_cache_take_new(struct run_cache *cache, size_t size)
         free(run);
         return NULL;
     }
-    *run = (struct arena_run){cache, data, size, .cleanup = {.run = punch, .done = on_punched}};
+    *run = (struct arena_run){cache, data, size, .cleanup = {.run = punch, .done = on_punched, .bytes = size}};
     charge_force(&run->charge, &cache->memory->passing, size);
     return run;
 }

@@ -73,6 +73,7 @@ void slab_unref(struct slab *slab)
     struct memory *memory = slab->accounts->memory;
     memory->held_by_loaders -= slab->charge.bytes;
     slab->accounts->slot_bytes -= slab->charge.bytes;
+    slab->cleanup.bytes = slab->charge.bytes;
     charge_refund(&slab->charge);
     memory_note_freed(memory);
     workers_clean_up(memory->workers, &slab->cleanup);

@@ -73,6 +73,7 @@ void workspaces_settle(struct workspaces *workspaces)
         struct workspace *workspace = workspaces->idle;
         workspaces->idle = workspace->next;
         workspaces->made--;
+        workspace->cleanup.bytes = fill_workspace_size(workspace->fill);
         workers_clean_up(memory_of(workspaces)->workers, &workspace->cleanup);
     }
     uint64_t kept = MAX(workspaces->width, workspaces->made) * bytes_each(workspaces);

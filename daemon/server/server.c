@@ -225,7 +225,7 @@ static void prepare_process(void)
     /* Cached images and blocks' tables would each take one of the kernel's few mappings. */
     mallopt(M_MMAP_THRESHOLD, 4 * MiB);
     mallopt(M_MMAP_MAX, 4096);
-    mallopt(M_TRIM_THRESHOLD, 16 * MiB);
+    mallopt(M_TRIM_THRESHOLD, 8 * MiB);
 }
 
 static void start(struct server *server)

@@ -23,6 +23,7 @@ void batch_free(struct batch *batch, struct account *account)
 {
     assert(batch->jobs == 0);
     if (batch->assembly) {
+        memory_note_heap_freed(account->accounts->memory, fill_assembly_size(batch->assembly));
         fill_assembly_free(batch->assembly);
         account_refund_working(account, &batch->assembly_charge, batch->assembly_charge.bytes);
     }

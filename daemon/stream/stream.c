@@ -253,7 +253,7 @@ static void make_batches(struct stream *stream)
         if (code)
             return;
     }
-    if (!dispatcher_run(&stream->dispatcher, stream->slots.slab->slot_count))
+    if (account_may_touch(&stream->account) && !dispatcher_run(&stream->dispatcher, stream->slots.slab->slot_count))
         fail(stream, NULL);
 }
 
