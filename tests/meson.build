@@ -6,6 +6,7 @@ if get_option('tests')
     'convert',
     'fill',
     'mix',
+    'image_cache',
     'number',
     'order',
     'proto',

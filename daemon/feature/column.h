@@ -2,8 +2,8 @@
  * A column is immutable. All that changes while it runs is in the worker's `struct row_context`. */
 #pragma once
 
-#include "feature/cache.h"
 #include "feature/compile/expression.h"
+#include "feature/image/cache.h"
 #include "feature/run/locate.h"
 #include "feature/run/scratch.h"
 #include "feature/value.h"

@@ -1,5 +1,4 @@
 daemon_sources += files(
-  'cache.c',
   'column.c',
   'compile/build.c',
   'compile/compile.c',

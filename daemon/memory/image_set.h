@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/memory.h"
-#include "feature/cache.h"
+#include "feature/image/cache.h"
 
 struct image_sets {
     struct memory *memory;

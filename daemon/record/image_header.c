@@ -26,16 +26,13 @@ static bool has_at(struct bytes string, size_t at, const char *text)
     return string.size >= at + strlen(text) && memcmp(string.data + at, text, strlen(text)) == 0;
 }
 
-/* Two letters would match much text, so the size of the second header and the count of planes must fit too. */
+/* Two letters would match much text, so the size of the second header must fit too. */
 static bool is_bmp(struct bytes string)
 {
     if (string.size < 30 || !has_at(string, 0, "BM"))
         return false;
     uint32_t size = load32(string.data + 14);
-    if (size == 12)
-        return load16(string.data + 22) == 1;
-    bool is_known = size == 40 || size == 52 || size == 56 || size == 64 || size == 108 || size == 124;
-    return is_known && load16(string.data + 26) == 1;
+    return size == 12 || size == 40 || size == 52 || size == 56 || size == 64 || size == 108 || size == 124;
 }
 
 enum image_format image_format_of(struct bytes string)

@@ -1,4 +1,5 @@
 daemon_sources += files(
+  'cache.c',
   'codec/bmp.c',
   'codec/codec.c',
   'codec/jpeg.c',

@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <math.h>
 
+#define GROUP_SIZE 64
+
 struct filter_shape {
     enum filter filter;
     int64_t in, out;
@@ -55,23 +57,26 @@ void resize_axis_inputs(const struct resize_axis *axis, int64_t *start, int64_t 
     *count = MIN(end, axis->in) - *start;
 }
 
-/* These two leave the weights of one output unnormalised, and return their sum. */
+/* Some neighbouring outputs. Every crop needs weights of its own, so they are worked out a tap at a time for a whole
+ * group, in loops that compile to vectors. */
+struct group {
+    size_t count;
+    double centres[GROUP_SIZE], firsts[GROUP_SIZE];
+    double totals[GROUP_SIZE]; /* of the weights so far */
+    double *weights;           /* of its first output */
+};
 
-/* Two taps at a time and with no branch, since every crop needs weights of its own. */
-static double weigh_triangle(double *weights, const struct filter_shape *shape, int64_t output, int64_t first)
+/* `end - input` is at least 1 for an input that exists, which no weight exceeds, and at most 0 for any other. */
+static void weigh_triangle(double *restrict weights, const struct filter_shape *shape, const struct group *group,
+                           double tap)
 {
-    typedef double two_doubles __attribute__((vector_size(16)));
-    typedef int64_t two_words __attribute__((vector_size(16)));
-    double centre = centre_of(shape, output) - 0.5, total = 0;
-    two_doubles inputs = {(double)first, (double)(first + 1)};
-    for (size_t t = 0; t < shape->taps; t += 2, inputs += 2) {
-        two_doubles distances = (two_doubles)((two_words)(inputs - centre) & INT64_MAX);
-        two_doubles pair = 1 - distances / shape->stretch;
-        pair = (two_doubles)((two_words)pair & (two_words)(pair > 0) & (two_words)(inputs < (double)shape->in));
-        memcpy(weights + t, &pair, sizeof pair);
-        total = total + pair[0] + pair[1];
+    double stretch = shape->stretch, end = (double)shape->in;
+    for (size_t i = 0; i < group->count; i++) {
+        double input = group->firsts[i] + tap;
+        double weight = 1 - fabs(input - (group->centres[i] - 0.5)) / stretch;
+        double inside = MIN(weight, end - input);
+        weights[i] = MAX(inside, 0);
     }
-    return total;
 }
 
 /* Keys's cubic, with a slope of -1/2 at a distance of 1. */
@@ -84,16 +89,39 @@ static double cubic(double distance)
     return 0;
 }
 
-static double weigh_cubic(double *weights, const struct filter_shape *shape, int64_t output, int64_t first)
+static void weigh_cubic(double *restrict weights, const struct filter_shape *shape, const struct group *group,
+                        double tap)
 {
-    double centre = centre_of(shape, output), narrowing = 1 / shape->stretch, total = 0;
-    int64_t end = MIN((int64_t)(centre + 2 * shape->stretch + 0.5), shape->in);
-    for (size_t t = 0; t < shape->taps; t++) {
-        int64_t input = first + (int64_t)t;
-        weights[t] = input < end ? cubic(fabs(((double)input - centre + 0.5) * narrowing)) : 0;
-        total += weights[t];
+    double narrowing = 1 / shape->stretch;
+    for (size_t i = 0; i < group->count; i++) {
+        int64_t end = MIN((int64_t)(group->centres[i] + 2 * shape->stretch + 0.5), shape->in);
+        double input = group->firsts[i] + tap;
+        weights[i] = input < (double)end ? cubic(fabs((input - group->centres[i] + 0.5) * narrowing)) : 0;
     }
-    return total;
+}
+
+static void weigh_group(struct group *group, const struct filter_shape *shape)
+{
+    size_t taps = shape->taps;
+    memset(group->totals, 0, sizeof group->totals);
+    for (size_t t = 0; t < taps; t++) {
+        double weights[GROUP_SIZE];
+        if (shape->filter == FILTER_BICUBIC)
+            weigh_cubic(weights, shape, group, (double)t);
+        else
+            weigh_triangle(weights, shape, group, (double)t);
+        for (size_t i = 0; i < group->count; i++)
+            group->totals[i] += weights[i];
+        for (size_t i = 0; i < group->count; i++)
+            group->weights[i * taps + t] = weights[i];
+    }
+    for (size_t t = 0; t < taps; t += 2) {
+        for (size_t i = 0; i < group->count; i++) {
+            double *pair = group->weights + i * taps + t, total = group->totals[i];
+            pair[0] /= total;
+            pair[1] /= total;
+        }
+    }
 }
 
 int taps_init(struct taps *taps, const struct resize_axis *axis, struct row_context *row)
@@ -106,19 +134,19 @@ int taps_init(struct taps *taps, const struct resize_axis *axis, struct row_cont
         return TFRD_ERROR_LIMIT;
 
     int64_t lowest = lowest_output(axis), origin = first_input(&shape, lowest);
-    for (size_t i = 0; i < taps->count; i++) {
-        int64_t output = lowest + (int64_t)(axis->is_reversed ? taps->count - 1 - i : i);
-        int64_t first = first_input(&shape, output);
-        taps->first[i] = (uint32_t)(first - origin);
-        if (axis->filter == FILTER_NEAREST)
-            continue;
-        double *weights = taps->weights + i * taps->taps;
-        double total = axis->filter == FILTER_BICUBIC ? weigh_cubic(weights, &shape, output, first)
-                                                      : weigh_triangle(weights, &shape, output, first);
-        for (size_t t = 0; t < taps->taps; t += 2) {
-            weights[t] /= total;
-            weights[t + 1] /= total;
+    for (size_t start = 0; start < taps->count; start += GROUP_SIZE) {
+        struct group group;
+        group.count = MIN(taps->count - start, GROUP_SIZE);
+        group.weights = taps->weights + start * taps->taps;
+        for (size_t i = 0; i < group.count; i++) {
+            int64_t output = lowest + (int64_t)(axis->is_reversed ? taps->count - 1 - start - i : start + i);
+            int64_t first = first_input(&shape, output);
+            taps->first[start + i] = (uint32_t)(first - origin);
+            group.centres[i] = centre_of(&shape, output);
+            group.firsts[i] = (double)first;
         }
+        if (axis->filter != FILTER_NEAREST)
+            weigh_group(&group, &shape);
     }
     return TFRD_OK;
 }

@@ -1,5 +1,5 @@
 /* A thread that needs both locks takes its stripe's before the cache's. */
-#include "feature/cache.h"
+#include "feature/image/cache.h"
 
 #include <assert.h>
 #include <pthread.h>
