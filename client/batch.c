@@ -191,8 +191,10 @@ static bool offsets_are_sound(const tfrd_tensor *tensor, uint64_t rows)
         int64_t items = tensor->items[level];
         ok = offsets[0] == 0 &&
              offsets[items] == (level + 1 < tensor->levels ? tensor->items[level + 1] : tensor->shape[0]);
+        uint64_t signs = 0; /* of each offset and of each length: unlike comparisons, this becomes vector code */
         for (int64_t i = 0; i < items; i++)
-            ok &= offsets[i] <= offsets[i + 1];
+            signs |= (uint64_t)offsets[i + 1] | ((uint64_t)offsets[i + 1] - (uint64_t)offsets[i]);
+        ok &= signs <= INT64_MAX;
     }
     return ok;
 }
