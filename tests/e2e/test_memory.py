@@ -1,8 +1,10 @@
 """Trainers that share a daemon whose memory is short: none fails or starves, and the limit holds."""
 
 import contextlib
+import ctypes
 import gzip
 import io
+import mmap
 import os
 import subprocess
 import threading
@@ -83,6 +85,14 @@ def real_memory(daemon, field):
     return size if os.environ["TFRD_BUILD"].endswith("release") else None
 
 
+def resident_bytes(address, size):
+    """Of a shared mapping, whoever has touched them."""
+    pages = (ctypes.c_ubyte * (size // mmap.PAGESIZE))()
+    start = ctypes.c_void_p(address - address % mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mincore(start, ctypes.c_size_t(size), pages) == 0
+    return mmap.PAGESIZE * sum(page & 1 for page in pages)
+
+
 @pytest.mark.parametrize("spill", ["0B", "1GiB"])
 def test_idle_loaders_fail_no_trainer_and_go_on_when_they_wake(tight, copied, spill):
     daemon = tight("64MiB", spill=spill)
@@ -140,10 +150,12 @@ def test_batches_are_taken_back_from_a_sleeping_trainer_but_never_those_it_holds
     held = [next(batches) for _ in range(3)]
     wait_for(lambda: waits(daemon) == [None], "its slots to be full")
     assert daemon.status()["memory"]["slots"] > 50 * MiB
+    assert resident_bytes(held[0]["x"].ctypes.data, 50 * MiB) > 45 * MiB
 
     with tfrd.Loader(numbered, WIDE, batch_size=64, shuffle=False) as newcomer:
         assert ids(take(newcomer, 3)) == list(range(192))
         assert_within_limit(daemon)
+        wait_for(lambda: resident_bytes(held[0]["x"].ctypes.data, 50 * MiB) < 5 * MiB, "the pages to be returned")
     assert ids(held) == list(range(12)) and all(batch["x"][:, 0].all() for batch in held)
     rest = [(batch["id"].tolist(), batch["x"][:, :10].argmax(1).tolist()) for batch in batches]
     assert rest == [(list(range(i, i + 4)), [i // 100] * 4) for i in range(12, 1000, 4)]
@@ -207,6 +219,15 @@ def test_working_space_is_charged_and_limits_how_many_large_images_are_decoded_a
         assert all((batch["x"] == [9, 99, 199]).all() for batch in loader)
         assert daemon.status()["memory"]["working"] > 0
         assert (real_memory(daemon, ("RssAnon", "RssShmem")) or 0) < 1.1 * 64 * MiB
+    assert_within_limit(daemon)
+
+
+def test_trainers_take_turns_at_working_space(tight, tmp_path):
+    source = write(tmp_path / "large.tfrecord", [{"id": i, "p": picture(2200)} for i in range(2)] * 4)
+    daemon = tight("48MiB")
+    features = {"id": "id", "x": "p | image | resize(4, 4)"}
+    loaders = [tfrd.Loader(source, features, batch_size=2, shuffle=False, cache=False, prefetch=1) for _ in range(5)]
+    assert [ids(step) for step in zip(*loaders, strict=True)] == [[0, 1] * 5] * 4
     assert_within_limit(daemon)
 
 
