@@ -3,6 +3,7 @@ daemon_sources += files(
   'example.c',
   'image_header.c',
   'schema.c',
+  'schema_tally.c',
   'tensor.c',
   'wire.c',
 )

@@ -3,11 +3,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "base/map.h"
-#include "record/content.h"
-#include "record/example.h"
-#include "record/image_header.h"
-#include "record/tensor.h"
+#include "record/schema_lookup.h"
 
 #define RANGE_EMPTY ((struct range){INT64_MAX, INT64_MIN})
 #define MAX_NAME_BYTES (64 * MiB) /* of all keys together */
@@ -17,44 +13,10 @@
 #define FACTS_SIZE (sizeof(struct schema_key) - FACTS_AT)
 _Static_assert(FACTS_SIZE % 8 == 0, "the facts are packed in whole words");
 
-/* A key's entry in the lookup, and its value in the record being added. */
-struct slot {
-    struct map_node node;
-    size_t key;
-    uint64_t stamp;
-    struct example_value value;
-    struct example_feature feature; /* `value`, opened; not for a feature list */
-    struct slot *follower;          /* what came next last time */
-    struct slot *next_seen;
-};
-
-struct schema_lookup {
-    struct map map;
-    struct buffer keys, slots; /* of struct schema_key, and of pointers to struct slot */
-    uint64_t stamp, name_bytes;
-    struct slot start;
-};
-
-static void range_add(struct range *range, int64_t value)
-{
-    range->min = MIN(range->min, value);
-    range->max = MAX(range->max, value);
-}
-
 static void range_merge(struct range *range, struct range other)
 {
     range->min = MIN(range->min, other.min);
     range->max = MAX(range->max, other.max);
-}
-
-static uint64_t common_divisor(uint64_t a, uint64_t b)
-{
-    while (b && a != b) {
-        uint64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
 }
 
 static void content_init(struct schema_content *content)
@@ -99,12 +61,6 @@ void schema_deinit(struct schema *schema)
     schema_init(schema);
 }
 
-static bool key_is(const struct schema_key *key, struct bytes name, bool is_list)
-{
-    return key->name_size == name.size && key->is_list == is_list &&
-           (name.size == 0 || memcmp(key->name, name.data, name.size) == 0);
-}
-
 static void key_init(struct schema_key *key, char *name, size_t name_size, bool is_list)
 {
     memset(key, 0, sizeof *key);
@@ -122,7 +78,7 @@ static struct slot *add_key(struct schema *schema, struct bytes name, bool is_li
         buffer_reserve(&lookup->keys, sizeof(struct schema_key)) && buffer_reserve(&lookup->slots, sizeof(void *));
     schema->keys = (struct schema_key *)lookup->keys.data;
     struct slot *slot = calloc(1, sizeof *slot);
-    char *copy = calloc(1, name.size + 1);
+    char *copy = calloc(1, name.size + sizeof(uint64_t));
     if (!has_room || !slot || !copy || !map_insert(&lookup->map, &slot->node, hash)) {
         free(slot);
         free(copy);
@@ -134,16 +90,18 @@ static struct slot *add_key(struct schema *schema, struct bytes name, bool is_li
     buffer_append(&lookup->slots, &slot, sizeof slot);
     lookup->name_bytes += name.size;
     slot->key = schema->key_count++;
+    slot->name = (struct bytes){(const uint8_t *)copy, name.size};
+    slot->is_list = is_list;
     return slot;
 }
 
-static int find_or_add(struct schema *schema, struct bytes name, bool is_list, const struct limits *limits,
+int schema_find_or_add(struct schema *schema, struct bytes name, bool is_list, const struct limits *limits,
                        struct slot **slot, tfrd_error *error)
 {
     uint64_t hash = XXH3_64bits(name.data, name.size);
     for (struct map_node *node = map_first(&schema->lookup->map, hash); node; node = map_next(node)) {
         *slot = container_of(node, struct slot, node);
-        if (key_is(&schema->keys[(*slot)->key], name, is_list))
+        if (slot_is(*slot, name, is_list))
             return TFRD_OK;
     }
     if (schema->key_count >= limits->keys || schema->lookup->name_bytes + name.size > MAX_NAME_BYTES)
@@ -155,8 +113,7 @@ static int find_or_add(struct schema *schema, struct bytes name, bool is_list, c
     return *slot ? TFRD_OK : error_memory(error);
 }
 
-/* Forgets the keys from `count` on, which only a record that is no Example had. */
-static void drop_keys(struct schema *schema, size_t count)
+void schema_drop_keys(struct schema *schema, size_t count)
 {
     struct schema_lookup *lookup = schema->lookup;
     if (count == schema->key_count)
@@ -171,155 +128,16 @@ static void drop_keys(struct schema *schema, size_t count)
     lookup->keys.size = count * sizeof(struct schema_key);
     lookup->slots.size = count * sizeof(void *);
     lookup->start.follower = NULL;
+    memset(lookup->recent, 0, sizeof lookup->recent);
     for (size_t i = 0; i < count; i++)
         slots_of(schema)[i]->follower = NULL;
 }
 
-static void tally_size(struct schema_content *content, size_t size)
-{
-    content->strings++;
-    range_add(&content->size, (int64_t)size);
-    if (content->size_divisor != 1)
-        content->size_divisor = common_divisor(size, content->size_divisor);
-}
-
-static void tally_image(struct schema_images *images, struct bytes string)
-{
-    struct image_header header;
-    bool is_readable = image_header_read(&header, string);
-    images->count++;
-    images->formats |= 1u << header.format;
-    if (!is_readable)
-        return;
-    images->palettes += header.has_palette;
-    images->with_alpha += header.has_alpha;
-    range_add(&images->height, header.height);
-    range_add(&images->width, header.width);
-    range_add(&images->pixels, (int64_t)MIN((uint64_t)header.height * header.width, INT64_MAX));
-    range_add(&images->channels, header.channels);
-    range_add(&images->bits, header.bits);
-}
-
-void schema_content_add(struct schema_content *content, struct bytes string)
-{
-    struct tensor tensor;
-    tally_size(content, string.size);
-    if (image_format_of(string) != IMAGE_NONE) {
-        tally_image(&content->images, string);
-    } else if (string.size && string.data[0] == WIRE_TAG(1, WIRE_VARINT) && tensor_parse(&tensor, string)) {
-        content->tensors++;
-        range_add(&content->tensor_dtype, tensor.dtype);
-        range_add(&content->tensor_axes, tensor.axes);
-        for (unsigned i = 0; i < tensor.axes; i++)
-            range_add(&content->tensor_shape[i], tensor.shape[i]);
-    } else {
-        content->text += content_is_text(string);
-    }
-}
-
-static void tally_ints(struct range *ints, struct bytes run)
-{
-    struct range seen = *ints;
-    struct wire wire = wire_of(run);
-    for (uint64_t value; wire_varint(&wire, &value);)
-        range_add(&seen, (int64_t)value);
-    *ints = seen;
-}
-
-static bool tally_feature(struct schema_key *key, struct example_feature *feature)
-{
-    unsigned kind = feature->kind == EXAMPLE_NULL ? 0 : 1u << (feature->kind - 1);
-    key->features++;
-    key->declared |= kind;
-    if (feature->count == 0) {
-        key->empty++;
-        return false;
-    }
-    key->kinds |= kind;
-    key->values += feature->count;
-    range_add(&key->count, (int64_t)feature->count);
-    for (struct bytes run; kind != SCHEMA_FLOAT && example_next_run(feature, &run);) {
-        if (kind == SCHEMA_BYTES)
-            schema_content_add(&key->content, run);
-        else
-            tally_ints(&key->ints, run);
-    }
-    return true;
-}
-
-static void tally(struct schema_key *key, struct slot *slot)
-{
-    key->records++;
-    if (!key->is_list) {
-        key->filled += tally_feature(key, &slot->feature);
-        return;
-    }
-    int64_t steps = 0;
-    bool is_filled = false;
-    for (struct example_value step; example_next_step(&slot->value, &step); steps++)
-        is_filled |= example_feature_open(&slot->feature, step) && tally_feature(key, &slot->feature);
-    range_add(&key->steps, steps);
-    key->filled += is_filled;
-}
-
-static bool steps_are_valid(struct example_value list)
-{
-    struct example_feature feature;
-    for (struct example_value step; example_next_step(&list, &step);) {
-        if (!example_feature_open(&feature, step))
-            return false;
-    }
-    return !list.malformed;
-}
-
-static int need_lookup(struct schema *schema, tfrd_error *error)
+int schema_need_lookup(struct schema *schema, tfrd_error *error)
 {
     if (!schema->lookup)
         schema->lookup = calloc(1, sizeof *schema->lookup);
     return schema->lookup ? TFRD_OK : error_memory(error);
-}
-
-int schema_add_record(struct schema *schema, struct bytes payload, const struct limits *limits, tfrd_error *error)
-{
-    int code = need_lookup(schema, error);
-    if (code)
-        return code;
-    schema->records++;
-
-    /* Nothing is counted until the record has proved whole, and the last of a repeated key is known. */
-    uint64_t stamp = ++schema->lookup->stamp;
-    size_t keys_before = schema->key_count;
-    struct slot *last = &schema->lookup->start, *seen = NULL;
-    struct example example = example_of(payload);
-    for (struct example_entry entry; !example.malformed && example_next(&example, &entry);) {
-        struct slot *slot = last->follower;
-        if (!slot || !key_is(&schema->keys[slot->key], entry.key, entry.is_list)) {
-            if ((code = find_or_add(schema, entry.key, entry.is_list, limits, &slot, error)))
-                return code;
-            last->follower = slot;
-        }
-        last = slot;
-        slot->value = entry.value;
-        example.malformed =
-            entry.is_list ? !steps_are_valid(entry.value) : !example_feature_open(&slot->feature, entry.value);
-        if (slot->stamp != stamp) {
-            slot->stamp = stamp;
-            slot->next_seen = seen;
-            seen = slot;
-        }
-    }
-    if (example.malformed || !seen)
-        schema_content_add(&schema->content, payload);
-    else
-        tally_size(&schema->content, payload.size);
-    if (example.malformed) {
-        schema->unparsed++;
-        drop_keys(schema, keys_before);
-        return TFRD_OK;
-    }
-    for (; seen; seen = seen->next_seen)
-        tally(&schema->keys[seen->key], seen);
-    return TFRD_OK;
 }
 
 /* The packed form is varints: for each key its name and its facts, word by word. The totals come first, as a key. */
@@ -444,7 +262,7 @@ static bool unpack_key(struct wire *wire, struct bytes *name, struct schema_key 
 
 int schema_add_packed(struct schema *schema, struct bytes packed, const struct limits *limits, tfrd_error *error)
 {
-    int code = need_lookup(schema, error);
+    int code = schema_need_lookup(schema, error);
     struct wire wire = wire_of(packed);
     struct bytes name;
     struct schema_key key;
@@ -457,7 +275,7 @@ int schema_add_packed(struct schema *schema, struct bytes packed, const struct l
     while (ok && !code && wire_left(&wire)) {
         struct slot *slot;
         ok = unpack_key(&wire, &name, &key);
-        if (ok && !(code = find_or_add(schema, name, key.is_list, limits, &slot, error)))
+        if (ok && !(code = schema_find_or_add(schema, name, key.is_list, limits, &slot, error)))
             merge_key(&schema->keys[slot->key], &key);
     }
     return ok ? code : error_set(error, TFRD_ERROR_DATA, "the schema in an index is broken");

@@ -8,8 +8,6 @@
 #include "storage/bundle.h"
 #include "storage/cache_file.h"
 
-#define SCAN_MEMORY (2 * MiB)
-
 char *index_default_folder(void)
 {
     return cache_default_folder();
@@ -37,13 +35,6 @@ uint64_t index_memory(const struct index *index)
 {
     uint64_t for_each_block = sizeof *index->blocks + (index->points ? sizeof *index->points : 0);
     return sizeof *index + index->block_count * for_each_block + index->schema.capacity + index->histories.capacity;
-}
-
-uint64_t index_scan_memory(const struct shard_file *file, const struct limits *limits)
-{
-    (void)file;
-    (void)limits;
-    return SCAN_MEMORY;
 }
 
 /* Saved states hold this, so it must never change. */

@@ -6,10 +6,13 @@
 #include "base/macro.h"
 #include "record/content.h"
 #include "record/frame.h"
+#include "shard/quick_inflate.h"
 
 #define STORED_CHUNK (64 * KiB)
 #define POINT_SPACING (32 * KiB)
 #define POINTS_AHEAD 16
+
+_Static_assert(QUICK_HISTORY == INPUT_HISTORY, "a point takes either inflater's history");
 
 /* Bits of z_stream.data_type. */
 enum { UNUSED_BITS = 7, IN_LAST_BLOCK = 64, AT_BLOCK_START = 128 };
@@ -42,11 +45,11 @@ static size_t read_stored(struct input *input, uint8_t *data, size_t size)
 static bool refill(struct input *input, size_t wanted)
 {
     z_stream *stream = &input->stream;
-    if (stream->avail_in < wanted) {
-        memmove(input->stored, stream->next_in, stream->avail_in);
-        stream->next_in = input->stored;
+    if (stream->avail_in < wanted && input->consumed < input->reader->file->identity.size) {
+        memmove(input->stored, stream->next_in - QUICK_LOOKBACK, QUICK_LOOKBACK + stream->avail_in);
+        stream->next_in = input->stored + QUICK_LOOKBACK;
         stream->avail_in +=
-            read_stored(input, input->stored + stream->avail_in, input->stored_capacity - stream->avail_in);
+            read_stored(input, stream->next_in + stream->avail_in, input->stored_capacity - stream->avail_in);
     }
     return stream->avail_in >= wanted;
 }
@@ -89,18 +92,20 @@ int input_init(struct input *input, struct file_reader *reader, uint64_t start, 
     assert(start == 0 || flags & INPUT_AS_IS);
     *input = (struct input){.consumed = start, .produced = start, .reader = reader};
     input->stored_capacity = CLAMP(reader->file->identity.size, 16, STORED_CHUNK);
-    input->stored = calloc(1, input->stored_capacity);
+    input->stored = calloc(1, 2 * QUICK_LOOKBACK + input->stored_capacity);
     if (!input->stored)
         return error_memory(error);
-    input->stream.next_in = input->stored;
+    input->stream.next_in = input->stored + QUICK_LOOKBACK;
     refill(input, 1);
-    input->compression = detect(input->stored, input->stream.avail_in, flags);
+    input->compression = detect(input->stream.next_in, input->stream.avail_in, flags);
     if (input->compression == COMPRESSION_NONE)
         return TFRD_OK;
 
     if (flags & INPUT_POINTS)
         input->points = malloc(sizeof *input->points);
     forget_points(input->points);
+    if (flags & INPUT_QUICK)
+        input->quick = quick_inflater_new(input->compression == COMPRESSION_GZIP); /* if it cannot, zlib serves */
     int bits = input->compression == COMPRESSION_GZIP ? 16 + MAX_WBITS : MAX_WBITS;
     if ((flags & INPUT_POINTS && !input->points) || inflateInit2(&input->stream, bits) != Z_OK) {
         input_deinit(input);
@@ -115,6 +120,7 @@ void input_deinit(struct input *input)
         inflateEnd(&input->stream);
     free(input->stored);
     free(input->points);
+    free(input->quick);
     *input = (struct input){0};
 }
 
@@ -135,8 +141,13 @@ static void note_point(struct input *input)
     points->latest_offset = input->produced;
     point->offset = input->produced;
     point->stored_at = input->consumed - input->stream.avail_in;
-    point->bits = input->stream.data_type & UNUSED_BITS;
-    inflateGetDictionary(&input->stream, point->history, &point->history_size);
+    if (input->quick) {
+        point->bits = quick_inflate_bits(input->quick);
+        point->history_size = quick_inflate_history(input->quick, point->history);
+    } else {
+        point->bits = input->stream.data_type & UNUSED_BITS;
+        inflateGetDictionary(&input->stream, point->history, &point->history_size);
+    }
 }
 
 const struct input_point *input_point(struct input *input, uint64_t offset)
@@ -206,6 +217,33 @@ static bool inflate_some(struct input *input)
     return !input->damage && !input->has_failed;
 }
 
+static bool inflate_some_quickly(struct input *input)
+{
+    z_stream *stream = &input->stream;
+    refill(input, QUICK_INPUT);
+    if (input->has_failed)
+        return false;
+    unsigned room = stream->avail_out;
+    enum quick_result result = quick_inflate(input->quick, stream);
+    input->produced += room - stream->avail_out;
+    if (result == QUICK_AT_POINT && input->points)
+        note_point(input);
+    if (result == QUICK_GAVE_UP) {
+        input->has_given_up = true;
+        input->has_failed = true;
+        error_write(&input->reader->error, TFRD_ERROR_DATA, "the compressed stream is damaged or unusual");
+    }
+    return result == QUICK_MORE || result == QUICK_AT_POINT;
+}
+
+void input_seek(struct input *input, uint64_t offset)
+{
+    assert(input->compression == COMPRESSION_NONE);
+    input->consumed = offset;
+    input->produced = offset;
+    input->stream.avail_in = 0;
+}
+
 size_t input_read(struct input *input, uint8_t *data, size_t size)
 {
     z_stream *stream = &input->stream;
@@ -224,7 +262,7 @@ size_t input_read(struct input *input, uint8_t *data, size_t size)
     stream->next_out = data;
     do
         stream->avail_out = MIN(size - (input->produced - before), GiB);
-    while (stream->avail_out && inflate_some(input));
+    while (stream->avail_out && (input->quick ? inflate_some_quickly(input) : inflate_some(input)));
     return input->produced - before;
 }
 

@@ -15,6 +15,7 @@ enum input_flags {
     INPUT_RECORDS = 1, /* TFRecords: a good first header beats any magic, and zlib is looked for too */
     INPUT_POINTS = 2,
     INPUT_AS_IS = 4, /* never inflate */
+    INPUT_QUICK = 8, /* inflate faster, but give up at a stream that is damaged or odd */
 };
 
 /* The start of a deflate block, with the bytes before it that the block may refer to. */
@@ -31,6 +32,7 @@ struct input {
     uint64_t consumed, produced; /* bytes read from the file, and given to the caller */
     const char *damage;          /* why a compressed stream stopped early, or NULL */
     bool has_failed;             /* to read; the reader's error says why */
+    bool has_given_up;           /* then it has failed too, and should be read again without INPUT_QUICK */
 
     struct file_reader *reader;
     uint8_t *stored;
@@ -38,6 +40,7 @@ struct input {
     z_stream stream;
     bool is_between_streams;
     struct input_points *points;
+    struct quick_inflater *quick;
 };
 
 /* Borrows the reader. A `start` above 0 needs INPUT_AS_IS; both counts then begin there. */
@@ -46,6 +49,9 @@ void input_deinit(struct input *input);
 
 /* Gives fewer bytes than asked only at the end, at damage or at a failure. */
 size_t input_read(struct input *input, uint8_t *data, size_t size);
+
+/* Goes on at another place of a file that is not compressed. */
+void input_seek(struct input *input, uint64_t offset);
 
 /* After damage, goes on at the next gzip member if there is one. */
 bool input_resume(struct input *input);

@@ -165,6 +165,22 @@ static bool search(struct walk *walk, uint64_t limit)
     return false;
 }
 
+void walk_jump(struct walk *walk, uint64_t offset, uint64_t number)
+{
+    input_seek(&walk->input, offset);
+    file_reader_expect(&walk->reader, offset, UINT64_MAX);
+    walk->buffer.size = 0;
+    walk->at = 0;
+    walk->offset = offset;
+    walk->number = number;
+    walk->is_drained = false;
+}
+
+bool walk_find_header(struct walk *walk, uint64_t limit)
+{
+    return (need(walk, FRAME_HEADER) && could_be_header(cursor(walk))) || search(walk, limit);
+}
+
 PRINTF_LIKE(3, 4) static int give_damage(struct walk *walk, struct walk_item *item, const char *format, ...)
 {
     va_list values;

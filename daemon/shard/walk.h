@@ -71,6 +71,12 @@ void walk_deinit(struct walk *walk);
 /* Damage is no failure. A file that is not TFRecord at all, a record above the limit and a failed read are. */
 int walk_next(struct walk *walk, struct walk_item *item, tfrd_error *error);
 
+/* In a file that is not compressed: goes on at a record that others have found, and gives it this number. */
+void walk_jump(struct walk *walk, uint64_t offset, uint64_t number);
+
+/* Moves to the first good header within `limit` bytes, and says whether there is one. */
+bool walk_find_header(struct walk *walk, uint64_t limit);
+
 /* For a file that may hold something else: the next bytes, fewer than `wanted` only at the end, and a step past them.
  */
 int walk_peek(struct walk *walk, size_t wanted, struct bytes *bytes, tfrd_error *error);
