@@ -2,9 +2,12 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include "client/launch.h"
 #include "proto/clock.h"
+#include "proto/environment.h"
 
 #define LAUNCH_AGAIN_US 500000
 
@@ -24,6 +27,11 @@ int receiver_init(struct receiver *receiver, const tfrd_options *options, tfrd_e
     receiver->silence.timeout_us = 1000 * options->values.timeout_ms;
     link_init(&receiver->link);
     writer_init(&receiver->request);
+    if (strncmp(address, ADDRESS_TLS, strlen(ADDRESS_TLS)) != 0) {
+        receiver->variables = environment_collect(&receiver->variables_size);
+        if (!receiver->variables)
+            return error_memory(error);
+    }
     int code = request_write(options, address, &receiver->request, error);
     if (code)
         return code;
@@ -48,12 +56,22 @@ void receiver_deinit(struct receiver *receiver)
     question_forget(&receiver->question);
     link_deinit(&receiver->link);
     writer_deinit(&receiver->request);
+    environment_free(receiver->variables, receiver->variables_size);
     opened_source_deinit(&receiver->source);
     while (receiver->warning_count)
         free(receiver_take_warning(receiver));
 }
 
 /* ---- To the daemon ---- */
+
+/* A dataset's name may stand for URLs too, so this does not depend on the source. */
+static bool may_have_credentials(const struct receiver *receiver)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    return receiver->variables && receiver->route.kind != ROUTE_SYSTEM &&
+           getsockopt(receiver->link.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+}
 
 static void send_open(struct receiver *receiver)
 {
@@ -64,6 +82,8 @@ static void send_open(struct receiver *receiver)
     writer_put_abilities(output, "needs", receiver->needs);
     writer_put_options(output, &receiver->options);
     writer_put_number(output, "claims", 1);
+    if (may_have_credentials(receiver))
+        writer_put_bytes(output, "credentials", receiver->variables, receiver->variables_size);
     if (receiver->source.pins)
         writer_put_bytes(output, "pins", receiver->source.pins, receiver->source.pins_size);
     writer_end(output);

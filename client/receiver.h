@@ -28,6 +28,8 @@ struct receiver {
     struct options options; /* change the order only after receiver_stop */
     struct writer request;  /* the lasting fields of the open message */
     abilities needs;
+    char *variables; /* of proto/environment.h, as they were at the open */
+    size_t variables_size;
 
     struct route route;
     uint64_t launched_us; /* when it started a daemon that has not answered yet, or 0 */

@@ -118,10 +118,20 @@ int tfrd_options_add_feature(tfrd_options *options, const char *name, const char
     return code;
 }
 
+static bool uses_urls(const tfrd_options *options)
+{
+    for (size_t i = 0; i < options->sources.count; i++) {
+        if (strstr(options->sources.items[i], "://"))
+            return true;
+    }
+    return options->values.index[0] != '\0';
+}
+
 abilities request_needs(const tfrd_options *options)
 {
     bool has_choice = options->split || options->conditions.count || options->indices;
-    return options_needs(&options->values) | (has_choice ? ABILITY_BIT(ABILITY_CHOICE) : 0);
+    return options_needs(&options->values) | (uses_urls(options) ? ABILITY_BIT(ABILITY_URLS) : 0) |
+           (has_choice ? ABILITY_BIT(ABILITY_CHOICE) : 0);
 }
 
 /* The client reads the key, so that it is the user's own right to read the file that counts. */
@@ -165,6 +175,8 @@ int request_write(const tfrd_options *options, const char *address, struct write
     char folder[PATH_MAX];
     writer_put_text(writer, "folder", getcwd(folder, sizeof folder) && folder[0] == '/' ? folder : "/");
     write_strings(writer, "source", &options->sources);
+    if (options->values.index[0])
+        writer_put_text(writer, "index", options->values.index);
     write_choice(options, writer);
     writer_key(writer, "features");
     msgpack_pack_map(&writer->packer, options->names.count);

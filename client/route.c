@@ -6,6 +6,7 @@
 
 #define FIRST_PAUSE_US 500
 #define LONGEST_PAUSE_US 250000
+#define MAX_URL_ATTEMPTS 30
 
 static int use_own_daemon(struct route *route, tfrd_error *error)
 {
@@ -110,6 +111,11 @@ int route_recover(struct route *route, struct route_failure failure, tfrd_error 
     if (error->code == TFRD_ERROR_NOT_FOUND && route->system_answer[0])
         error_append(error, "\n  the system service was asked first, and %s", route->system_answer);
     if (!may_pass(failure, error->code))
+        return error->code;
+
+    /* The daemon has tried a URL for long enough itself. A loader that was running gives it more chances. */
+    bool is_about_url = failure.ending == ENDING_REFUSED && strstr(error->path, "://");
+    if (is_about_url && (!failure.has_opened || route->attempts >= MAX_URL_ATTEMPTS))
         return error->code;
     if (failure.ending == ENDING_DIED || failure.ending == ENDING_CUT) {
         int code = count_death(route, failure, error);

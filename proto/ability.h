@@ -12,6 +12,7 @@ enum ability {
     ABILITY_TRACE,  /* the option trace */
     ABILITY_CHOICE, /* split, where and indices */
     ABILITY_GET,    /* the messages "get" and "chosen" */
+    ABILITY_URLS,   /* sources that are URLs, and the option index */
     ABILITY_COUNT,
 };
 

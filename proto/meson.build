@@ -2,6 +2,7 @@ proto_sources = files(
   'ability.c',
   'address.c',
   'dtype.c',
+  'environment.c',
   'error.c',
   'indices.c',
   'message.c',

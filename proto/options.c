@@ -44,6 +44,7 @@ static const struct option table[] = {
     {"timeout", SECONDS, AT(timeout_ms), "60"},
     {"address", TEXT, AT(address), ""},
     {"key_file", TEXT, AT(key_file), ""},
+    {"index", TEXT, AT(index), ""},
 };
 
 #define OPTION_COUNT (sizeof table / sizeof table[0])

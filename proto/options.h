@@ -30,6 +30,7 @@ struct options {
     uint64_t prefetch; /* 0 to choose by size */
     uint64_t timeout_ms;
     char address[OPTION_TEXT_SIZE], key_file[OPTION_TEXT_SIZE];
+    char index[OPTION_TEXT_SIZE]; /* goes in the open message, beside the source */
 };
 
 void options_init(struct options *options);

@@ -71,6 +71,17 @@ debian_root() {
     echo "$*" >"$folder/.packages"
 }
 
+need_minio() {
+    conda_env minio minio-server rclone
+}
+
+# without_network COMMAND...: runs COMMAND in a new network namespace that has only loopback.
+without_network() {
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(--map-root-user)
+    unshare "${as_root[@]}" --net sh -c 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"' sh "$@"
+}
+
 # build KIND: compiles into build/KIND, and lays out bin/ and python/ there.
 build() {
     local dir=$ROOT/build/$1 compiler=() options=(-Dtests=true -Ddebug=true)

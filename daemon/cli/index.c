@@ -16,6 +16,7 @@ static int store_one(void *context, size_t shard, atomic_uint_least64_t *progres
 static int index_and_store(struct shards *shards, const char *place, tfrd_error *error)
 {
     struct publication publication = {shards->source.files, shards->source.count};
+    publication.request = (struct index_request){.cache_folder = shards->cache_folder, .limits = shards->limits};
     char *folder = NULL;
     int code = place ? source_locate(&shards->request, place, &publication.storage, &folder, error) : TFRD_OK;
     publication.folder = folder;

@@ -219,6 +219,7 @@ static void print_json(const struct shards *shards, const struct recipe *recipe,
 }
 
 struct inspect_options {
+    struct shards_options shards;
     bool as_json, has_stats;
     struct vocabulary_request vocabulary; /* with no key, unless it was asked for */
 };
@@ -256,6 +257,7 @@ static int read_options(struct inspect_options *read, int argc, char **argv)
         {"stats", no_argument, NULL, 's'},
         {"vocabulary", required_argument, NULL, 'v'},
         {"top", required_argument, NULL, 't'},
+        {"index", required_argument, NULL, 'i'},
         {"memory", required_argument, NULL, 'm'},
         {0},
     };
@@ -268,6 +270,8 @@ static int read_options(struct inspect_options *read, int argc, char **argv)
         read->as_json |= option == 'j';
         read->has_stats |= option == 's';
         needs_vocabulary |= option == 't' || option == 'm';
+        if (option == 'i')
+            read->shards.index_place = optarg;
         if (option == 'v')
             read->vocabulary.key = optarg;
         if (option == 't' && !quantity_parse_count(optarg, &read->vocabulary.top))
@@ -293,7 +297,7 @@ static int run(int argc, char **argv)
     struct summary summary = {0};
     struct recipe recipe = {argv + optind, (size_t)(argc - optind), &summary, &shards.limits};
     tfrd_error error;
-    int code = shards_init(&shards, recipe.sources, recipe.source_count, &error);
+    int code = shards_init_with(&shards, recipe.sources, recipe.source_count, options.shards, &error);
     if (!code)
         code = shards_index(&shards, false, &error);
     if (!code)
@@ -315,7 +319,8 @@ const struct command command_inspect = {
     "usage: tfrd inspect SOURCE... [--json] [--stats | --vocabulary KEY [--top N] [--memory SIZE]]\n\n"
     "Scans the shards, unless they have an index. Prints their records and each key's type, lengths and content,\n"
     "then a tfrd.Loader(...) call to paste, and what in it is a guess. For a folder that TFDS wrote, it lists the\n"
-    "splits, and takes the expressions from features.json.\n\n" SOURCE_HELP
+    "splits, and takes the expressions from features.json.\n\n" SOURCE_HELP "  --index FOLDER_OR_URL\n"
+    "           where `tfrd index --index` stored the shards' index\n"
     "  --json   the same as one JSON object, with each shard\n"
     "  --stats  read every record, and add the minimum, maximum, mean and deviation of each key's numbers\n"
     "  --vocabulary KEY\n"

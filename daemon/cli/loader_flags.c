@@ -12,6 +12,7 @@ static const struct {
     {"shuffle", "shuffle"},       {"seed", "seed"},         {"shuffle-buffer", "shuffle_buffer"},
     {"on-error", "on_error"},     {"cache", "cache"},       {"prefetch", "prefetch"},
     {"address", "address"},       {"key-file", "key_file"}, {"timeout", "timeout"},
+    {"index", "index"},
 };
 
 /* What getopt returns for a flag that has no letter. */

@@ -4,7 +4,7 @@
 #include "cli/command.h"
 
 #define LOADER_FLAGS_HELP                                                                                              \
-    "  --split, --where (once for each condition),\n"                                                                  \
+    "  --index, --split, --where (once for each condition),\n"                                                         \
     "  --shuffle, --seed, --shuffle-buffer, --on-error, --cache, --prefetch, --address, --key-file, --timeout\n"       \
     "                 each takes a value, as the loader's option of that name does\n"
 

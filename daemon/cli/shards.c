@@ -7,8 +7,9 @@
 
 #include "base/cpu.h"
 #include "cli/progress.h"
-#include "config/config.h"
+#include "config/storage.h"
 #include "dataset/dataset.h"
+#include "proto/environment.h"
 #include "storage/cache_file.h"
 #include "storage/path.h"
 #include "storage/settings.h"
@@ -110,6 +111,12 @@ static int read_configuration(struct shards *shards, tfrd_error *error)
     int code = config_load(&config, path, error);
     shards->limits = config.limits;
     shards->cache_folder = config.cache_folder ? strdup(config.cache_folder) : cache_default_folder();
+    size_t size;
+    char *variables = environment_collect(&size);
+    struct bytes own = {(const uint8_t *)variables, size};
+    if (!code && !(variables && config_settings_of_caller(&config, own, inside->folder, &inside->settings)))
+        code = error_memory(error);
+    environment_free(variables, size);
     config_deinit(&config);
     free(path);
     return code;

@@ -14,8 +14,10 @@
 #include "base/cpu.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "config/credentials_file.h"
 #include "proto/quantity.h"
 #include "storage/path.h"
+#include "storage/settings.h"
 
 #define MAX_FILE_BYTES MiB
 #define SPACES " \t"
@@ -134,7 +136,11 @@ static int add_path(struct parser *parser, struct grant *grant, const char *valu
     if (!grant->is_dataset && grant->paths.size)
         return mistake(parser, "a root has one path\n  add another [root] for this one");
     char *path = path_join(parser->folder, value, false);
-    if (path && !grant->is_dataset)
+    if (path && !grant->is_dataset && path_is_url(path) && path_hide_secrets(path)) {
+        free(path);
+        return mistake(parser, "a root's URL takes no user and no query\n  a [dataset]'s source may have them");
+    }
+    if (path && !grant->is_dataset && !path_is_url(path))
         path = resolve_root(parser, path);
     if (path && buffer_append(&grant->paths, &path, sizeof path))
         return TFRD_OK;
@@ -286,6 +292,14 @@ static int read_text(struct parser *parser, char *text, size_t size)
     return code ? code : check_whole(parser);
 }
 
+static int load_credentials(struct config *config, tfrd_error *error)
+{
+    struct stat status;
+    if (stat(config->credentials_file, &status) == 0 && status.st_mode & S_IROTH)
+        buffer_printf(&config->warnings, "every user can read %s; chmod o-r it\n", config->credentials_file);
+    return credentials_file_load(config->credentials_file, &config->credentials, error);
+}
+
 int config_load(struct config *config, const char *path, tfrd_error *error)
 {
     *config = (struct config){.threads = cpu_count(),
@@ -308,6 +322,8 @@ int config_load(struct config *config, const char *path, tfrd_error *error)
         free(parser.folder);
         buffer_deinit(&parser.seen);
     }
+    if (!code && config->credentials_file)
+        code = load_credentials(config, error);
     buffer_deinit(&text);
     return code;
 }
@@ -336,6 +352,9 @@ void config_deinit(struct config *config)
     free(config->listen);
     free(config->key_file);
     free(config->cache_folder);
+    free(config->disk_cache_folder);
+    free(config->credentials_file);
+    settings_deinit(&config->credentials);
     buffer_deinit(&config->warnings);
     OPENSSL_cleanse(config, sizeof *config);
 }

@@ -22,7 +22,10 @@ struct grant {
 
 struct config {
     char *socket, *listen, *key_file, *cache_folder; /* or NULL */
+    char *disk_cache_folder, *credentials_file;      /* or NULL */
     struct key key;
+    struct buffer credentials; /* the variables of the credentials file */
+    uint64_t disk_cache;
     uint64_t threads, memory;
     uint64_t spill;                      /* UINT64_MAX for the default, which depends on `memory` */
     uint64_t client_memory, user_memory; /* 0 for the default, which depends on who is served */

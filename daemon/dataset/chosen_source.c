@@ -7,6 +7,7 @@
 #include "base/cpu.h"
 #include "record/frame.h"
 #include "shard/block.h"
+#include "storage/settings.h"
 
 #define PROGRESS_MS 100
 
@@ -35,6 +36,8 @@ static bool copy_request(struct open_request *copy, const struct chosen_request 
     copy->entries = calloc(request->entry_count + 1, sizeof *copy->entries);
     copy->choice.split = flags->split ? strdup(flags->split) : NULL;
     bool ok = copy->folder && copy->entries && (copy->choice.split || !flags->split);
+    ok = ok && settings_add_own_environment(&copy->storage_settings) &&
+         settings_add(&copy->storage_settings, SETTING_FOLDER, copy->folder);
     for (; ok && copy->entry_count < request->entry_count; copy->entry_count++) {
         copy->entries[copy->entry_count] = strdup(request->entries[copy->entry_count]);
         ok = copy->entries[copy->entry_count] != NULL;

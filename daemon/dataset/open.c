@@ -7,6 +7,7 @@
 #include "dataset/open_checks.h"
 #include "dataset/pins.h"
 #include "dataset/split_source.h"
+#include "storage/settings.h"
 
 #define SHARDS_A_TURN 1024 /* that the loop takes in before it serves others again */
 #define MAX_SCANS 64       /* at a time, for one open */
@@ -28,6 +29,7 @@ struct open_task {
     unsigned threads;
     open_callback *callback; /* NULL once cancelled */
     void *context;
+    atomic_bool is_cancelled; /* for a job that waits for a network */
     bool is_in_job;
     int code;
     tfrd_error error;
@@ -59,6 +61,8 @@ void open_request_deinit(struct open_request *request)
     free_strings(request->entries);
     free_strings(request->roots);
     free(request->folder);
+    free(request->index_place);
+    settings_deinit(&request->storage_settings);
     for (size_t i = 0; i < request->feature_count; i++) {
         free((char *)request->features[i].name);
         free((char *)request->features[i].expression);
@@ -292,6 +296,9 @@ static void run_find(struct job *job, void **local)
     struct source_request source_request = {
         (const char *const *)request->entries, request->entry_count,   request->folder,
         (const char *const *)request->roots,   request->pins.size > 0, task->limits};
+    source_request.cancel = &task->is_cancelled;
+    source_request.settings = settings_of(&request->storage_settings);
+    source_request.index_place = request->index_place;
     if (request->choice.split)
         task->code = split_parse(&task->split, request->choice.split, &task->error);
     if (!task->code)
@@ -359,6 +366,7 @@ struct open_task *open_start(struct catalogue *catalogue, struct open_request *r
 void open_cancel(struct open_task *task)
 {
     task->callback = NULL;
+    task->is_cancelled = true;
     if (!task->is_in_job)
         finish(task);
 }

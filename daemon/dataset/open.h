@@ -13,6 +13,8 @@ struct open_request {
     char **entries, **roots; /* each ends with NULL; roots may be NULL for anywhere */
     size_t entry_count;
     char *folder;
+    char *index_place;              /* or NULL */
+    struct buffer storage_settings; /* of storage/settings.h */
     struct plan_feature *features;
     size_t feature_count;
     struct choice_request choice;

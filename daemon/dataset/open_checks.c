@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "feature/pack/plan.h"
+#include "storage/path.h"
 
 int open_check_records(const struct dataset *dataset, tfrd_error *error)
 {
@@ -59,6 +60,12 @@ void open_warn(const struct dataset *dataset, struct buffer *warnings)
                       dataset->skipped, dataset->skipped == 1 ? "" : "s", dataset->shards[i]->file.path, damage->number,
                       damage->offset, (int)strcspn(damage->reason, "\n"), damage->reason);
         break;
+    }
+    for (size_t i = 0; i < dataset->shard_count; i++) {
+        if (dataset->shards[i]->index->was_scanned && path_is_url(dataset->shards[i]->file.path)) {
+            buffer_printf(warnings, "%s\n", INDEX_ADVICE_FOR_URLS);
+            break;
+        }
     }
     const char *folder = dataset->catalogue->cache_folder;
     if (dataset->has_unsaved_index)

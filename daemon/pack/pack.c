@@ -14,6 +14,7 @@
 #include "pack/writer_pipe.h"
 #include "record/frame.h"
 #include "shard/sniff.h"
+#include "storage/path.h"
 
 #define SNIFF_BYTES 4096
 
@@ -146,7 +147,7 @@ static void measure_files(struct packer *packer, char *const *inputs, size_t cou
         struct stat status;
         if (!input_is_standard(path) && stat(path, &status) == 0 && S_ISREG(status.st_mode))
             packer->total_bytes += (uint64_t)status.st_size;
-        else
+        else if (!path_is_url(path))
             packer->can_repeat = false;
     }
 }
@@ -181,6 +182,22 @@ static bool names_one_file(const char *input)
     return !strpbrk(input, "@*?[");
 }
 
+/* URLs that each name one file may be of any format. A folder or a pattern stands for shards. */
+static int read_urls(struct packer *packer, tfrd_error *error)
+{
+    const struct pack_settings *settings = packer->settings;
+    struct source source;
+    int code = input_find(packer, settings->inputs, settings->input_count, &source, error);
+    if (code)
+        return code;
+    bool are_files = source.count == settings->input_count;
+    for (size_t i = 0; are_files && i < source.count; i++)
+        packer->total_bytes += source.files[i].identity.size;
+    source_deinit(&source);
+    return are_files ? read_files(packer, settings->inputs, settings->input_count, error)
+                     : records_pack_source(packer, error);
+}
+
 static int read_inputs(struct packer *packer, tfrd_error *error)
 {
     const struct pack_settings *settings = packer->settings;
@@ -193,6 +210,8 @@ static int read_inputs(struct packer *packer, tfrd_error *error)
         measure_files(packer, settings->inputs, settings->input_count);
         return arrays_pack(packer, error);
     }
+    if (path_is_url(first))
+        return read_urls(packer, error);
     if (names_one_file(first))
         return read_files(packer, settings->inputs, settings->input_count, error);
 

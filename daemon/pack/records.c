@@ -1,10 +1,6 @@
 #include "pack/records.h"
 
 #include <inttypes.h>
-#include <limits.h>
-#include <unistd.h>
-
-#include "storage/source.h"
 
 static int copy_records(struct input_file *file, tfrd_error *error)
 {
@@ -39,10 +35,10 @@ static int copy_records(struct input_file *file, tfrd_error *error)
 
 const struct input_format records_format = {.read = copy_records};
 
-static int copy_shard(struct packer *packer, const char *path, tfrd_error *error)
+static int copy_shard(struct packer *packer, const struct shard_file *shard, tfrd_error *error)
 {
     struct input_file file;
-    int code = input_file_open(&file, packer, path, error);
+    int code = input_file_open_object(&file, packer, shard, error);
     if (code)
         return code;
     code = copy_records(&file, error);
@@ -52,15 +48,8 @@ static int copy_shard(struct packer *packer, const char *path, tfrd_error *error
 
 int records_pack_source(struct packer *packer, tfrd_error *error)
 {
-    char here[PATH_MAX];
     struct source source;
-    struct source_request request = {
-        .entries = (const char *const *)packer->settings->inputs,
-        .entry_count = packer->settings->input_count,
-        .folder = getcwd(here, sizeof here) ? here : "/",
-        .limits = packer->limits,
-    };
-    int code = source_init(&source, &request, error);
+    int code = input_find(packer, packer->settings->inputs, packer->settings->input_count, &source, error);
     if (code)
         return code;
     if (source.warning)
@@ -68,7 +57,7 @@ int records_pack_source(struct packer *packer, tfrd_error *error)
     for (size_t i = 0; i < source.count; i++)
         packer->total_bytes += source.files[i].identity.size;
     for (size_t i = 0; !code && i < source.count; i++)
-        code = copy_shard(packer, source.files[i].path, error);
+        code = copy_shard(packer, &source.files[i], error);
     source_deinit(&source);
     return code;
 }

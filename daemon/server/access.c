@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "config/storage.h"
+
 #define MAX_FEATURES 65536
 #define MAX_TEXT                                                                                                       \
     (64 * KiB) /* of a name or a path. An expression, which may hold a long list, has only the message's limit */
@@ -159,6 +161,30 @@ static int read_choice(struct choice_request *choice, const struct message *mess
     return TFRD_OK;
 }
 
+/* A dataset that the peer may not read is looked for as a path, and so is refused like any that does not exist. */
+static const struct grant *find_dataset(const struct open_request *request, const struct peer *peer, bool is_owner,
+                                        const struct config *config)
+{
+    const char *name = request->entry_count == 1 ? request->entries[0] : NULL;
+    for (size_t i = 0; name && i < config->grant_count; i++) {
+        const struct grant *grant = &config->grants[i];
+        if (grant->is_dataset && strcmp(grant->name, name) == 0 && (is_owner || is_allowed(grant, peer)))
+            return grant;
+    }
+    return NULL;
+}
+
+/* `message` is NULL unless its sender's credentials may be used. */
+static bool add_storage_settings(struct open_request *request, const struct message *message,
+                                 const struct config *config)
+{
+    const msgpack_object *given = message ? message_field(message, "credentials", MSGPACK_OBJECT_BIN) : NULL;
+    if (!given)
+        return config_settings_of_service(config, &request->storage_settings);
+    struct bytes variables = {(const uint8_t *)given->via.bin.ptr, given->via.bin.size};
+    return config_settings_of_caller(config, variables, request->folder, &request->storage_settings);
+}
+
 int access_request(struct open_request *request, const struct message *message, const struct peer *peer, bool is_owner,
                    const struct config *config, tfrd_error *error)
 {
@@ -168,12 +194,20 @@ int access_request(struct open_request *request, const struct message *message, 
                          "each a string with a name of at most 64 KiB");
     if (read_choice(&request->choice, message, error))
         return error->code;
-    /* A dataset that the peer may not read is looked for as a path, and so is refused like any that does not exist. */
-    const char *name = request->entry_count == 1 ? request->entries[0] : NULL;
-    for (size_t i = 0; name && i < config->grant_count; i++) {
-        const struct grant *grant = &config->grants[i];
-        if (grant->is_dataset && strcmp(grant->name, name) == 0 && (is_owner || is_allowed(grant, peer)))
-            return access_dataset(request, grant) ? TFRD_OK : error_memory(error);
-    }
-    return is_owner || add_roots(request, peer, config) ? TFRD_OK : error_memory(error);
+    const msgpack_object *index = message_field(message, "index", MSGPACK_OBJECT_STR);
+    request->index_place = copy_text(index);
+    if (index && !request->index_place)
+        return error_set(error, TFRD_ERROR_USAGE, "index must be a folder or a URL of at most 64 KiB");
+
+    const struct grant *dataset = find_dataset(request, peer, is_owner, config);
+    if (dataset && index && !is_owner)
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "the dataset \"%s\" has the index that its daemon finds\n  leave index out", dataset->name);
+    bool uses_callers = is_owner && !(dataset && config->credentials_file);
+    bool ok = add_storage_settings(request, uses_callers ? message : NULL, config);
+    if (ok && dataset)
+        ok = access_dataset(request, dataset);
+    else if (ok && !is_owner)
+        ok = add_roots(request, peer, config);
+    return ok ? TFRD_OK : error_memory(error);
 }

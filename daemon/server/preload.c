@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "config/storage.h"
 #include "server/access.h"
 
 static void on_opened(void *context, struct opened *opened, const tfrd_error *error)
@@ -21,11 +22,13 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *er
               dataset->records, dataset->shard_count, dataset->skipped);
 }
 
-static void start(struct list *preloads, struct catalogue *catalogue, const struct grant *dataset)
+static void start(struct list *preloads, struct catalogue *catalogue, const struct config *config,
+                  const struct grant *dataset)
 {
     struct open_request request = {.skip = true};
     struct preload *preload = calloc(1, sizeof *preload);
-    if (!preload || !(preload->name = strdup(dataset->name)) || !access_dataset(&request, dataset)) {
+    if (!preload || !(preload->name = strdup(dataset->name)) || !access_dataset(&request, dataset) ||
+        !config_settings_of_service(config, &request.storage_settings)) {
         open_request_deinit(&request);
         free(preload ? preload->name : NULL);
         free(preload);
@@ -41,7 +44,7 @@ void preloads_start(struct list *preloads, struct catalogue *catalogue, const st
     preloads_stop(preloads);
     for (size_t i = 0; i < config->grant_count; i++) {
         if (config->grants[i].is_dataset)
-            start(preloads, catalogue, &config->grants[i]);
+            start(preloads, catalogue, config, &config->grants[i]);
     }
 }
 

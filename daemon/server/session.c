@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "storage/path.h"
 
 #define HEARTBEAT_MS 100
 #define MAX_STRANGERS 128
@@ -166,6 +167,8 @@ static void name_source(struct session *session, const struct message *message)
     const msgpack_object *entries = message_field(message, "source", MSGPACK_OBJECT_ARRAY);
     uint32_t count = entries ? entries->via.array.size : 0;
     char *first = count ? object_strdup(entries->via.array.ptr) : NULL;
+    if (first)
+        path_hide_secrets(first);
     const char *name = first && first[0] ? first : "?";
     if (count > 1)
         snprintf(session->source, sizeof session->source, "%.220s and %u more", name, count - 1);

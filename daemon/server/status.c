@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "server/preload.h"
+#include "storage/traffic.h"
 
 /* For want of memory, jansson leaves a field out and goes on. */
 static void put_count(json_t *object, const char *key, uint64_t count)
@@ -126,6 +127,10 @@ static json_t *describe_work(const struct engine *engine)
     json_t *work = json_object();
     put_real(work, "cpu_seconds", seconds_of(usage.ru_utime) + seconds_of(usage.ru_stime));
     put_count(work, "disk_bytes", 512 * (uint64_t)usage.ru_inblock);
+    put_count(work, "requests", traffic.requests);
+    put_count(work, "retries", traffic.retries);
+    put_count(work, "fetched_bytes", traffic.bytes_fetched);
+    put_count(work, "disk_cache_bytes", traffic.bytes_from_disk_cache);
     put_count(work, "shards_scanned", engine->catalogue.shards_scanned);
     put_count(work, "blocks_loaded", engine->blocks.blocks_loaded);
     put_count(work, "blocks_inflated", engine->blocks.blocks_inflated);

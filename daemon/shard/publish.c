@@ -86,10 +86,23 @@ int publish_probe(const struct publication *publication, tfrd_error *error)
     return code;
 }
 
-static int read_histories(const struct publication *publication, size_t shard, struct buffer *histories,
-                          tfrd_error *error)
+/* Gives all of an index as bytes. Its holder may have let go of a large schema, which is then loaded again. */
+static int read_index(const struct publication *publication, size_t shard, struct buffer *head,
+                      struct buffer *histories, tfrd_error *error)
 {
-    if (index_read_histories(publication->indexes[shard], histories))
+    const struct index *index = publication->indexes[shard];
+    struct index *loaded = NULL;
+    if (!index->schema.data) {
+        struct index_request request = publication->request;
+        request.file = &publication->files[shard];
+        int code = index_obtain(&loaded, &request, error);
+        if (code)
+            return code;
+        index = loaded;
+    }
+    bool is_read = layout_pack(index, head) && index_read_histories(index, histories);
+    index_free(loaded);
+    if (is_read)
         return TFRD_OK;
     return error_set(error, TFRD_ERROR_DATA,
                      "%s: its index was lost before it could be stored\n  run the command again",
@@ -107,10 +120,12 @@ static int store_beside(const struct publication *publication, size_t shard, con
     index_free(present);
     if (is_there)
         return TFRD_OK;
-    struct buffer histories = {0};
-    int code = read_histories(publication, shard, &histories, error);
-    if (!code && !store_copy(index, (struct bytes){histories.data, histories.size}, place))
+    struct buffer head = {0}, histories = {0};
+    int code = read_index(publication, shard, &head, &histories, error);
+    if (!code &&
+        !store_copy((struct bytes){head.data, head.size}, (struct bytes){histories.data, histories.size}, place))
         code = error_system(error, errno, "%s: cannot store the index beside the shard", place->shard->file->path);
+    buffer_deinit(&head);
     buffer_deinit(&histories);
     return code;
 }
@@ -136,9 +151,7 @@ static int add_to_bundle(const struct publication *publication, size_t shard, st
                          tfrd_error *error)
 {
     struct buffer head = {0}, histories = {0};
-    int code = read_histories(publication, shard, &histories, error);
-    if (!code && !layout_pack(publication->indexes[shard], &head))
-        code = error_memory(error);
+    int code = read_index(publication, shard, &head, &histories, error);
     if (!code)
         code = bundle_writer_add(writer, publication->entries[shard], (struct bytes){head.data, head.size},
                                  (struct bytes){histories.data, histories.size}, error);

@@ -13,6 +13,7 @@ struct publication {
     struct storage *storage;
     const char *folder;
 
+    struct index_request request; /* by which an index can be loaded again; its file is not used */
     struct index *const *indexes; /* one a file, from publish_shard on */
     struct bundle_entry *entries; /* likewise, for publish_shard to fill */
 };

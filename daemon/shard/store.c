@@ -157,25 +157,20 @@ static bool write_file(struct bytes head, struct bytes histories, const struct s
     return false;
 }
 
-static bool write_index(const struct index *index, struct bytes histories, const struct store_place *place,
-                        struct label *label)
-{
-    struct buffer head = {0};
-    bool is_written =
-        layout_pack(index, &head) && write_file((struct bytes){head.data, head.size}, histories, place, label);
-    buffer_deinit(&head);
-    return is_written;
-}
-
 bool store_save(struct index *index, const struct store_place *place)
 {
     struct label label;
+    struct buffer head = {0};
     struct bytes histories = {index->histories.data, index->histories.size};
-    return write_index(index, histories, place, &label) && note_place(index, place->path, &label);
+    bool is_saved = layout_pack(index, &head) &&
+                    write_file((struct bytes){head.data, head.size}, histories, place, &label) &&
+                    note_place(index, place->path, &label);
+    buffer_deinit(&head);
+    return is_saved;
 }
 
-bool store_copy(const struct index *index, struct bytes histories, const struct store_place *place)
+bool store_copy(struct bytes head, struct bytes histories, const struct store_place *place)
 {
     struct label label;
-    return write_index(index, histories, place, &label);
+    return write_file(head, histories, place, &label);
 }

@@ -16,8 +16,8 @@ bool store_load(struct index *index, const struct store_place *place, const stru
 /* Writes atomically, and then lets go of the index's histories. A failure leaves errno set. */
 bool store_save(struct index *index, const struct store_place *place);
 
-/* Writes one more copy of an index, which stays as it is. */
-bool store_copy(const struct index *index, struct bytes histories, const struct store_place *place);
+/* The same for an index that is given as bytes. */
+bool store_copy(struct bytes head, struct bytes histories, const struct store_place *place);
 
 /* Says which version of its shard the file at `path` claims to be the index of. */
 bool store_peek(const char *path, struct file_identity *shard);

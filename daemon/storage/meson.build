@@ -1,5 +1,4 @@
 daemon_sources += files(
-  '../../proto/environment.c',
   'bundle.c',
   'bundle_search.c',
   'bundle_writer.c',
@@ -18,9 +17,9 @@ daemon_sources += files(
   'traffic.c',
 )
 
-curl = dependency('libcurl', version: '>= 7.62', required: false)
-expat = dependency('expat', required: false)
-has_buckets = false
+curl = dependency('libcurl', version: '>= 7.62', required: get_option('buckets'))
+expat = dependency('expat', required: get_option('buckets'))
+has_buckets = curl.found() and expat.found()
 if has_buckets
   daemon_dependencies += [curl, expat]
   daemon_sources += files(

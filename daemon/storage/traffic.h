@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdint.h>
 
 struct traffic {
     atomic_uint_least64_t requests, retries;
@@ -9,3 +10,9 @@ struct traffic {
 };
 
 extern struct traffic traffic;
+
+/* Grows while any request is made, tried again or answered. */
+static inline uint64_t traffic_signs_of_life(void)
+{
+    return traffic.requests + traffic.retries + traffic.bytes_fetched;
+}

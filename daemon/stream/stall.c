@@ -4,6 +4,7 @@
 
 #include "memory/block_set.h"
 #include "proto/quantity.h"
+#include "storage/traffic.h"
 
 #define STALLED_BEATS (2 * BEATS_A_SECOND)
 
@@ -12,6 +13,8 @@ uint64_t stall_watch_beat(struct stall_watch *watch, const struct account *accou
     const struct shard *shard = block_sets_awaited_shard(account);
     if (shard)
         progress += workers_reads_finished(account->accounts->memory->workers, WORK_LOAD, file_queue(&shard->file));
+    if (shard && file_queue_depth(&shard->file))
+        progress += traffic_signs_of_life(); /* a read from a URL gives up by itself */
     watch->beats = progress == watch->progress ? watch->beats + 1 : 0;
     watch->progress = progress;
     return watch->beats;

@@ -48,7 +48,9 @@ def _key_expression(key: Any) -> Any:
 
 
 def _option_text(name: str, value: Any) -> bytes:
-    if name in ("address", "key_file"):
+    if name == "index" and value is not None:
+        return os.path.expanduser(_encode(value, name))
+    if name in ("address", "key_file", "index"):
         return _encode("" if value is None else value, name)
     if name == "timeout" and isinstance(value, float) and value > 0:
         return b"%.3f" % max(value, 0.001)

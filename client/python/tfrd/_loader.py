@@ -60,7 +60,7 @@ class Loader:
     features: {output name: expression}, or a list of keys. Left out, every key as stored.
     options, with their defaults: batch_size=32, shuffle=True, seed=0, shuffle_buffer="1GiB", epochs=1,
         last_batch="keep", rank=0, world_size=1, nodes=1, replicas=1, on_error="raise", cache=True, prefetch=None,
-        address=None, key_file=None, timeout=60, split=None, where=None, indices=None.
+        index=None, address=None, key_file=None, timeout=60, split=None, where=None, indices=None.
     """
 
     _handle = ctypes.c_void_p()

@@ -388,7 +388,7 @@ bool site_replace_credentials(struct site *site, uint64_t serial, const atomic_b
 /* The lock is held. NULL if it is not known, or cannot be added. */
 static struct object *find_object(struct site *site, const char *path, bool may_add)
 {
-    uint64_t hash = XXH3_64bits_withSeed(path, strlen(path), site->key[1]);
+    uint64_t hash = XXH3_64bits_withSeed(path, strcspn(path, site->kind == SITE_WEB ? "#" : ""), site->key[1]);
     struct map_node *node = map_first(&site->objects, hash);
     if (node)
         return container_of(node, struct object, node);
