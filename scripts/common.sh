@@ -6,8 +6,8 @@ CACHE=${TFRD_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tfrd-dev}
 OLDEST_GLIBC=2.28 # that the wheel runs on
 
 LIBRARY_PACKAGES=(libcurl4-openssl-dev libexpat1-dev libgif-dev libisal-dev libjansson-dev libjpeg-dev libmsgpack-dev
-    libpng-dev libssl-dev libuv1-dev libwebp-dev libxxhash-dev zlib1g-dev)
-BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config check "${LIBRARY_PACKAGES[@]}")
+    libpng-dev libprotobuf-c-dev libssl-dev libuv1-dev libwebp-dev libxxhash-dev zlib1g-dev)
+BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config check protobuf-c-compiler "${LIBRARY_PACKAGES[@]}")
 TEST_PACKAGES=(python3-numpy python3-pil python3-protobuf python3-pytest python3-pytest-timeout python3-pytest-xdist
     iproute2 openssl)
 WHEEL_PACKAGES=(python3-dev python3-mesonpy python3-pip python3-venv patchelf)
