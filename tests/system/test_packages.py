@@ -94,7 +94,7 @@ def test_pip_builds_a_git_url_with_debians_packages(run, numbered, tmp_path):
 def test_pip_installs_in_place_with_conda_forge_alone(run, numbered, tmp_path, conda):
     """Nothing of this machine's is on PATH but the shell's own tools, so neither its compiler nor its pkg-config."""
     (tmp_path / "tools").mkdir()
-    for tool in ("sh", "bash", "env", "uname", "dirname", "basename"):
+    for tool in ("sh", "bash", "env", "uname", "dirname", "basename", "rm"):
         (tmp_path / "tools" / tool).symlink_to(shutil.which(tool))
 
     def in_conda(*command):
