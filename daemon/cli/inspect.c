@@ -297,6 +297,7 @@ static int run(int argc, char **argv)
     struct summary summary = {0};
     struct recipe recipe = {argv + optind, (size_t)(argc - optind), &summary, &shards.limits};
     tfrd_error error;
+    options.shards.takes_all_splits = true;
     int code = shards_init_with(&shards, recipe.sources, recipe.source_count, options.shards, &error);
     if (!code)
         code = shards_index(&shards, false, &error);

@@ -6,9 +6,11 @@
 #include <unistd.h>
 
 #include "base/cpu.h"
+#include "base/io.h"
 #include "cli/progress.h"
 #include "config/storage.h"
 #include "dataset/dataset.h"
+#include "dataset/tfds_info.h"
 #include "proto/environment.h"
 #include "storage/cache_file.h"
 #include "storage/path.h"
@@ -122,6 +124,31 @@ static int read_configuration(struct shards *shards, tfrd_error *error)
     return code;
 }
 
+static bool names_tfds_folder(const struct source_request *request)
+{
+    char *path = request->entry_count == 1 ? io_format("%s/" TFDS_INFO_FILE, request->entries[0]) : NULL;
+    struct buffer json = {0};
+    struct tfds_info info = {0};
+    tfrd_error ignored;
+    if (path && source_read_file(request, path, TFDS_MAX_JSON_BYTES, &json, &ignored) == TFRD_OK)
+        tfds_info_init(&info, (struct bytes){json.data, json.size}, path, &ignored);
+    bool has_splits = info.split_count > 1;
+    tfds_info_deinit(&info);
+    buffer_deinit(&json);
+    free(path);
+    return has_splits;
+}
+
+/* The first refusal stands if this finds nothing. */
+static bool find_all_splits(struct shards *shards)
+{
+    struct source_request request = shards->request;
+    request.is_for_splits = true;
+    tfrd_error ignored;
+    return names_tfds_folder(&request) && source_init(&shards->source, &request, &ignored) == TFRD_OK &&
+           shards->source.count > 0;
+}
+
 int shards_init_with(struct shards *shards, char *const *entries, size_t count, struct shards_options options,
                      tfrd_error *error)
 {
@@ -137,6 +164,8 @@ int shards_init_with(struct shards *shards, char *const *entries, size_t count, 
                                               .index_place = options.index_place,
                                               .stores_index = options.stores_index};
     code = source_init(&shards->source, &shards->request, error);
+    if (code == TFRD_ERROR_USAGE && options.takes_all_splits && find_all_splits(shards))
+        code = TFRD_OK;
     if (shards->source.warning)
         fprintf(stderr, "tfrd: warning: %s\n", shards->source.warning);
     return code ? code : start_workers(shards, error);

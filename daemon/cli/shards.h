@@ -21,6 +21,7 @@ int shards_init(struct shards *shards, char *const *entries, size_t count, tfrd_
 struct shards_options {
     const char *index_place; /* or NULL; borrowed, like the entries */
     bool stores_index;       /* then that place may still be empty */
+    bool takes_all_splits;   /* of a folder that TFDS wrote, which is otherwise refused for its several sets */
 };
 
 int shards_init_with(struct shards *shards, char *const *entries, size_t count, struct shards_options options,

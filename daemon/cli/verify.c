@@ -125,7 +125,8 @@ static int run(int argc, char **argv)
     if (optind == argc)
         return command_misuse(&command_verify, "name a source");
     tfrd_error error;
-    int code = shards_init(&shards, argv + optind, (size_t)(argc - optind), &error);
+    int code = shards_init_with(&shards, argv + optind, (size_t)(argc - optind),
+                                (struct shards_options){.takes_all_splits = true}, &error);
     if (!code)
         code = verify(&shards, &verification, &error);
     shards_deinit(&shards);
