@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/guard.h"
 #include "base/io.h"
 #include "feature/convert.h"
 #include "record/frame.h"
@@ -125,8 +126,16 @@ bool measurer_init(struct measurer *measurer, const struct dataset *dataset, con
     return measurer->files && measurer->workspace;
 }
 
+static void unmap(struct measurer *measurer)
+{
+    if (measurer->mapping)
+        file_unmap(measurer->shard_request.file, measurer->mapping);
+    measurer->mapping = NULL;
+}
+
 void measurer_deinit(struct measurer *measurer)
 {
+    unmap(measurer);
     for (size_t m = 0; measurer->files && m < measurer->measure_count; m++)
         measure_file_close(&measurer->files[m]);
     free(measurer->files);
@@ -150,6 +159,8 @@ void measurer_move(struct measurer *measurer, uint32_t block)
         measure_file_close(&measurer->files[m]);
         measure_file_open(&measurer->files[m], measurer->shard_request.cache_folder, shard->file.path, key, width);
     }
+    if (number != measurer->shard)
+        unmap(measurer);
     measurer->shard = number;
     measurer->shard_request.file = &shard->file;
     measurer->block = block;
@@ -168,10 +179,12 @@ static struct block_request request_for(const struct measurer *measurer, uint32_
     const struct rows *all = dataset->rows;
     uint32_t first = measurer->first_read;
     uint64_t entries = all->unit_rows[block] - all->unit_rows[first] + (block - first);
+    uint64_t copied = all->unit_bytes[block] - all->unit_bytes[first];
     return (struct block_request){.shard = measurer->shard_request,
                                   .index = dataset->shards[measurer->shard]->index,
                                   .block = block - dataset->first_block[measurer->shard],
-                                  .copy = measurer->bytes.data + (all->unit_bytes[block] - all->unit_bytes[first]),
+                                  .mapping = measurer->mapping,
+                                  .copy = measurer->mapping ? NULL : measurer->bytes.data + copied,
                                   .records = (struct block_record *)measurer->records.data + entries};
 }
 
@@ -185,7 +198,12 @@ static int read_blocks(struct measurer *measurer, uint32_t end_wanted, tfrd_erro
         end++;
     uint64_t entries = all->unit_rows[end] - all->unit_rows[first] + (end - first);
     measurer->first_read = measurer->end_read = first;
-    if (!buffer_reserve(&measurer->bytes, all->unit_bytes[end] - all->unit_bytes[first] + FRAME_SLACK) ||
+    tfrd_error ignored; /* the blocks are then copied */
+    if (!measurer->mapping && !shard_is_copied(measurer->dataset->shards[measurer->shard]) &&
+        file_map(measurer->shard_request.file, &measurer->mapping, &ignored))
+        measurer->mapping = NULL;
+    uint64_t bytes = measurer->mapping ? 0 : all->unit_bytes[end] - all->unit_bytes[first];
+    if (!buffer_reserve(&measurer->bytes, bytes + FRAME_SLACK) ||
         !buffer_reserve(&measurer->records, entries * sizeof(struct block_record)))
         return error_memory(error);
     struct block_request requests[RUN_BLOCKS];
@@ -199,10 +217,11 @@ static void list_rows(const struct measurer *measurer, uint32_t first, size_t co
 {
     struct block_request block = request_for(measurer, measurer->block);
     const struct block_record *records = block.records + first;
+    const uint8_t *data = block.mapping ? block.mapping + measurer->facts->offset : block.copy;
     uint64_t index = dataset_block_index(measurer->dataset, measurer->block) + first;
     for (size_t i = 0; i < count; i++) {
         uint32_t length = records[i + 1].offset - records[i].offset - FRAME_OVERHEAD;
-        rows[i] = (struct fill_row){block.copy + records[i].offset, length, records[i].crc, index + i};
+        rows[i] = (struct fill_row){data + records[i].offset, length, records[i].crc, index + i};
     }
 }
 
@@ -273,9 +292,15 @@ static void take_numbers(const struct measure *measure, const uint8_t *slot, con
     }
 }
 
-static bool is_intact(const struct fill_row *row)
+static void subtract_crc(void *context)
 {
-    return crc_payload(row->frame + FRAME_HEADER, row->length) == row->crc;
+    struct fill_row *row = context;
+    row->crc -= crc_payload(row->frame + FRAME_HEADER, row->length);
+}
+
+static bool is_intact(struct fill_row row)
+{
+    return !guard_call(subtract_crc, &row) && row.crc == 0;
 }
 
 /* A wrong CRC may be a fault that passes, so such a block is not worth keeping. */
@@ -299,7 +324,7 @@ static int work_out(struct measurer *measurer, const struct measure *measure, ui
         for (size_t i = 0; filled.result.skipped && i < count; i++) {
             if (!valid[i]) {
                 numbers[first + i] = NO_VALUE;
-                *is_sound &= is_intact(&rows[i]);
+                *is_sound &= is_intact(rows[i]);
             }
         }
     }

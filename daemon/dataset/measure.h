@@ -50,7 +50,8 @@ struct measurer {
     uint32_t block, shard;
     const struct index_block *facts;
 
-    /* Blocks that are read, from `first_read` up to `end_read`, end to end */
+    /* Blocks that are read, from `first_read` up to `end_read`: in a mapping of that shard, or else end to end */
+    const uint8_t *mapping;
     uint32_t first_read, end_read;
     struct buffer bytes, records;
 

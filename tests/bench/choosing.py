@@ -104,9 +104,9 @@ def tensorflow_rows(paths, parsed_at_once, numbers):
         tokens = tf.io.parse_example(serialized, {"tokens": tf.io.RaggedFeature(tf.int64)})["tokens"]
         lengths = tokens.row_lengths() + 1
         ends = tf.cumsum(lengths)
-        places = tf.range(tf.size(tokens.values, tf.int64)) + tokens.value_rowids()
+        places = tf.range(tf.size(tokens.values)) + tokens.value_rowids()
         joined = tf.tensor_scatter_nd_update(tf.fill(ends[-1:], np.int64(END)), places[:, None], tokens.values)
-        return (joined, tf.ragged.range(tf.cast(lengths, tf.int32)).values) if numbers else (joined,)
+        return (joined, tf.ragged.range(lengths).values) if numbers else (joined,)
 
     def cut(tokens, places=None):
         tokens = tf.reshape(tokens, (ROWS, ROW))
