@@ -244,24 +244,25 @@ def test_a_state_needs_the_same_records_however_they_are_written(table):
 
 
 def test_where_is_kept_across_daemons_and_a_spoilt_cache_is_not_believed(daemon, table):
-    def bytes_read():
-        return int(re.search(r"rchar: (\d+)", Path(f"/proc/{daemon.process.pid}/io").read_text())[1])
+    def bytes_written():
+        """A byte is written for each record that is read."""
+        return int(re.search(r"wchar: (\d+)", Path(f"/proc/{daemon.process.pid}/io").read_text())[1])
 
     def choose():
         daemon.kill()
         daemon.start()
-        before = bytes_read()
+        before = bytes_written()
         with tfrd.Loader(table[0], ["id"], where="label == 3") as loader:
-            return loader._chosen().tolist(), bytes_read() - before
+            return loader._chosen().tolist(), bytes_written() - before
 
     wanted = [row["id"] for row in table[1] if row["label"] == 3]
     assert choose()[0] == wanted
     chosen, size = choose()
-    assert chosen == wanted and size < 200_000
+    assert chosen == wanted and size < 3000
     for path in daemon.folder.glob("cache/tfrd/measures/*/*"):
         path.write_bytes(bytes(byte ^ 1 for byte in path.read_bytes()))
     chosen, size = choose()
-    assert chosen == wanted and size > 9_000_000
+    assert chosen == wanted and size > 9000
 
 
 def test_blocks_with_nothing_chosen_are_not_read(daemon, table):
