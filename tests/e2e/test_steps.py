@@ -236,6 +236,17 @@ def test_a_size_from_a_key_makes_an_image(tmp_path):
     assert found.shape == (2, 4, 4, 3) and (found[0] == 1).all() and (found[1] == 5).all()
 
 
+def test_keys_of_every_length_are_told_apart(tmp_path):
+    keys = [name for n in range(1, 135) for name in ("k" * n, "k" * (n - 1) + "x", "k" * (n // 2) + "y" * (n - n // 2))]
+    rows = [{key: keys.index(key) + i for key in RANDOM.permutation(keys).tolist()} for i in range(3)]
+    batch = tfrd.Loader(records.write(tmp_path / "a", rows), keys[::2], batch_size=3, shuffle=False).peek()
+    assert all(batch[key].tolist() == [row[key] for row in rows] for key in keys[::2])
+
+
+def test_a_key_of_both_kinds_of_number_may_be_scaled(tmp_path):
+    assert column(records.write(tmp_path / "a", [{"x": 1}, {"x": 1.5}]), "x | scale(2)") == [2, 3]
+
+
 def test_a_long_list_is_looked_up(source):
     words = [f"word number {k}" for k in range(100_000)]
     found = array(source, f"s0 | lookup({json.dumps(words + VOCABULARY)})", batch_size=N)
@@ -282,6 +293,7 @@ def test_a_long_list_is_looked_up(source):
         ("picture | raw(uint8) | reshape(I1, w)", "one int64 a record"),
         ("picture | raw(uint8) | reshape(wide, w)", "a size is from 0"),
         ("row | raw(float32) | reshape(three, w)", "needs 3 to 9 values"),
+        ("picture | raw(uint8) | reshape(image/h, w, 3)", r"axes 0 and 1 vary(.|\n)*resize"),
         ("label | inflate", "needs byte strings"),
         ("zlib | inflate | raw(uint8)", r"only reading can tell(.|\n)*reshape"),
         ("s0 | scale(2)", r"raw\(dtype\)"),

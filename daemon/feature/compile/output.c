@@ -18,6 +18,9 @@ static int refuse_variation(struct compiler *compiler, unsigned a)
                             "only reading can tell the size of axis %u\n"
                             "  add reshape(d, ...) if all records are alike, or else ragged%s",
                             a, a == 0 ? ", pad(n) or pad(longest)" : "");
+    if (a + 1 < form->axes && !range_is_fixed(form->axis[a + 1].size))
+        return compile_fail(compiler, "the sizes of axes %u and %u vary between records\n  add ragged%s", a, a + 1,
+                            form_has_splits(form) ? "" : ", or for pictures resize(h, w)");
     if (a > 0)
         return compile_fail(compiler, "the size of axis %u varies from %" PRId64 " to %" PRId64 "\n  add ragged%s", a,
                             size.min, size.max,

@@ -80,16 +80,30 @@ static void set_kind(struct column_key *key, unsigned kind)
     }
 }
 
+/* Whether int64 and floats may both be read as float32, because the steps make float32 of either. A stack has to say
+ * so. */
+static bool wants_float32(const struct expression *expression)
+{
+    const struct argument *cast = first_argument(expression, "cast");
+    if (cast && word_is(cast->text, "float32"))
+        return true;
+    for (size_t i = 0; !cast && expression->source == SOURCE_KEY && i < expression->step_count; i++) {
+        struct bytes name = expression->steps[i].name;
+        if (word_is(name, "scale") || word_is(name, "normalize") || word_is(name, "log1p"))
+            return true;
+    }
+    return false;
+}
+
 static int choose_kind(struct compiler *compiler)
 {
     struct column *column = compiler->column;
-    const struct argument *cast = first_argument(compiler->expression, "cast");
     unsigned kinds = 0;
     for (size_t k = 0; k < column->source_keys; k++)
         kinds |= keys_stored(compiler, &column->keys[k])->kinds;
     if (!kinds)
         kinds = guess_kind(compiler);
-    if (kinds == BOTH_NUMBERS && cast && word_is(cast->text, "float32"))
+    if (kinds == BOTH_NUMBERS && wants_float32(compiler->expression))
         kinds = SCHEMA_FLOAT;
     if (kinds & (kinds - 1))
         return refuse_kinds(compiler, kinds);

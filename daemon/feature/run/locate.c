@@ -3,12 +3,17 @@
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "record/frame.h"
 
 #define MULTIPLIERS_TRIED 200
 
 enum { TAG_1 = WIRE_TAG(1, WIRE_BYTES), TAG_2 = WIRE_TAG(2, WIRE_BYTES) };
 
 #define HEAD_BYTES 16
+
+/* The longest key of a short entry. An entry that claims one may be read that far past a payload's end, which the slack
+ * must cover. */
+#define LONG_KEY_BYTES (FRAME_SLACK - 8)
 
 /* Reads HEAD_BYTES at `name` even if it is shorter. */
 static inline struct locator_entry entry_of(const uint8_t *name, size_t size, bool is_list)
@@ -28,6 +33,15 @@ static inline struct locator_entry *first_place(const struct locator *locator, c
     return locator->table + (hash * locator->multiplier >> locator->shift);
 }
 
+/* Of two names of `size` bytes whose heads are equal. */
+static inline bool are_tails_equal(const uint8_t *a, const uint8_t *b, size_t size)
+{
+    uint64_t differences = 0;
+    for (size_t at = HEAD_BYTES; at < size; at += 8)
+        differences |= load64(a + MIN(at, size - 8)) ^ load64(b + MIN(at, size - 8));
+    return differences == 0;
+}
+
 /* The key's place, or the count if it is not wanted. */
 static inline __attribute__((always_inline)) size_t look_up(const struct locator *locator, const uint8_t *name,
                                                             size_t size, bool is_list)
@@ -36,7 +50,7 @@ static inline __attribute__((always_inline)) size_t look_up(const struct locator
     for (const struct locator_entry *at = first_place(locator, &wanted, name, size);; at++) {
         if (likely(at->head[0] == wanted.head[0]) && likely(at->head[1] == wanted.head[1]) &&
             likely(at->mark == wanted.mark) &&
-            (size <= HEAD_BYTES || memcmp(locator->keys[at->place].name, name, size) == 0))
+            (size <= HEAD_BYTES || are_tails_equal(locator->keys[at->place].name, name, size)))
             return at->place;
         if (!at->mark)
             return locator->count;
@@ -80,7 +94,8 @@ bool locator_build(struct locator *locator)
     while ((size_t)1 << bits < (locator->count < 1024 ? 16 : 4) * locator->count)
         bits++;
     size_t size = ((size_t)1 << bits) + locator->count + 1, fewest = SIZE_MAX;
-    if (!(locator->table = aligned_alloc(sizeof *locator->table, size * sizeof *locator->table)))
+    locator->table = aligned_alloc(sizeof *locator->table, size * sizeof *locator->table);
+    if (!locator->table)
         return false;
     locator->shift = 64 - bits;
 
@@ -139,13 +154,14 @@ static const uint8_t *find_any_entry(const struct locator *locator, const uint8_
  * registers. A short entry is: tag, size, tag, the key's size; the key; tag, the value's size; the value. */
 static inline __attribute__((always_inline)) const uint8_t *find_short_entries(const struct locator *locator,
                                                                                const uint8_t *start, struct wire map,
-                                                                               bool is_list, struct found *found)
+                                                                               bool is_list, size_t longest_key,
+                                                                               struct found *found)
 {
     const struct locator local = *locator; /* stores to `found` cannot change it */
     const uint8_t *at = map.at;
     while (at < map.end) {
         size_t entry_size = at[1], key_size = at[3], value_size = entry_size - key_size - 4;
-        if (unlikely((load32(at) & 0xff80ff) != (TAG_1 << 16 | TAG_1) || key_size > HEAD_BYTES))
+        if (unlikely((load32(at) & 0xff80ff) != (TAG_1 << 16 | TAG_1) || key_size > longest_key))
             break;
         const uint8_t *value = at + 6 + key_size;
         if (unlikely(value[-2] != TAG_2 || value[-1] != value_size))
@@ -160,8 +176,13 @@ static inline __attribute__((always_inline)) const uint8_t *find_short_entries(c
 static inline __attribute__((always_inline)) bool find_in_map(const struct locator *locator, const uint8_t *start,
                                                               struct wire map, bool is_list, struct found *found)
 {
-    while (map.at && (map.at = find_short_entries(locator, start, map, is_list, found)) < map.end)
-        map.at = find_any_entry(locator, start, map, is_list, found);
+    while (map.at && map.at < map.end) {
+        map.at = find_short_entries(locator, start, map, is_list, HEAD_BYTES, found);
+        if (map.at < map.end && map.at[3] > HEAD_BYTES)
+            map.at = find_short_entries(locator, start, map, is_list, LONG_KEY_BYTES, found);
+        if (map.at < map.end)
+            map.at = find_any_entry(locator, start, map, is_list, found);
+    }
     return map.at == map.end;
 }
 
