@@ -2,6 +2,7 @@
  * a short path. Whatever it does not expect goes to the general walker, with the same result. */
 #include <xxhash.h>
 
+#include "kernel/kernel.h"
 #include "record/content.h"
 #include "record/image_header.h"
 #include "record/schema.h"
@@ -57,8 +58,29 @@ void schema_content_add(struct schema_content *content, struct bytes string)
     }
 }
 
+/* A tile at a time, each cut where a varint ends. The run has been checked, and has FRAME_SLACK after it. */
+static void tally_many_ints(struct range *ints, struct bytes run)
+{
+    const struct kernels *kernels = kernels_best();
+    int64_t tile[1024];
+    while (run.size) {
+        size_t size = MIN(run.size, ARRAY_SIZE(tile));
+        while (size > 1 && run.data[size - 1] >= 0x80)
+            size--;
+        size_t count = kernels->varints(tile, ARRAY_SIZE(tile), (struct bytes){run.data, size});
+        if (count == SIZE_MAX) /* its bytes have changed since, which the record's CRC will show */
+            return;
+        kernels->widen_range(&ints->min, &ints->max, tile, count);
+        run = (struct bytes){run.data + size, run.size - size};
+    }
+}
+
 static void tally_ints(struct range *ints, struct bytes run)
 {
+    if (run.size > WIRE_VARINT_MAX) {
+        tally_many_ints(ints, run);
+        return;
+    }
     struct range seen = *ints;
     struct wire wire = wire_of(run);
     for (uint64_t value; wire_varint(&wire, &value);)

@@ -247,6 +247,14 @@ def test_a_key_of_both_kinds_of_number_may_be_scaled(tmp_path):
     assert column(records.write(tmp_path / "a", [{"x": 1}, {"x": 1.5}]), "x | scale(2)") == [2, 3]
 
 
+def test_the_scan_knows_the_range_of_a_long_list(tmp_path):
+    for number, at in enumerate(RANDOM.integers(1, 3000, 5)):
+        values = (RANDOM.integers(1 << 40, size=3000) >> RANDOM.integers(40, size=3000)).tolist()
+        values[at - 1 : at + 1] = -5, 1 << 41
+        with pytest.raises(tfrd.UsageError, match=f"from -5 to {1 << 41},"):
+            tfrd.Loader(records.write(tmp_path / str(number), [{"x": values}]), {"x": "x | cast(int32)"})
+
+
 def test_a_long_list_is_looked_up(source):
     words = [f"word number {k}" for k in range(100_000)]
     found = array(source, f"s0 | lookup({json.dumps(words + VOCABULARY)})", batch_size=N)
