@@ -73,3 +73,15 @@ def test_it_gives_the_batches_of_the_usual_build(root, mixed, daemon):
     assert run_in(root, "python3", "/batches.py", "/data") == digests(mixed)
     (root / "table.csv").write_text("a,b\n1,é\n", encoding="utf-16")
     assert "wrote 1 records" in run_in(root, "tfrd", "pack", "/table.csv", "-o", "/tmp/table")
+
+
+def test_it_reads_a_bucket_with_the_certificates_of_another_distribution(root, mixed, daemon, tmp_path):
+    trusted, key = root / "etc/pki/tls/certs/ca-bundle.crt", tmp_path / "key"  # where Red Hat has them
+    trusted.parent.mkdir(parents=True)
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-out", trusted, "-keyout", key], check=True, capture_output=True)
+    assert not (root / "etc/ssl/certs/ca-certificates.crt").exists()
+    isolated = ["bash", "-c", f'. {ROOT}/scripts/common.sh && without_network "$@"', "bash"]
+    reader = [sys.executable, Path(__file__).with_name("from_store.py"), root, mixed, trusted, key]
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}/tests:{os.environ['PYTHONPATH']}"}
+    assert subprocess.check_output([*isolated, *reader], env=environment, text=True) == digests(mixed)
