@@ -227,7 +227,7 @@ static bool read_batch(tfrd_batch *batch, const msgpack_object *item)
         return true;
     for (size_t i = 0; i < catalog->count; i++) {
         tfrd_tensor tensor;
-        if (!describe(batch, i, &tensor) || !offsets_are_sound(&tensor, batch->info.rows))
+        if (!describe(batch, i, &tensor))
             return false;
     }
     slots->sound_rows = batch->info.rows;
@@ -255,12 +255,26 @@ tfrd_batch *batch_receive(struct catalog *catalog, struct slots *slots, const ms
     return batch;
 }
 
-bool batch_claim(tfrd_batch *batch)
+static bool all_offsets_are_sound(const tfrd_batch *batch)
 {
-    uint32_t state = SLOT_OFFERED;
+    for (size_t i = 0; batch->catalog->extent_count && i < batch->catalog->count; i++) {
+        tfrd_tensor tensor;
+        if (!describe(batch, i, &tensor) || !offsets_are_sound(&tensor, batch->info.rows))
+            return false;
+    }
+    return true;
+}
+
+enum claim_result batch_claim(tfrd_batch *batch)
+{
+    if (batch->is_claimed)
+        return CLAIM_HELD;
+    uint32_t offered = SLOT_OFFERED;
     slot_claim *claims = batch->slots->claims;
-    return !claims || atomic_compare_exchange_strong(&claims[batch->slot], &state, SLOT_CLAIMED) ||
-           state == SLOT_CLAIMED;
+    if (claims && !atomic_compare_exchange_strong(&claims[batch->slot], &offered, SLOT_CLAIMED))
+        return CLAIM_REVOKED;
+    batch->is_claimed = true;
+    return all_offsets_are_sound(batch) ? CLAIM_HELD : CLAIM_MALFORMED;
 }
 
 void batch_lend(tfrd_batch *batch)

@@ -38,6 +38,7 @@ struct tfrd_batch {
     tfrd_batch_info info;
     struct cursor cursor, after; /* of its own step, and of the next */
     uint64_t skipped;
+    bool is_claimed;
     bool is_lent; /* to the program */
     struct extent extents[];
 };
@@ -59,8 +60,11 @@ void slots_unref(struct slots *slots);
 /* Moves the slots of the batches that have been released to `freed`. */
 void slots_collect(struct slots *slots);
 
-/* Fails if the daemon has taken its memory back. After a success it no longer can. */
-bool batch_claim(tfrd_batch *batch);
+enum claim_result { CLAIM_HELD, CLAIM_REVOKED, CLAIM_MALFORMED };
+
+/* Keeps the daemon from taking the batch's memory back, unless it has. Nothing in the slot is read before this, so it
+ * is here that the offsets are checked. */
+enum claim_result batch_claim(tfrd_batch *batch);
 
 /* Notes that the program now holds the batch. */
 void batch_lend(tfrd_batch *batch);

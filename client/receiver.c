@@ -334,12 +334,18 @@ static bool is_satisfied(const struct receiver *receiver)
 static void claim_first(struct receiver *receiver)
 {
     struct run *run = &receiver->run;
-    if (!run->first || batch_claim(run->first))
+    enum claim_result result = run->first ? batch_claim(run->first) : CLAIM_HELD;
+    if (result == CLAIM_HELD)
         return;
     run->expected = run->first->cursor;
     while (run->first)
         tfrd_batch_release(run_shift(run));
     run->state = RUN_UNSENT;
+    if (result == CLAIM_MALFORMED) {
+        tfrd_error error;
+        (void)error_protocol(&error, "a batch's offsets are out of order");
+        run_fail(run, &error);
+    }
 }
 
 static enum link_result send_owed(struct receiver *receiver)

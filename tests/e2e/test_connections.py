@@ -96,23 +96,43 @@ def test_an_unknown_option_is_passed_over_only_if_the_client_says_it_can_do_with
     assert b"there is no option" in answer(options={"later": "1"})
 
 
-def test_a_daemon_that_skips_a_batch_is_caught(tmp_path):
-    """The client does not know the order, but each batch must lie where the one before it said."""
-
-    def batches(position, after):
-        item = [0, 0, position, 1, 0, 64]
-        return wire.frame("batches", run=1, lanes=1, next=[0, after, 1], items=[item])
-
-    program = f"import tfrd\nfor batch in tfrd.Loader('x', address='{tmp_path}/s'): print(batch.position)"
-    with socket.socket(socket.AF_UNIX) as listener, os.fdopen(os.memfd_create("slots"), "wb") as slots:
-        listener.bind(f"{tmp_path}/s")
+@contextlib.contextmanager
+def scripted_daemon(folder, output, slab):
+    """A trainer that prints each batch's position, and our end of its connection once it has been sent `slab`."""
+    program = f"import tfrd\nfor batch in tfrd.Loader('x', address='{folder}/s'): print(batch.position, flush=True)"
+    with socket.socket(socket.AF_UNIX) as listener, os.fdopen(os.memfd_create("slots"), "wb", 0) as slots:
+        listener.bind(f"{folder}/s")
         listener.listen()
-        slots.truncate(4096)
+        slots.write(slab.ljust(4096, b"\0"))
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with subprocess.Popen([sys.executable, "-c", program], **pipes) as trainer, listener.accept()[0] as client:
-            client.sendall(wire.HELLO + wire.frame("opened", records=99, pins=b"", outputs=[["x", 7, 0, 0, []]]))
+            client.sendall(wire.HELLO + wire.frame("opened", records=99, pins=b"", outputs=[output]))
             wire.read_until(client, b"start")
-            socket.send_fds(client, [wire.frame("slots", slab=1, count=8, size=64)], [slots.fileno()])
-            client.sendall(batches(0, 7) + batches(7, 10) + batches(11, 12))
-            output, complaint = trainer.communicate()
-    assert output.split() == [b"0", b"7"] and b"out of order" in complaint
+            socket.send_fds(client, [wire.frame("slots", slab=1, count=8, size=128, claims=1)], [slots.fileno()])
+            try:
+                yield trainer, client
+            finally:
+                trainer.kill()
+
+
+def one_batch(slot, position, after, *extents):
+    return wire.frame("batches", run=1, lanes=1, next=[0, after, 1], items=[[slot, 0, position, 1, 0, 128, *extents]])
+
+
+def test_a_daemon_that_skips_a_batch_is_caught(tmp_path):
+    """The client does not know the order, but each batch must lie where the one before it said."""
+    with scripted_daemon(tmp_path, ["x", 7, 0, 0, []], b"") as (trainer, client):
+        client.sendall(one_batch(0, 0, 7) + one_batch(1, 7, 10) + one_batch(2, 11, 12))
+        output, complaint = trainer.communicate()
+    assert output.split() == [b"0", b"7"] and b"a batch came out of order" in complaint
+
+
+@pytest.mark.parametrize("is_revoked", [True, False])
+def test_offsets_of_zeros_are_no_fault_in_a_batch_that_was_taken_back(tmp_path, is_revoked):
+    slab = bytes(8 * 128) + bytes([2 if is_revoked else 0])
+    with scripted_daemon(tmp_path, ["x", 7, 1, 0, []], slab) as (trainer, client):
+        client.sendall(one_batch(0, 0, 1, 0, 2, 64, 3))
+        if is_revoked:
+            assert b"start" in wire.read_until(client, b"start")
+        else:
+            assert b"offsets are out of order" in trainer.communicate()[1]
