@@ -31,7 +31,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     """A loader's batches go to the model as they are, and its batch_size replaces `per_device_*_batch_size`.
 
     Checkpoints hold the loader's state, and resume without reading anything twice, at any batch and world size.
-    For another kind of Trainer, put this first among the bases: `class Mine(tfrd.transformers.Trainer, Seq2SeqTrainer)`.
+    For another kind of Trainer, put this base first: `class Mine(tfrd.transformers.Trainer, Seq2SeqTrainer)`.
     """
 
     _resumed_at_step: int | None = None  # the checkpoint's global step, if the loader goes on from its state
