@@ -1,6 +1,6 @@
 """usage: batches.py SOURCE
 
-Prints a digest of each output over an epoch of the `mixed` records. It needs only tfrd, so it runs wherever that does."""
+Prints a digest of each output over an epoch of the `mixed` records. It needs only tfrd."""
 
 import hashlib
 import sys
@@ -16,7 +16,7 @@ FEATURES = {
     "hashed": "word | hash(1000)",
     "decoded": "jpeg | image(3) | center_crop(40, 40)",
     "bilinear": "jpeg | image(3) | resize(33, 47, bilinear) | scale(1/255)",
-    "augmented": "jpeg | image(3) | random_resized_crop(32, 32) | random_flip | normalize([120, 110, 100], [60, 61, 62])",
+    "augmented": "jpeg | image(3) | random_resized_crop(32, 32) | random_flip | normalize([99, 98, 97], [60, 61, 62])",
     "bicubic": "other | image(3) | resize(50, 30, bicubic)",
     "grey": "other | image(1) | resize(24, 24)",
 }

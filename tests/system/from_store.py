@@ -1,7 +1,7 @@
 """usage: from_store.py ROOT FOLDER CERTIFICATE KEY
 
-Serves FOLDER as a bucket over TLS, and prints the digests of its batches as read inside ROOT. The caller gives it a network
-namespace that has only loopback."""
+Serves FOLDER as a bucket over TLS, and prints the digests of its batches as read inside ROOT. The caller gives it a
+network namespace that has only loopback."""
 
 import sys
 
