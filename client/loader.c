@@ -463,6 +463,16 @@ static int check_data(const struct opened_source *source, const struct state *st
                      state->records, state->fingerprint, source->records, source->fingerprint);
 }
 
+/* Whether the state may need what the open did not promise. */
+static bool needs_check(const struct receiver *receiver, const struct state *state)
+{
+    const struct options *now = &receiver->options;
+    bool has_same_windows = state->shuffle == now->shuffle && state->cursor.lanes <= 1 &&
+                            state->shuffle_buffer.amount == now->shuffle_buffer.amount &&
+                            state->shuffle_buffer.is_records == now->shuffle_buffer.is_records;
+    return state->mix || (!has_same_windows && receiver->abilities & ABILITY_BIT(ABILITY_CHECK));
+}
+
 static void set_order(struct options *options, const struct state *state)
 {
     options->shuffle = state->shuffle;
@@ -488,9 +498,10 @@ int tfrd_load_state(tfrd_loader *loader, const char *text, tfrd_error *error)
 
     struct state before = {
         .shuffle = options->shuffle, .seed = options->seed, .shuffle_buffer = options->shuffle_buffer};
+    bool is_checked = needs_check(receiver, &state);
     receiver_stop(receiver);
     set_order(options, &state);
-    if (state.mix)
+    if (is_checked)
         code = receiver_check(receiver, &state.cursor, state.mix, !loader->finds_rank, error);
     if (code) {
         set_order(options, &before);

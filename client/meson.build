@@ -41,6 +41,7 @@ python_files = files(
   'python/tfrd/_loader.py',
   'python/tfrd/_native.py',
   'python/tfrd/_pipeline.py',
+  'python/tfrd/_part.py',
   'python/tfrd/_progress.py',
   'python/tfrd/_ragged.py',
   'python/tfrd/_records.py',

@@ -17,8 +17,10 @@ const char *tfrd_version(void)
 tfrd_options *tfrd_options_new(void)
 {
     tfrd_options *options = calloc(1, sizeof *options);
-    if (options)
-        options_init(&options->values);
+    if (!options)
+        return NULL;
+    options_init(&options->values);
+    writer_init(&options->parts);
     return options;
 }
 
@@ -38,6 +40,8 @@ void tfrd_options_free(tfrd_options *options)
     strings_deinit(&options->expressions);
     strings_deinit(&options->conditions);
     free(options->split);
+    free(options->bucket_by);
+    writer_deinit(&options->parts);
     free(options->indices);
     free(options);
 }
@@ -56,13 +60,13 @@ static int strings_add(struct strings *strings, const char *text, tfrd_error *er
     return TFRD_OK;
 }
 
-static int set_split(tfrd_options *options, const char *text, tfrd_error *error)
+static int set_text(char **field, const char *text, tfrd_error *error)
 {
     char *copy = strdup(text);
     if (!copy)
         return error_memory(error);
-    free(options->split);
-    options->split = copy;
+    free(*field);
+    *field = copy;
     return TFRD_OK;
 }
 
@@ -99,7 +103,9 @@ int tfrd_options_set(tfrd_options *options, const char *name, const char *value,
     if (strcmp(name, "source") == 0)
         return strings_add(&options->sources, value, error);
     if (strcmp(name, "split") == 0)
-        return set_split(options, value, error);
+        return set_text(&options->split, value, error);
+    if (strcmp(name, "bucket_by") == 0)
+        return set_text(&options->bucket_by, value, error);
     if (strcmp(name, "where") == 0)
         return strings_add(&options->conditions, value, error);
     int code = options_set(&options->values, name, value, error);
@@ -130,8 +136,14 @@ static bool uses_urls(const tfrd_options *options)
 abilities request_needs(const tfrd_options *options)
 {
     bool has_choice = options->split || options->conditions.count || options->indices;
-    return options_needs(&options->values) | (uses_urls(options) ? ABILITY_BIT(ABILITY_URLS) : 0) |
-           (has_choice ? ABILITY_BIT(ABILITY_CHOICE) : 0);
+    abilities needs = options_needs(&options->values) | options->parts_need;
+    if (uses_urls(options))
+        needs |= ABILITY_BIT(ABILITY_URLS);
+    if (has_choice)
+        needs |= ABILITY_BIT(ABILITY_CHOICE);
+    if (options->bucket_by)
+        needs |= ABILITY_BIT(ABILITY_BUCKETS);
+    return needs;
 }
 
 /* The client reads the key, so that it is the user's own right to read the file that counts. */
@@ -170,6 +182,53 @@ static void write_choice(const tfrd_options *options, struct writer *writer)
         writer_put_bytes(writer, "indices", options->indices, options->indices_size);
 }
 
+static void write_features(const tfrd_options *options, struct writer *writer)
+{
+    writer_key(writer, "features");
+    msgpack_pack_map(&writer->packer, options->names.count);
+    for (size_t i = 0; i < options->names.count; i++) {
+        writer_text(writer, options->names.items[i]);
+        writer_text(writer, options->expressions.items[i]);
+    }
+}
+
+int tfrd_options_add_part(tfrd_options *options, const tfrd_options *part, const char *name, double weight,
+                          tfrd_error *error)
+{
+    if (!options || !part)
+        return error_set(error, TFRD_ERROR_USAGE, "tfrd_options_add_part takes NULL only for the name");
+    if (part->part_count)
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "a part cannot be a mix\n  list its parts, with their weights scaled");
+    struct writer fields;
+    writer_init(&fields);
+    write_strings(&fields, "source", &part->sources);
+    write_choice(part, &fields);
+    if (part->names.count)
+        write_features(part, &fields);
+    if (name)
+        writer_put_text(&fields, "name", name);
+    writer_key(&fields, "weight");
+    msgpack_pack_double(&fields.packer, weight);
+
+    msgpack_pack_map(&options->parts.packer, fields.fields);
+    writer_raw(&options->parts, fields.bytes.data, fields.bytes.size);
+    options->parts.failed |= fields.failed;
+    writer_deinit(&fields);
+    options->part_count++;
+    options->parts_need |= request_needs(part) | ABILITY_BIT(ABILITY_MIX);
+    return options->parts.failed ? error_memory(error) : TFRD_OK;
+}
+
+static void write_parts(const tfrd_options *options, struct writer *writer)
+{
+    writer_key(writer, "parts");
+    msgpack_pack_array(&writer->packer, options->part_count);
+    writer_raw(writer, options->parts.bytes.data, options->parts.bytes.size);
+    writer->failed |= options->parts.failed;
+    writer_put_number(writer, "endless", options->values.epochs == 0);
+}
+
 int request_write(const tfrd_options *options, const char *address, struct writer *writer, tfrd_error *error)
 {
     char folder[PATH_MAX];
@@ -178,12 +237,11 @@ int request_write(const tfrd_options *options, const char *address, struct write
     if (options->values.index[0])
         writer_put_text(writer, "index", options->values.index);
     write_choice(options, writer);
-    writer_key(writer, "features");
-    msgpack_pack_map(&writer->packer, options->names.count);
-    for (size_t i = 0; i < options->names.count; i++) {
-        writer_text(writer, options->names.items[i]);
-        writer_text(writer, options->expressions.items[i]);
-    }
+    write_features(options, writer);
+    if (options->bucket_by)
+        writer_put_text(writer, "bucket_by", options->bucket_by);
+    if (options->part_count)
+        write_parts(options, writer);
     int code = strncmp(address, ADDRESS_TLS, strlen(ADDRESS_TLS)) == 0 ? write_remote(options, address, writer, error)
                                                                        : TFRD_OK;
     return !code && writer->failed ? error_memory(error) : code;

@@ -15,6 +15,10 @@ struct tfrd_options {
     struct strings conditions;
     uint8_t *indices; /* as on the wire, or NULL */
     size_t indices_size;
+    char *bucket_by;     /* or NULL */
+    struct writer parts; /* of a mix: a map for each, end to end */
+    size_t part_count;
+    abilities parts_need;
     bool has_world_size, has_nodes; /* rank="auto" heeds those that were set, even to their defaults */
 };
 

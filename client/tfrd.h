@@ -140,6 +140,12 @@ TFRD_API int tfrd_options_add_feature(tfrd_options *options, const char *name, c
  * other ways, give tfrd_options_set a "split", and a "where" for each condition. */
 TFRD_API int tfrd_options_set_indices(tfrd_options *options, const int64_t *indices, size_t count, tfrd_error *error);
 
+/* Makes the loader a mix, and adds a part to it. Of `part`, the sources, split, where, indices and features are copied,
+ * and the rest is ignored. `name` may be NULL. The loader's own split and features serve each part that has none, and
+ * its where holds for all. It then has no source of its own. */
+TFRD_API int tfrd_options_add_part(tfrd_options *options, const tfrd_options *part, const char *name, double weight,
+                                   tfrd_error *error);
+
 /* ---- Opening and closing ---- */
 
 /* Finds or starts a daemon, and waits until it has scanned the source. The options may then be freed. */

@@ -8,11 +8,14 @@
 #include <stdint.h>
 
 enum ability {
-    ABILITY_NEXT,   /* each "batches" message says where the batch after it lies */
-    ABILITY_TRACE,  /* the option trace */
-    ABILITY_CHOICE, /* split, where and indices */
-    ABILITY_GET,    /* the messages "get" and "chosen" */
-    ABILITY_URLS,   /* sources that are URLs, and the option index */
+    ABILITY_NEXT,    /* each "batches" message says where the batch after it lies */
+    ABILITY_TRACE,   /* the option trace */
+    ABILITY_CHOICE,  /* split, where and indices */
+    ABILITY_GET,     /* the messages "get" and "chosen" */
+    ABILITY_URLS,    /* sources that are URLs, and the option index */
+    ABILITY_CHECK,   /* a start may only ask whether it could */
+    ABILITY_MIX,     /* parts, and epoch_size */
+    ABILITY_BUCKETS, /* bucket_by */
     ABILITY_COUNT,
 };
 

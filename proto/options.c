@@ -39,6 +39,8 @@ static const struct option table[] = {
     {"cache", FLAG, AT(cache), "true"},
     {"prefetch", COUNT, AT(prefetch), "none", 1, 4096, {"none"}, 0},
     {"trace", FLAG, AT(trace), "false", .needs = ABILITY_BIT(ABILITY_TRACE)},
+    {"packing", WORD, AT(packs_whole), "split", .words = {"split", "whole"}, .needs = ABILITY_BIT(ABILITY_CHOICE)},
+    {"epoch_size", COUNT, AT(epoch_size), "none", 1, UINT64_C(1) << 60, {"none"}, 0, .needs = ABILITY_BIT(ABILITY_MIX)},
     {"replicas", COUNT, AT(replicas), "1", 1, 1 << 24},
     {"epochs", COUNT, AT(epochs), "1", 1, UINT32_MAX, {"none"}, 0},
     {"timeout", SECONDS, AT(timeout_ms), "60"},

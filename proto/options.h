@@ -21,9 +21,10 @@ struct options {
     uint64_t batch_size, seed;
     uint64_t shuffle, cache, skip; /* 0 or 1; skip is on_error="skip" */
     struct shuffle_buffer shuffle_buffer;
-    uint64_t epochs;     /* 0 is endless */
-    uint64_t epoch_size; /* of a mix; 0 for the sum of its parts' rows */
-    uint64_t last_batch; /* an enum last_batch */
+    uint64_t epochs;      /* 0 is endless */
+    uint64_t epoch_size;  /* of a mix; 0 for the sum of its parts' rows */
+    uint64_t packs_whole; /* 0 or 1 */
+    uint64_t last_batch;  /* an enum last_batch */
     uint64_t rank, world_size, nodes;
     uint64_t replicas; /* the client's alone: it turns the three above into those of the distinct shares */
     uint64_t trace;    /* 0 or 1: adds the outputs @@index and @@valid, whatever the features are */

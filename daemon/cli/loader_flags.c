@@ -1,6 +1,7 @@
 #include "cli/loader_flags.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/macro.h"
 #include "cli/progress.h"
@@ -8,15 +9,16 @@
 static const struct {
     const char *flag, *option;
 } loader_flags[] = {
-    {"batch-size", "batch_size"}, {"split", "split"},       {"where", "where"},
-    {"shuffle", "shuffle"},       {"seed", "seed"},         {"shuffle-buffer", "shuffle_buffer"},
-    {"on-error", "on_error"},     {"cache", "cache"},       {"prefetch", "prefetch"},
-    {"address", "address"},       {"key-file", "key_file"}, {"timeout", "timeout"},
+    {"batch-size", "batch_size"}, {"split", "split"},         {"where", "where"},
+    {"packing", "packing"},       {"bucket-by", "bucket_by"}, {"epoch-size", "epoch_size"},
+    {"shuffle", "shuffle"},       {"seed", "seed"},           {"shuffle-buffer", "shuffle_buffer"},
+    {"on-error", "on_error"},     {"cache", "cache"},         {"prefetch", "prefetch"},
+    {"address", "address"},       {"key-file", "key_file"},   {"timeout", "timeout"},
     {"index", "index"},
 };
 
 /* What getopt returns for a flag that has no letter. */
-enum { OWN_FLAG = 256, FIRST_LOADER_FLAG };
+enum { OWN_FLAG = 256, WEIGHTS_FLAG, FIRST_LOADER_FLAG };
 
 /* With no NAME=, the output is named after the expression's first word. */
 static int add_feature(tfrd_options *options, const char *text, tfrd_error *error)
@@ -44,21 +46,55 @@ static int read_flag(tfrd_options *options, int flag, struct own_flag *own, tfrd
     return TFRD_OK;
 }
 
+static int add_part(tfrd_options *options, const char *source, double weight, tfrd_error *error)
+{
+    tfrd_options *part = tfrd_options_new();
+    int code = part ? tfrd_options_set(part, "source", source, error) : error_memory(error);
+    if (!code)
+        code = tfrd_options_add_part(options, part, NULL, weight, error);
+    tfrd_options_free(part);
+    return code;
+}
+
+static int add_parts(tfrd_options *options, char **sources, int count, const char *weights, tfrd_error *error)
+{
+    const char *next = weights;
+    for (int i = 0; i < count; i++) {
+        char *end;
+        double weight = strtod(next, &end);
+        if (end == next || *end != (i + 1 < count ? ',' : '\0'))
+            return error_set(error, TFRD_ERROR_USAGE,
+                             "--weights needs a number for each of the %d sources, as in 6,3,1, not \"%s\"\n"
+                             "  quote a pattern, so that it stays one source",
+                             count, weights);
+        if (add_part(options, sources[i], weight, error))
+            return error->code;
+        next = end + 1;
+    }
+    return TFRD_OK;
+}
+
 int loader_flags_read(tfrd_options *options, const struct command *command, int argc, char **argv, struct own_flag *own,
                       tfrd_error *error)
 {
-    struct option flags[2 + ARRAY_SIZE(loader_flags) + 1] = {{"feature", required_argument, NULL, 'f'},
-                                                             {own->name, required_argument, NULL, OWN_FLAG}};
+    struct option flags[3 + ARRAY_SIZE(loader_flags) + 1] = {{"feature", required_argument, NULL, 'f'},
+                                                             {own->name, required_argument, NULL, OWN_FLAG},
+                                                             {"weights", required_argument, NULL, WEIGHTS_FLAG}};
     for (int i = 0; i < (int)ARRAY_SIZE(loader_flags); i++)
-        flags[2 + i] = (struct option){loader_flags[i].flag, required_argument, NULL, FIRST_LOADER_FLAG + i};
+        flags[3 + i] = (struct option){loader_flags[i].flag, required_argument, NULL, FIRST_LOADER_FLAG + i};
     char letters[] = {'f', ':', 'b', ':', own->letter, ':', '\0'};
 
+    const char *weights = NULL;
     for (int flag; (flag = command_option(command, argc, argv, letters, flags)) != OPTION_END;) {
-        if (read_flag(options, flag, own, error))
+        if (flag == WEIGHTS_FLAG)
+            weights = optarg;
+        else if (read_flag(options, flag, own, error))
             return error->code;
     }
     if (optind == argc)
         return error_set(error, TFRD_ERROR_USAGE, "name a source");
+    if (weights)
+        return add_parts(options, argv + optind, argc - optind, weights, error);
     for (int i = optind; i < argc; i++) {
         if (tfrd_options_set(options, "source", argv[i], error))
             return error->code;

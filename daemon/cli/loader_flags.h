@@ -4,7 +4,8 @@
 #include "cli/command.h"
 
 #define LOADER_FLAGS_HELP                                                                                              \
-    "  --index, --split, --where (once for each condition),\n"                                                         \
+    "  --weights W,W  mixes the sources, with one weight for each\n"                                                   \
+    "  --index, --split, --where (once for each condition), --packing, --bucket-by, --epoch-size,\n"                   \
     "  --shuffle, --seed, --shuffle-buffer, --on-error, --cache, --prefetch, --address, --key-file, --timeout\n"       \
     "                 each takes a value, as the loader's option of that name does\n"
 

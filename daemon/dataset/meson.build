@@ -10,6 +10,8 @@ daemon_sources += files(
   'measure_file.c',
   'open.c',
   'open_checks.c',
+  'parts_open.c',
+  'parts_plan.c',
   'pins.c',
   'row_planner.c',
   'rows.c',

@@ -151,6 +151,8 @@ static int compile(struct open_task *task, tfrd_error *error)
     int refused = choice_new(&task->choice, &request->choice, &context, &refusal);
     opened->is_subset = refused || (task->choice && task->choice->is_subset);
     plan_request.is_subset = opened->is_subset;
+    opened->request = request;
+    opened->plan_request = plan_request;
     int code = TFRD_OK;
     if (!request->defers_plan)
         code = open_make_plan(&opened->plan, opened->dataset, &opened->dataset->schema, &plan_request, error);

@@ -32,8 +32,10 @@ struct opened {
     struct dataset *dataset;
     struct plan *plan;
     struct rows *rows;
-    bool is_subset;               /* the choice may leave some records out */
-    struct buffer pins, warnings; /* a warning a line */
+    bool is_subset;                   /* the choice may leave some records out */
+    struct open_request *request;     /* as it was served; the callee may take it, and leave zeros */
+    struct plan_request plan_request; /* which points into that */
+    struct buffer pins, warnings;     /* a warning a line */
 };
 
 /* `opened` is NULL on failure. The task is gone once this returns. */

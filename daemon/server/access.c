@@ -155,6 +155,10 @@ static int read_choice(struct choice_request *choice, const struct message *mess
     }
     if (!ok)
         return error_set(error, TFRD_ERROR_USAGE, "split or a condition of where is too long, or is no string");
+    const msgpack_object *bucket_by = message_field(message, "bucket_by", MSGPACK_OBJECT_STR);
+    choice->bucket_by = copy_text(bucket_by);
+    if (bucket_by && !choice->bucket_by)
+        return error_set(error, TFRD_ERROR_USAGE, "bucket_by is too long");
     choice->has_indices = indices != NULL;
     if (indices && !buffer_append(&choice->indices, indices->via.bin.ptr, indices->via.bin.size))
         return error_memory(error);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/parts_message.h"
 #include "server/questions.h"
 #include "server/start.h"
 #include "stream/stream.h"
@@ -19,9 +20,9 @@ struct feed {
     struct session *session;
     struct engine *engine;
     enum feed_state state;
-    struct charge charge;   /* the request, and then the plan */
-    struct open_task *task; /* while it is opening */
-    struct stream stream;   /* from then on */
+    struct charge charge;    /* the request, and then the plan */
+    struct parts_task *task; /* while it is opening */
+    struct stream stream;    /* from then on */
     struct stream_listener listener;
     struct questions questions;
     struct buffer pins, warnings;       /* of the open, until it is admitted */
@@ -157,15 +158,36 @@ static void send_warnings(struct session *session, char *lines)
     }
 }
 
+/* A mix's fingerprint is of its parts, in whatever order they are listed. */
+static void put_totals(struct writer *output, const struct stream *stream)
+{
+    uint64_t skipped = 0, fingerprint = 0;
+    for (size_t i = 0; i < stream->parts.count; i++) {
+        const struct part *part = &stream->parts.all[i];
+        skipped += part->rows->skipped;
+        fingerprint += part->name ? mix_part_seed(part->rows->fingerprint, part->name) : part->rows->fingerprint;
+    }
+    writer_put_number(output, "records", stream->reader.share.records);
+    writer_put_number(output, "skipped", skipped);
+    writer_put_number(output, "fingerprint", fingerprint);
+}
+
 static void send_opened(struct feed *feed)
 {
     const struct stream *stream = &feed->stream;
-    const struct rows *rows = stream->parts.all->rows;
+    char *mix = stream->parts.is_mix ? format_unread_mix(&stream->reader.sequence, feed->session->options) : NULL;
+    if (stream->parts.is_mix && !mix) {
+        tfrd_error error;
+        (void)error_memory(&error);
+        session_send_error(feed->session, 0, &error);
+        return;
+    }
     send_warnings(feed->session, (char *)feed->warnings.data);
     struct writer *output = session_begin_message(feed->session, "opened");
-    writer_put_number(output, "records", rows->count);
-    writer_put_number(output, "skipped", rows->skipped);
-    writer_put_number(output, "fingerprint", rows->fingerprint);
+    put_totals(output, stream);
+    if (mix)
+        writer_put_text(output, "mix", mix);
+    free(mix);
     writer_put_bytes(output, "pins", feed->pins.data, feed->pins.size);
     writer_key(output, "outputs");
     msgpack_pack_array(&output->packer, stream->plan->column_count);
@@ -186,7 +208,7 @@ static void on_admitted(struct stream_listener *listener, const tfrd_error *erro
     buffer_deinit(&feed->warnings);
 }
 
-static void on_opened(void *context, struct opened *opened, const tfrd_error *failure)
+static void on_opened(void *context, struct opened_parts *opened, const tfrd_error *failure)
 {
     struct feed *feed = context;
     struct session *session = feed->session;
@@ -199,17 +221,6 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *fa
     }
 
     tfrd_error error;
-    struct parts parts = {.all = malloc(sizeof *parts.all), .count = 1};
-    if (!parts.all) {
-        dataset_unref(opened->dataset);
-        plan_free(opened->plan);
-        feed->state = FEED_STOPPED;
-        (void)error_memory(&error);
-        session_send_error(session, 0, &error);
-        return;
-    }
-    *parts.all = (struct part){
-        .dataset = opened->dataset, .rows = rows_ref(opened->rows), .plan = opened->plan, .owns_plan = true};
     feed->state = FEED_ADMITTING;
     feed->pins = opened->pins;
     feed->warnings = opened->warnings;
@@ -224,8 +235,12 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *fa
                                               .makes_claims = feed->makes_claims && !session_is_remote(session),
                                               .was_open_before = feed->was_open_before};
     session_ref(session); /* until on_gone */
-    charge_force(&feed->charge, &session->budget, plan_memory(opened->plan));
-    if (stream_open(&feed->stream, feed->engine, &feed->listener, &parts, session->options, &session->budget, &error))
+    for (size_t i = 0; i < opened->parts.count; i++) {
+        if (opened->parts.all[i].owns_plan)
+            charge_force(&feed->charge, &session->budget, plan_memory(opened->parts.all[i].plan));
+    }
+    if (stream_open(&feed->stream, feed->engine, &feed->listener, &opened->parts, session->options, &session->budget,
+                    &error))
         session_send_error(session, 0, &error);
 }
 
@@ -275,8 +290,9 @@ static bool feed_beat(struct producer *producer)
     uint64_t progress = 0, total = 0;
     tfrd_error stall;
     if (feed->state == FEED_OPENING) {
-        open_progress(feed->task, &progress, &total);
-        const struct shard *shard = open_awaited_shard(feed->task);
+        parts_open_progress(feed->task, &progress, &total);
+        const struct open_task *open = parts_open_awaited(feed->task);
+        const struct shard *shard = open ? open_awaited_shard(open) : NULL;
         bool is_queued = shard && shard_activity(shard) == SHARD_QUEUED; /* behind others' scans, which is no fault */
         feed->still_beats = progress == feed->progress && !is_queued ? feed->still_beats + 1 : 0;
         if (is_queued)
@@ -311,8 +327,8 @@ static void feed_describe(const struct producer *producer, struct producer_statu
 {
     const struct feed *feed = container_of(producer, struct feed, producer);
     status->state = feed->state == FEED_STREAMING ? "open" : "opening";
-    if (feed->state == FEED_OPENING)
-        open_describe_wait(feed->task, status->waits_for, sizeof status->waits_for);
+    if (feed->state == FEED_OPENING && parts_open_awaited(feed->task))
+        open_describe_wait(parts_open_awaited(feed->task), status->waits_for, sizeof status->waits_for);
     if (feed->state == FEED_ADMITTING || feed->state == FEED_STREAMING)
         stream_describe_wait(&feed->stream, status->waits_for, sizeof status->waits_for);
 }
@@ -337,7 +353,7 @@ static void feed_close(struct producer *producer)
 {
     struct feed *feed = container_of(producer, struct feed, producer);
     if (feed->state == FEED_OPENING)
-        open_cancel(feed->task);
+        parts_open_cancel(feed->task);
     else if (feed->state != FEED_STOPPED && questions_close(&feed->questions))
         stream_close(&feed->stream);
     feed->state = FEED_STOPPED;
@@ -361,7 +377,6 @@ static const struct producer_type feed_type = {.handle = feed_handle,
 
 int feed_open(struct session *session, struct engine *engine, const struct message *message, tfrd_error *error)
 {
-    const struct config *config = session->sessions->config;
     struct feed *feed = malloc(sizeof *feed);
     if (!feed)
         return error_memory(error);
@@ -372,17 +387,15 @@ int feed_open(struct session *session, struct engine *engine, const struct messa
     feed->makes_claims = message_number(message, "claims", 0);
     feed->was_open_before = message_field(message, "pins", MSGPACK_OBJECT_BIN);
 
-    struct open_request request = {.batch_size = session->options->batch_size,
-                                   .skip = session->options->skip,
-                                   .trace = session->options->trace,
-                                   .working_memory = MIN(session->budget.limit, config->memory / 2)};
-    int code = access_request(&request, message, &session->peer, session_is_owner(session), config, error);
+    struct parts_request request;
+    uint64_t inherited_bytes;
+    int code = parts_request_read(&request, session, message, &inherited_bytes, error);
     if (code) {
-        open_request_deinit(&request);
+        parts_request_deinit(&request);
         return code;
     }
-    charge_force(&feed->charge, &session->budget, message->frame_size);
-    feed->task = open_start(&engine->catalogue, &request, on_opened, feed);
+    charge_force(&feed->charge, &session->budget, message->frame_size + inherited_bytes);
+    feed->task = parts_open_start(&engine->catalogue, &request, on_opened, feed);
     if (!feed->task)
         return error_memory(error);
     feed->state = FEED_OPENING;

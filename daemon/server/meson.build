@@ -2,6 +2,7 @@ daemon_sources += files(
   'access.c',
   'feed.c',
   'listener.c',
+  'parts_message.c',
   'preload.c',
   'questions.c',
   'relay.c',

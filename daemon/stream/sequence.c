@@ -107,20 +107,46 @@ static void add_need(struct block_need *need, const struct dealer *dealer, uint6
     block_need_add(need, dealer->owner.dataset, bytes, window_bytes, lanes);
 }
 
+/* Saved lanes that do not divide the nodes are read side by side. */
+static uint64_t lanes_of_a_node(const struct mix *mix, const struct mix_part *part, uint64_t nodes)
+{
+    uint64_t lanes = MAX(part->first.lanes, part->later.lanes);
+    return nodes ? lanes / common_divisor(lanes, common_divisor(mix->lanes, nodes)) : 1;
+}
+
+/* Parts that choose from one dataset share its blocks, so together they need no more than all of it. */
+static void add_capped(struct block_need *need, struct block_need parts, const struct dataset *dataset)
+{
+    struct block_need all = {0};
+    block_need_add(&all, dataset, dataset->bytes, dataset->bytes, 1);
+    need->window_bytes += MIN(parts.window_bytes, all.window_bytes);
+    need->cost += MIN(parts.cost, all.cost);
+    need->lanes_cost += MIN(parts.lanes_cost, all.lanes_cost);
+    need->lanes_copied += MIN(parts.lanes_copied, all.lanes_copied);
+}
+
 static struct block_need need_of_mix(const struct sequence *sequence, const struct mix *mix, uint64_t nodes,
                                      unsigned stretch)
 {
+    const struct part *sources = sequence->source->all;
+    bool is_counted[MIX_MAX_PARTS];
+    for (size_t i = 0; i < mix->part_count; i++)
+        is_counted[i] = mix->parts[i].weight == 0;
     struct block_need need = {0};
-    for (size_t i = 0; i < mix->part_count; i++) {
-        const struct mix_part *part = &mix->parts[i];
-        if (part->weight == 0)
+    for (size_t first = 0; first < mix->part_count; first++) {
+        if (is_counted[first])
             continue;
-
-        /* Saved lanes that do not divide the nodes are read side by side. */
-        uint64_t saved_lanes = MAX(part->first.lanes, part->later.lanes);
-        uint64_t lanes = nodes ? saved_lanes / common_divisor(saved_lanes, common_divisor(mix->lanes, nodes)) : 1;
-        add_need(&need, &sequence->parts[part->source].dealer, MAX(part->first.buffer, part->later.buffer), lanes,
-                 stretch);
+        const struct dataset *dataset = sources[mix->parts[first].source].dataset;
+        struct block_need together = {0};
+        for (size_t i = first; i < mix->part_count; i++) {
+            const struct mix_part *part = &mix->parts[i];
+            if (is_counted[i] || sources[part->source].dataset != dataset)
+                continue;
+            is_counted[i] = true;
+            add_need(&together, &sequence->parts[part->source].dealer, MAX(part->first.buffer, part->later.buffer),
+                     lanes_of_a_node(mix, part, nodes), stretch);
+        }
+        add_capped(&need, together, dataset);
     }
     return need;
 }

@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from bench import augment, choosing, images, lists, neighbours, random_access, scale, speed, transfer, writing
+from bench import augment, choosing, images, lists, mixing, neighbours, random_access, scale, speed, transfer, writing
 
 BENCHMARKS = {
     "speed": speed.against_peers,
@@ -24,6 +24,8 @@ BENCHMARKS = {
     "choosing": choosing.choices,
     "sequences": choosing.packed,
     "lengths": choosing.many_lengths,
+    "mixes": mixing.mixes,
+    "buckets": mixing.buckets,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -19,6 +19,7 @@ from ._errors import (
 )
 from ._loader import Loader
 from ._native import version as _version
+from ._part import Part
 from ._ragged import Ragged
 from ._writer import Writer
 
@@ -35,6 +36,7 @@ __all__ = [
     "Loader",
     "NotFoundError",
     "Output",
+    "Part",
     "Ragged",
     "UnavailableError",
     "UsageError",

@@ -1,5 +1,6 @@
 """A loader's arguments, as the C library takes them."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,8 +9,10 @@ from typing import Any
 from . import _native
 from ._errors import UsageError
 from ._indices import index_array
+from ._part import Part, parts_of
 
-Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+_Path = str | os.PathLike[str]
+Source = _Path | Iterable[_Path] | Mapping[Any, float] | Part | Iterable[Part]
 Features = Mapping[str, str] | Iterable[str] | None
 
 
@@ -26,9 +29,7 @@ def settled(items: Any) -> Any:
 
 
 def is_mix(source: Any) -> bool:
-    if isinstance(source, list | tuple):
-        return any(hasattr(entry, "weight") for entry in source)
-    return isinstance(source, Mapping) or hasattr(source, "weight")
+    return parts_of(source) is not None
 
 
 def _encode(text: Any, what: str) -> bytes:
@@ -41,7 +42,7 @@ def _encode(text: Any, what: str) -> bytes:
 
 
 def _key_expression(key: Any) -> Any:
-    if not isinstance(key, str) or key in ("@index", "@valid", "@record"):
+    if not isinstance(key, str) or key in ("@index", "@valid", "@record", "@part"):
         return key
     name = key.removesuffix("[]")
     return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"' + key[len(name) :]
@@ -67,6 +68,48 @@ def settled_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
+def _choice_of(part: Part) -> dict[str, Any]:
+    return {"split": part.split, "where": part.where, "indices": part.indices}
+
+
+def settled_source(source: Any) -> Any:
+    """A mix becomes a list of parts that the caller can no longer change."""
+    source = settled(source)
+    parts = parts_of(source)
+    if parts is None:
+        return source
+    return [
+        dataclasses.replace(
+            part, source=settled(part.source), features=settled(part.features), **settled_options(_choice_of(part))
+        )
+        for part in parts
+    ]
+
+
+def _add_part(handle: int, number: int, part: Part) -> None:
+    own = _native.library.tfrd_options_new()
+    try:
+        if not hasattr(part.weight, "__float__"):
+            raise UsageError(f"its weight must be a number, not {part.weight!r:.100}")
+        name = None if part.name is None else _encode(part.name, "its name")
+        fill_options(own, part.source, part.features, _choice_of(part))
+        _native.call("options_add_part", handle, own, name, float(part.weight))
+    except UsageError as error:
+        raise UsageError(f"part {number}: {error}") from None
+    finally:
+        _native.library.tfrd_options_free(own)
+
+
+def _add_source(handle: int, source: Source) -> None:
+    if parts := parts_of(source):
+        for number, part in enumerate(parts):
+            _add_part(handle, number, part)
+        return
+    entries: Any = source if isinstance(source, Iterable) and not isinstance(source, str | bytes) else [source]
+    for entry in entries:
+        _native.call("options_set", handle, b"source", os.path.expanduser(_encode(entry, "source")))
+
+
 def _set_choice(handle: int, name: str, value: Any) -> None:
     if name == "indices":
         array = index_array(value)
@@ -78,9 +121,7 @@ def _set_choice(handle: int, name: str, value: Any) -> None:
 
 
 def fill_options(handle: int, source: Source, features: Features, options: Mapping[str, Any]) -> None:
-    entries: Any = source if isinstance(source, Iterable) and not isinstance(source, str | bytes) else [source]
-    for entry in entries:
-        _native.call("options_set", handle, b"source", os.path.expanduser(_encode(entry, "source")))
+    _add_source(handle, source)
     if features is not None:
         if isinstance(features, str | bytes) or not isinstance(features, Iterable):
             raise UsageError(f"features must be a dict of expressions or a list of keys, not {features!r}")
@@ -91,7 +132,7 @@ def fill_options(handle: int, source: Source, features: Features, options: Mappi
             encoded = _encode(name, "a feature's name"), _encode(expression, f'the expression of feature "{name}"')
             _native.call("options_add_feature", handle, *encoded)
     for name, value in options.items():
-        if name not in ("split", "where", "indices"):
+        if name not in ("split", "where", "indices", "bucket_by"):
             _native.call("options_set", handle, _encode(name, "an option"), _option_text(name, value))
         elif value is not None:
             _set_choice(handle, name, value)

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _job, _native
-from ._arguments import Features, Source, fill_options, settled, settled_options
+from ._arguments import Features, Source, fill_options, settled, settled_options, settled_source
 from ._batch import Batch, Output, Unpacker
 from ._errors import DataWarning, UsageError
 from ._indices import Indices, index_array
@@ -57,10 +57,12 @@ class Loader:
     """Shuffled, ready batches from TFRecord files. Each `for` over it gives the next epoch.
 
     source: a file, folder, glob, "name@N" shard set, a list of those, or the name of a configured dataset.
+        A dict from sources to weights, or a list of tfrd.Part, is a mix.
     features: {output name: expression}, or a list of keys. Left out, every key as stored.
     options, with their defaults: batch_size=32, shuffle=True, seed=0, shuffle_buffer="1GiB", epochs=1,
         last_batch="keep", rank=0, world_size=1, nodes=1, replicas=1, on_error="raise", cache=True, prefetch=None,
-        index=None, address=None, key_file=None, timeout=60, split=None, where=None, indices=None.
+        index=None, address=None, key_file=None, timeout=60, split=None, where=None, indices=None, packing="split",
+        bucket_by=None, epoch_size=None.
     """
 
     _handle = ctypes.c_void_p()
@@ -73,7 +75,7 @@ class Loader:
         self._pid = os.getpid()
         self._pass: object = None  # stands for the `for` that is running
         self._finds_rank = options.get("rank") == "auto"
-        source, features, options = settled(source), settled(features), settled_options(options)
+        source, features, options = settled_source(source), settled(features), settled_options(options)
         self._arguments = (source, features, options)
         handle = _native.library.tfrd_options_new()
         try:
@@ -266,10 +268,10 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader is, by the batches handed over. Small, JSON-serialisable and the same on every rank."""
-        text = ctypes.create_string_buffer(_native.STATE_SIZE)
         with self._own_lock():
             if not self._handle:
                 raise UsageError("the loader is closed")
+            text = ctypes.create_string_buffer(_native.library.tfrd_state_size(self._handle))
             _native.call("save_state", self._handle, text, len(text))
         return dict(json.loads(text.value))
 
@@ -281,6 +283,7 @@ class Loader:
             raise UsageError(f"this is not a saved loader state: {state!r:.200}") from None
         self._call("load_state", text.encode())
         self._was_copied_mid_epoch = False
+        self._warn(stacklevel=3)
 
     def close(self) -> None:
         """Lets go of the daemon. Batches that are still held stay correct."""

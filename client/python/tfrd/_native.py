@@ -107,6 +107,8 @@ for _name, _result, _arguments in (
     ("new_pass", None, (_P,)),
     ("set_epoch", c_int, (_P, c_uint64, _P)),
     ("find_rank", c_int, (_P, c_uint64, c_uint64, _P)),
+    ("state_size", c_size_t, (_P,)),
+    ("options_add_part", c_int, (_P, _P, c_char_p, ctypes.c_double, _P)),
     ("save_state", c_int, (_P, c_char_p, c_size_t, _P)),
     ("load_state", c_int, (_P, c_char_p, _P)),
 ):
