@@ -141,7 +141,9 @@ static bool try_lists(struct column *column)
     if (from < column->op_count && column->ops[from].kind == OP_TRUNCATE)
         most = (uint64_t) * (const int64_t *)column->ops[from++].settings;
     for (size_t i = from; i < column->op_count; i++) {
-        if (column->ops[i].kind != OP_FLAT && column->ops[i].kind != OP_AS_LIST)
+        const struct op *op = &column->ops[i];
+        bool keeps_lengths = op->kind == OP_FLAT && op->input.axes == column_form_before(column, i + 1)->axes;
+        if (!keeps_lengths && op->kind != OP_AS_LIST)
             return false;
     }
     column->path_count = most;
