@@ -14,8 +14,10 @@ if get_option('tests')
     'restart',
     'route',
     'rows',
+    'schema',
     'workers',
   ]
+  unit_tests += has_buckets ? ['remote'] : []
   foreach name : unit_tests
     program = executable('test_' + name, 'unit/test_@0@.c'.format(name), dependencies: [daemon, check])
     test(name, program, timeout: 120, workdir: meson.project_source_root())
@@ -29,7 +31,7 @@ if get_option('tests')
 endif
 
 if get_option('fuzz')
-  foreach name : ['example', 'expression', 'framing', 'image', 'index', 'protocol']
+  foreach name : ['example', 'expression', 'framing', 'image', 'index', 'protocol', 'remote']
     executable('fuzz_' + name, 'fuzz/fuzz_@0@.c'.format(name), dependencies: daemon, link_args: '-fsanitize=fuzzer')
   endforeach
 endif

@@ -68,6 +68,15 @@ static uint32_t load_big32(const uint8_t *data)
     return __builtin_bswap32(load32(data));
 }
 
+/* A shard's first header, whose length has lost the zeros of its upper half. */
+static bool is_header_but_for_upper_half(const uint8_t *data)
+{
+    uint8_t header[FRAME_HEADER];
+    memcpy(header, data, sizeof header);
+    store32(header + 4, 0);
+    return frame_header_is_valid(header);
+}
+
 /* Raw Snappy is the varint of its inflated length, and then a run of literal bytes. Gives that length, or 0. */
 static uint64_t snappy_length(struct bytes start, size_t at)
 {
@@ -83,7 +92,8 @@ static const struct lookalike *sniff_blocks(struct bytes start)
 {
     static const struct lookalike snappy = {"a Snappy file, as Hadoop, Spark or TensorFlow write them", RECOMPRESS};
     static const struct lookalike other = {"an LZ4 or LZO file, as Hadoop or Spark write them", RECOMPRESS};
-    if (start.size < 2 * FRAME_HEADER || start.data[0] != 0 || load32(start.data + 4) == 0)
+    if (start.size < 2 * FRAME_HEADER || start.data[0] != 0 || load32(start.data + 4) == 0 ||
+        is_header_but_for_upper_half(start.data))
         return NULL;
     uint32_t first = load_big32(start.data), second = load_big32(start.data + 4);
     bool has_two_sizes = first >= FRAME_OVERHEAD && second > 0 && second <= first + first / 4 + 64;

@@ -87,7 +87,8 @@ def write_dali_index(path):
     return str(index)
 
 
-def read_dali(name, paths):
+def read_dali(name, paths, copies=None):
+    """`copies` are local ones of shards that lie in a bucket, to make DALI's index from."""
     from nvidia import dali
 
     workload, fixed = WORKLOADS[name], dali.tfrecord.FixedLenFeature
@@ -95,7 +96,7 @@ def read_dali(name, paths):
     wanted |= {key: fixed([], dali.tfrecord.float32, 0.0) for key in workload.floats}
     wanted |= {"x": fixed([], dali.tfrecord.string, "")} if workload.shape else {}
     with dali.Pipeline(workload.batch_size, os.cpu_count(), None) as pipeline:
-        indexes = list(map(write_dali_index, paths))
+        indexes = list(map(write_dali_index, copies or paths))
         shuffling = {"random_shuffle": True, "initial_fill": peer_buffer(workload)}
         batch = dali.fn.readers.tfrecord(path=paths, index_path=indexes, features=wanted, **shuffling)
         if workload.dtype:

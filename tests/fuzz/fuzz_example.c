@@ -23,7 +23,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct schema schema;
     tfrd_error error;
     schema_init(&schema);
-    int code = schema_add_record(&schema, (struct bytes){row.frame + FRAME_HEADER, size}, &FUZZ_LIMITS, &error);
+    struct bytes payload = {row.frame + FRAME_HEADER, size};
+    int code = schema_add_record(&schema, payload, &FUZZ_LIMITS, &error);
+    if (!code) /* its keys are known now, so it may take the short path */
+        code = schema_add_record(&schema, payload, &FUZZ_LIMITS, &error);
     schema_finish(&schema);
     if (!code)
         read_with(&schema, &row, NULL);

@@ -17,7 +17,9 @@ add(-1)|scale(1/2, 1)|normalize([1, 2, 3], [2])|one_hot(9)|resize(3, 4)|resize(5
 random_crop(2, 2, 1)|random_resized_crop(3, 3, bilinear)|random_flip|bgr|chw
 hash(7)|lookup(["w", "\\u00e9", ""], missing=1)|lookup([1, 2, 3])|clip(0, 2)|clip(high=0.5)|log1p|inflate|cast(bfloat16)
 slice(1, -1)|slice(None, None, -2)|slice(start=-2)|random_slice(2, step=2)|append(1)|prepend("")|reshape(h, -1)
-pad(longest, multiple=4, side=left)|pad(4, side=left)|reshape(h, "k1", 2)|pack(8)|pack(n=3, v=1)""".replace("\n", "|").split("|")
+pad(longest, multiple=4, side=left)|pad(4, side=left)|reshape(h, "k1", 2)|pack(8)|pack(n=3, v=1)""".replace(
+    "\n", "|"
+).split("|")
 EXPRESSIONS = [
     "a | image | resize(4, 4) | random_flip | scale(1/255) | chw",
     "images | image(1) | center_crop(3, 3) | pad(4)",
@@ -78,10 +80,23 @@ def image_files():
         yield random.bytes(5) + file
 
 
+REMOTE = [
+    b'HTTP/1.1 206 OK\r\nETag: W/"a"\r\nContent-Range: bytes 1-2/3\r\nContent-Length: 2\r\nLocation: /a\r\n\r\n',
+    b"<ListBucketResult><Contents><Key>a/b+%20</Key><Size>1</Size><ETag>&#34;a&#34;</ETag></Contents><CommonPrefixes>"
+    b"<Prefix>a/c/</Prefix></CommonPrefixes><IsTruncated>true</IsTruncated><EncodingType>url</EncodingType>"
+    b"<NextContinuationToken>t</NextContinuationToken><Code>a</Code></ListBucketResult>",
+    b'{"AccessKeyId": "a", "SecretAccessKey": "b", "Token": "c", "Expiration": "2030-01-01T00:00:00.5+01:00", '
+    b'"access_token": "d", "expires_in": 5}',
+    b"[profile a]\nregion = b\n\0AWS_CONFIG_FILE=~/a\0HOME=/b\0",
+    b"https://a:b@example.test:1/c/%2e%2e/d?e=f#g",
+]
+
+
 def main(folder):
     payloads = [row(i) for i in range(4)]
     shard = Path(records.write(folder / "shard", payloads))
     subprocess.run(["tfrd", "index", "--beside", shard], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(["tfrd", "index", "--index", folder / "bundle", shard], check=True, stdout=subprocess.DEVNULL)
     data = b"".join(records.frames([b"", b"abc", b"x" * 40]))
     outputs = [["a", 7, 0, 0, [2]], ["b", 12, 1, 0, []]]
     corpora = {
@@ -90,6 +105,7 @@ def main(folder):
         "expression": [expression.encode() for expression in EXPRESSIONS],
         "image": list(image_files()),
         "index": [(folder / ".shard.tfrd-index").read_bytes()],
+        "remote": [*REMOTE, (folder / "bundle/.tfrd-index").read_bytes()],
         "protocol": [
             wire.frame("open", folder="/", source=["a"], features={"x": "y"}, options={"seed": "1"}, pins=bytes(48)),
             wire.frame("batches", outputs=outputs, items=[[0, 0, 0, 2, 0, 256, 64, 3, 128, 0]]),
