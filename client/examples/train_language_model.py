@@ -1,4 +1,4 @@
-"""A tiny language model on packed rows from three corpora, whose records hold lists of 2..255 under `tokens`.
+"""A tiny language model on a packed mix of three corpora, whose records hold lists of 2..255 under `tokens`.
 Stop it at any step, and run it again on another number of ranks: it trains on the same rows either way.
 
 torchrun --nproc-per-node 2 train_language_model.py web/ code/ wiki/ checkpoint.pt LAST_STEP
@@ -51,7 +51,7 @@ features = {
     "positions": "@positions(tokens)",
 }
 batch_size = ROWS_A_STEP // dist.get_world_size()
-loader = tfrd.torch.Loader([web, code, wiki], features, batch_size=batch_size, epochs=None, last_batch="drop")
+loader = tfrd.torch.Loader({web: 6, code: 3, wiki: 1}, features, batch_size=batch_size, epochs=None)
 
 torch.manual_seed(0)
 model = torch.nn.parallel.DistributedDataParallel(Model())

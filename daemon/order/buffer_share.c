@@ -40,7 +40,7 @@ static void grant(struct buffer_claim *claims, size_t count, uint64_t amount)
     }
 }
 
-void share_buffer(struct buffer_claim *claims, size_t count, struct shuffle_buffer buffer)
+void share_buffer(struct buffer_claim *claims, size_t count, struct shuffle_buffer buffer, uint64_t least_blocks)
 {
     weigh_claims(claims, count);
     uint64_t largest_block = 0;
@@ -50,7 +50,7 @@ void share_buffer(struct buffer_claim *claims, size_t count, struct shuffle_buff
         if (claims[i].share > 0)
             largest_block = MAX(largest_block, usual_block_bytes(claims[i].blocks));
     }
-    grant(claims, count, MAX(ORDER_LEAST_BLOCKS * largest_block, buffer.is_records ? 0 : buffer.amount));
+    grant(claims, count, MAX(least_blocks * largest_block, buffer.is_records ? 0 : buffer.amount));
     for (size_t i = 0; i < count; i++)
         claims[i].bytes = MAX(claims[i].bytes, claims[i].granted);
     if (!buffer.is_records)

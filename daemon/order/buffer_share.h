@@ -16,4 +16,5 @@ struct buffer_claim {
     uint64_t size, granted;
 };
 
-void share_buffer(struct buffer_claim *claims, size_t count, struct shuffle_buffer buffer);
+/* The buffer is first raised to `least_blocks` of the largest. */
+void share_buffer(struct buffer_claim *claims, size_t count, struct shuffle_buffer buffer, uint64_t least_blocks);

@@ -10,7 +10,7 @@
 #include "order/buffer_share.h"
 
 #define SCHEDULE_SALT UINT64_C(0x6d6978) /* keeps the schedule's draws apart from the deals' */
-#define UNSHUFFLED_BYTES (64 * MiB)      /* it only sets how far ahead is read */
+#define UNSHUFFLED_BYTES (32 * MiB)      /* it only sets how far ahead is read */
 #define SAME_SHARE 1e-12                 /* 6:3:1 and 0.6:0.3:0.1 differ by less */
 
 struct mix *mix_allocate(size_t part_count)
@@ -166,8 +166,10 @@ static bool choose_forms(struct mix *mix, const struct mix_request *request)
         claims[i].blocks = request->sources[mix->parts[i].source].blocks;
         claims[i].share = mix->parts[i].share;
     }
-    struct shuffle_buffer unshuffled = {.amount = UNSHUFFLED_BYTES};
-    share_buffer(claims, mix->part_count, request->shuffles ? request->shuffle_buffer : unshuffled);
+    if (request->shuffles)
+        share_buffer(claims, mix->part_count, request->shuffle_buffer, ORDER_LEAST_BLOCKS);
+    else
+        share_buffer(claims, mix->part_count, (struct shuffle_buffer){.amount = UNSHUFFLED_BYTES}, 0);
     for (size_t i = 0; i < mix->part_count; i++) {
         struct cycle_form form = {.buffer = claims[i].bytes, .lanes = MIN(request->nodes, 1)};
         if (request->shuffles && request->nodes > 1 && mix->parts[i].weight > 0)

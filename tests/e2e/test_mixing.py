@@ -350,7 +350,7 @@ def test_parts_of_one_dataset_share_its_blocks(serve, tmp_path):
 
 
 def test_a_state_that_could_never_be_served_is_refused_as_it_is_loaded(serve, tmp_path):
-    (tmp_path / "conf").write_text("[server]\nmemory = 200MiB\nspill = 0\n")
+    (tmp_path / "conf").write_text("[server]\nmemory = 200MiB\nspill = 0B\n")
     serve("--config", tmp_path / "conf")
     with tfrd.Writer(tmp_path / "a", compress="gzip", shards=1) as writer:
         for _ in range(60):

@@ -1,4 +1,4 @@
-"""Transforms, Lightning and Trainer over splits, repeated records and packed rows."""
+"""Transforms, Lightning and Trainer over splits, repeated records, mixes and packed rows."""
 
 import collections
 
@@ -17,13 +17,18 @@ ONE, PACKED = {"x": "tokens | slice(0, 1)"}, {"x": "tokens | pack(8)"}
 KINDS = {
     "split": ("a", ONE, {"split": "[20:]", "where": "id | hash(3) != 0"}),
     "indices": ("a", ONE, {"indices": [*range(40), *[7] * 25]}),
+    "mix": ({"a": 1, "b": 3}, ONE, {}),
+    "endless mix": ({"a": 1, "b": 3}, ONE, {"epochs": None}),
     "packed": ("a", PACKED, {}),
+    "packed mix": ({"a": 1, "b": 1}, PACKED, {}),
 }
 
 
 @pytest.fixture(params=KINDS)
 def open_loader(request):
-    records.write("a", [{"id": i, "tokens": [100 * i + at for at in range(1 + i % 19)]} for i in range(1, 101)])
+    for name, first, count in (("a", 1, 100), ("b", 101, 23)):
+        rows = [{"id": i, "tokens": [100 * i + at for at in range(1 + i % 19)]} for i in range(first, first + count)]
+        records.write(name, rows)
     source, features, choice = KINDS[request.param]
     return lambda batch_size, **options: tfrd.torch.Loader(source, features, batch_size=batch_size, **choice, **options)
 
@@ -50,6 +55,13 @@ def test_every_row_has_a_draw_of_its_own_at_any_workers_and_batch_size(open_load
     assert first_rows(open_loader(9, transform=drawing, workers=2), count) == rows
 
 
+@pytest.mark.parametrize("open_loader", ["packed mix"], indirect=True)
+def test_an_exception_names_a_rows_records_and_their_part(open_loader):
+    loader = open_loader(4, shuffle=False, transform=lambda record: 1 // (int(record["x"][0]) - 10100))
+    with pytest.raises(ZeroDivisionError, match=r"@index \[0, 1\] in @part 1"):
+        list(loader)
+
+
 class Module(lightning.LightningModule):
     def __init__(self, rows):
         super().__init__()
@@ -64,7 +76,9 @@ class Module(lightning.LightningModule):
 
 
 def assert_two_epochs(rows, loader):
-    assert rows == first_rows(loader, 2 * loader.records)
+    """An endless mix has full steps, so its last may reach into a third epoch."""
+    assert rows == first_rows(loader, len(rows)) and len(rows) >= 2 * loader.records
+    assert len(rows) == 2 * loader.records or loader._arguments[2].get("epochs", 1) is None
 
 
 def test_lightning_resumes_at_another_batch_size(open_loader):
@@ -76,7 +90,7 @@ def test_lightning_resumes_at_another_batch_size(open_loader):
     assert_two_epochs(rows, open_loader(1))
 
 
-@pytest.mark.parametrize("open_loader", ["split", "packed"], indirect=True)
+@pytest.mark.parametrize("open_loader", ["split", "endless mix", "packed mix"], indirect=True)
 def test_trainer_resumes_on_other_ranks(open_loader):
     class Model(torch.nn.Linear):
         def forward(self, x):

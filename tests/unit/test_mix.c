@@ -313,7 +313,7 @@ START_TEST(the_parts_share_the_buffer_and_leave_none_of_it_unused)
         for (size_t i = 0; i < count; i++)
             claims[i] = (struct buffer_claim){&corpora[i].blocks, weights[i] / sum_of(weights, count)};
         uint64_t buffer = 8 * MiB + random_below(&random, 800 * MiB);
-        share_buffer(claims, count, (struct shuffle_buffer){buffer});
+        share_buffer(claims, count, (struct shuffle_buffer){buffer}, ORDER_LEAST_BLOCKS);
         uint64_t given = 0, wanted = 0;
         for (size_t i = 0; i < count; i++) {
             uint64_t all = total_bytes(claims[i].blocks);
