@@ -84,6 +84,22 @@ static json_t *json_record(struct bytes payload)
     return json_pack("{so}", "@record", json_bytes(payload));
 }
 
+static void print_record(struct bytes payload)
+{
+    json_t *record = json_record(payload);
+    json_dumpf(record, stdout, JSON_REAL_PRECISION(15));
+    putchar('\n');
+    json_decref(record);
+}
+
+static int print_chosen(void *context, struct bytes payload, tfrd_error *error)
+{
+    (void)error;
+    uint64_t *left = context;
+    print_record(payload);
+    return --*left > 0 ? TFRD_OK : TFRD_END;
+}
+
 static int print_records(const struct shard_file *file, const struct limits *limits, uint64_t *left, tfrd_error *error)
 {
     struct walk walk;
@@ -97,10 +113,7 @@ static int print_records(const struct shard_file *file, const struct limits *lim
             code = damage_report(item.damage, file->path, error);
         if (code || item.kind == WALK_END)
             break;
-        json_t *record = json_record(item.payload);
-        json_dumpf(record, stdout, JSON_REAL_PRECISION(15));
-        putchar('\n');
-        json_decref(record);
+        print_record(item.payload);
     }
     walk_deinit(&walk);
     return code;
@@ -109,31 +122,41 @@ static int print_records(const struct shard_file *file, const struct limits *lim
 static int run(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"records", required_argument, NULL, 'n'}, {"full", no_argument, NULL, 'f'}, {0}};
+        {"records", required_argument, NULL, 'n'}, {"full", no_argument, NULL, 'f'},
+        {"split", required_argument, NULL, 's'}, {"where", required_argument, NULL, 'w'}, {0}};
+    struct choice_flags choice = {0};
+    tfrd_error error;
     uint64_t left = 10;
     for (int option; (option = command_option(&command_head, argc, argv, "n:", options)) != OPTION_END;) {
         shows_all |= option == 'f';
+        if (option == 's')
+            choice.split = optarg;
+        if (option == 'w' && choice_flags_add_where(&choice, optarg, &error))
+            return command_fail(&error);
         if (option == 'n' && !quantity_parse_count(optarg, &left))
             return command_misuse(&command_head, "-n takes a number of records, not \"%s\"", optarg);
     }
     if (optind == argc)
         return command_misuse(&command_head, "name a source");
     struct shards shards;
-    tfrd_error error;
-    int code = shards_init(&shards, argv + optind, (size_t)(argc - optind), &error);
-    for (size_t i = 0; !code && left && i < shards.source.count; i++)
-        code = print_records(&shards.source.files[i], &shards.limits, &left, &error);
+    int code = shards_init_with(&shards, argv + optind, (size_t)(argc - optind), (struct shards_options){.choice = &choice}, &error);
+    for (size_t i = 0; !code && left && i < shards.source.count; i++) {
+        if (shards.chosen.rows)
+            code = chosen_source_read(&shards.chosen, i, print_chosen, &left, &error);
+        else
+            code = print_records(&shards.source.files[i], &shards.limits, &left, &error);
+    }
     shards_deinit(&shards);
-    return code ? command_fail(&error) : EXIT_SUCCESS;
+    return code && code != TFRD_END ? command_fail(&error) : EXIT_SUCCESS;
 }
 
 const struct command command_head = {
     "head",
     "print the first records as JSON Lines",
-    "usage: tfrd head SOURCE... [-n N] [--full]\n\n"
-    "Prints the first records, one JSON object a line, with no scan. One value stands alone and several make a list.\n"
-    "A feature list is named KEY[], and bytes that are not text are given in base64.\n\n" SOURCE_HELP
+    "usage: tfrd head SOURCE... [-n N] [--full] [--split SPLIT] [--where CONDITION]\n\n"
+    "Prints the first records, one JSON object a line, with no scan unless they are chosen. One value stands alone\n"
+    "and several make a list. A feature list is named KEY[], and bytes that are not text are in base64.\n\n" SOURCE_HELP
     "  -n N     how many records (default: 10)\n"
-    "  --full   all the bytes of long binary strings, and not only their start\n",
+    "  --full   all the bytes of long binary strings, and not only their start\n" CHOICE_FLAGS_HELP,
     run,
 };

@@ -219,6 +219,7 @@ static void print_json(const struct shards *shards, const struct recipe *recipe,
 }
 
 struct inspect_options {
+    struct choice_flags choice;
     struct shards_options shards;
     bool as_json, has_stats;
     struct vocabulary_request vocabulary; /* with no key, unless it was asked for */
@@ -232,7 +233,7 @@ static int report(const struct shards *shards, struct recipe *recipe, const stru
     struct tfds_report tfds;
     tfds_report_init(&tfds, shards, &recipe->summary->schema);
     recipe->described = tfds.has_features ? tfds.features.items : NULL;
-    if (!recipe->split)
+    if (!recipe->split && !recipe->where_count)
         recipe->split = tfds.split;
     struct buffer call = {0};
     int code = recipe_write(recipe, &call) ? TFRD_OK : error_memory(error);
@@ -259,6 +260,8 @@ static int read_options(struct inspect_options *read, int argc, char **argv)
         {"top", required_argument, NULL, 't'},
         {"index", required_argument, NULL, 'i'},
         {"memory", required_argument, NULL, 'm'},
+        {"split", required_argument, NULL, 'p'},
+        {"where", required_argument, NULL, 'w'},
         {0},
     };
     *read = (struct inspect_options){.vocabulary = VOCABULARY_DEFAULTS};
@@ -272,6 +275,11 @@ static int read_options(struct inspect_options *read, int argc, char **argv)
         needs_vocabulary |= option == 't' || option == 'm';
         if (option == 'i')
             read->shards.index_place = optarg;
+        tfrd_error error;
+        if (option == 'p')
+            read->choice.split = optarg;
+        if (option == 'w' && choice_flags_add_where(&read->choice, optarg, &error))
+            return command_fail(&error);
         if (option == 'v')
             read->vocabulary.key = optarg;
         if (option == 't' && !quantity_parse_count(optarg, &read->vocabulary.top))
@@ -298,6 +306,11 @@ static int run(int argc, char **argv)
     struct recipe recipe = {argv + optind, (size_t)(argc - optind), &summary, &shards.limits};
     tfrd_error error;
     options.shards.takes_all_splits = true;
+    recipe.split = options.choice.split;
+    recipe.where = options.choice.where;
+    recipe.where_count = options.choice.where_count;
+    options.shards.choice = &options.choice;
+    options.shards.skips_damage = true;
     int code = shards_init_with(&shards, recipe.sources, recipe.source_count, options.shards, &error);
     if (!code)
         code = shards_index(&shards, false, &error);
@@ -328,6 +341,6 @@ const struct command command_inspect = {
     "           print only that key's strings or integers, commonest first, as a JSON list for the step lookup\n"
     "  --top N  only the N commonest\n"
     "  --memory SIZE\n"
-    "           for counting them (default: 1GiB). With less, the shards are read more often\n",
+    "           for counting them (default: 1GiB). With less, the shards are read more often\n" CHOICE_FLAGS_HELP,
     run,
 };

@@ -85,6 +85,21 @@ static int pack(const struct pack_settings *settings, struct progress *progress,
     return code;
 }
 
+static int pack_chosen(struct pack_settings *settings, struct progress *progress, tfrd_error *error)
+{
+    struct shards shards;
+    struct shards_options options = {.choice = &settings->choice, .skips_damage = settings->skips_damage};
+    int code = shards_init_with(&shards, settings->inputs, settings->input_count, options, error);
+    settings->chosen = &shards.chosen;
+    if (code == TFRD_ERROR_DATA || code == TFRD_ERROR_NOT_FOUND)
+        error_append(error, "\n  --split and --where choose among TFRecord shards, so pack any other input whole first");
+    if (!code)
+        code = pack(settings, progress, error);
+    settings->chosen = NULL;
+    shards_deinit(&shards);
+    return code;
+}
+
 static int run(int argc, char **argv)
 {
     struct pack_settings settings;
@@ -97,7 +112,10 @@ static int run(int argc, char **argv)
         settings.on_progress = on_progress;
         settings.on_note = on_note;
         settings.context = &progress;
-        code = pack(&settings, &progress, &error);
+        if (choice_flags_are_given(&settings.choice))
+            code = pack_chosen(&settings, &progress, &error);
+        else
+            code = pack(&settings, &progress, &error);
     }
     free(fields);
     return code ? command_fail(&error) : EXIT_SUCCESS;
@@ -147,6 +165,8 @@ const struct command command_pack = {
     "Other input:\n"
     "  --record-bytes N, --header-bytes N, --footer-bytes N    records of one length, and what surrounds them\n"
     "  --classes FILE     number the classes of images as this file lists them, one a line\n"
+    "  --split SPLIT, --where CONDITION\n"
+    "                     copy only the TFRecords that a loader chooses with these options\n"
     "  --skip-damaged     leave out damaged TFRecords, and image files of a format that tfrd does not decode\n"
     "  --format NAME      csv, tsv, jsonl, binary or tfrecord, in place of telling by the content\n",
     run,

@@ -41,6 +41,8 @@ enum pack_option {
     FOOTER_BYTES,
     CLASSES,
     SKIP_DAMAGED,
+    SPLIT,
+    WHERE,
 };
 
 static const struct option options[] = {
@@ -74,6 +76,8 @@ static const struct option options[] = {
     {"footer-bytes", required_argument, NULL, FOOTER_BYTES},
     {"classes", required_argument, NULL, CLASSES},
     {"skip-damaged", no_argument, NULL, SKIP_DAMAGED},
+    {"split", required_argument, NULL, SPLIT},
+    {"where", required_argument, NULL, WHERE},
     {0},
 };
 
@@ -241,6 +245,11 @@ static int read_option(const struct argument *argument, struct pack_settings *se
         return read_count(argument, 0, GiB, &settings->header_bytes);
     case FOOTER_BYTES:
         return read_count(argument, 0, GiB, &settings->footer_bytes);
+    case SPLIT:
+        settings->choice.split = argument->value;
+        return TFRD_OK;
+    case WHERE:
+        return choice_flags_add_where(&settings->choice, argument->value, argument->error);
     case CLASSES:
         settings->classes = argument->value;
         return TFRD_OK;

@@ -132,11 +132,15 @@ static bool append_sources(const struct recipe *recipe, struct buffer *call)
 static bool write_call(const struct recipe *recipe, struct buffer *call, bool is_one_line)
 {
     const struct summary *summary = recipe->summary;
-    bool skips = summary->skipped || (summary->schema.unparsed && has_mostly_examples(summary));
+    bool skips = summary->skipped || summary->needs_skipping || (summary->schema.unparsed && has_mostly_examples(summary));
     bool ok = buffer_printf(call, "tfrd.Loader(") && append_sources(recipe, call) && buffer_printf(call, ", {") &&
               append_features(recipe, call, is_one_line) && buffer_printf(call, "}");
     if (ok && recipe->split)
         ok = buffer_printf(call, ", split=") && append_python_string(call, bytes_of(recipe->split));
+    for (size_t i = 0; ok && i < recipe->where_count; i++) {
+        ok = buffer_printf(call, i ? ", " : ", where=[") && append_python_string(call, bytes_of(recipe->where[i])) &&
+             buffer_printf(call, "%s", i + 1 == recipe->where_count ? "]" : "");
+    }
     return ok && buffer_printf(call, ", batch_size=32%s)", skips ? ", on_error=\"skip\"" : "");
 }
 

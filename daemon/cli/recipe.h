@@ -14,6 +14,8 @@ struct recipe {
     size_t hint_count;
     const struct plan_feature *described; /* NULL, or a whole expression for each key of the schema */
     const char *split;                    /* or NULL */
+    const char *const *where;
+    size_t where_count;
 };
 
 /* Fails only for want of memory. */

@@ -12,6 +12,7 @@
 #include "dataset/dataset.h"
 #include "dataset/tfds_info.h"
 #include "proto/environment.h"
+#include "record/frame.h"
 #include "storage/cache_file.h"
 #include "storage/path.h"
 #include "storage/settings.h"
@@ -73,6 +74,7 @@ static int start_workers(struct shards *shards, tfrd_error *error)
         return error_system(error, failure, "cannot start the workers");
     memory_init(&inside->memory, &inside->workers, INT64_MAX);
     catalogue_init(&inside->catalogue, &inside->memory, shards->limits, shards->cache_folder);
+    datasets_offer_idle(&inside->catalogue);
     uv_timer_init(&inside->loop, &inside->timer);
     uv_timer_start(&inside->timer, on_timer, REDRAW_MS, REDRAW_MS);
     inside->is_started = true;
@@ -92,9 +94,13 @@ static void stop_workers(struct shards_inside *inside)
     for (struct shard **shard = inside->listed; shard && *shard; shard++)
         shard_unref(*shard);
     free(inside->listed);
-    memory_wind_down(&inside->memory);
-    while (jobs_pending(&inside->workers))
+    for (;;) {
+        workers_run_deferred(&inside->workers);
+        memory_wind_down(&inside->memory);
+        if (!jobs_pending(&inside->workers))
+            break;
         uv_run(&inside->loop, UV_RUN_ONCE);
+    }
     workers_deinit(&inside->workers);
     catalogue_deinit(&inside->catalogue);
     memory_deinit(&inside->memory);
@@ -149,6 +155,39 @@ static bool find_all_splits(struct shards *shards)
            shards->source.count > 0;
 }
 
+static void show_progress(void *progress, uint64_t done, uint64_t total)
+{
+    progress_update(progress, done, total);
+}
+
+static void show_warning(void *progress, const char *text)
+{
+    progress_clear(progress);
+    fprintf(stderr, "tfrd: warning: %s\n", text);
+}
+
+static int open_choice(struct shards *shards, struct shards_options options, tfrd_error *error)
+{
+    struct progress progress;
+    struct chosen_request request = {&shards->request, options.choice, options.skips_damage,
+                                     show_progress,    show_warning,   &progress};
+    int code = start_workers(shards, error);
+    if (code)
+        return code;
+    progress_init(&progress, "choosing");
+    code = chosen_source_open(&shards->chosen, &shards->inside->catalogue, &request, error);
+    progress_clear(&progress);
+    if (code)
+        return code;
+    const struct dataset *dataset = shards->chosen.dataset;
+    struct source *source = &shards->source;
+    source->files = calloc(dataset->shard_count, sizeof *source->files);
+    while (source->files && source->count < dataset->shard_count &&
+           file_copy(&source->files[source->count], &dataset->shards[source->count]->file))
+        source->count++;
+    return source->count == dataset->shard_count ? TFRD_OK : error_memory(error);
+}
+
 int shards_init_with(struct shards *shards, char *const *entries, size_t count, struct shards_options options,
                      tfrd_error *error)
 {
@@ -163,6 +202,8 @@ int shards_init_with(struct shards *shards, char *const *entries, size_t count, 
                                               .settings = settings_of(&shards->inside->settings),
                                               .index_place = options.index_place,
                                               .stores_index = options.stores_index};
+    if (options.choice && choice_flags_are_given(options.choice))
+        return open_choice(shards, options, error);
     code = source_init(&shards->source, &shards->request, error);
     if (code == TFRD_ERROR_USAGE && options.takes_all_splits && find_all_splits(shards))
         code = TFRD_OK;
@@ -179,6 +220,7 @@ int shards_init(struct shards *shards, char *const *entries, size_t count, tfrd_
 void shards_deinit(struct shards *shards)
 {
     struct shards_inside *inside = shards->inside;
+    chosen_source_close(&shards->chosen);
     if (inside && inside->is_started)
         stop_workers(inside);
     if (inside)
@@ -326,6 +368,31 @@ int shards_index(struct shards *shards, bool is_quiet, tfrd_error *error)
     return code;
 }
 
+struct summing {
+    struct summary *summary;
+    const struct limits *limits;
+};
+
+static int add_to_summary(void *context, struct bytes payload, tfrd_error *error)
+{
+    struct summing *summing = context;
+    summing->summary->records++;
+    summing->summary->bytes += payload.size + FRAME_OVERHEAD;
+    return schema_add_record(&summing->summary->schema, payload, summing->limits, error);
+}
+
+static int summarise_chosen(const struct shards *shards, struct summary *summary, tfrd_error *error)
+{
+    struct summing summing = {summary, &shards->limits};
+    int code = TFRD_OK;
+    summary->skipped = shards->chosen.dataset->skipped;
+    summary->needs_skipping = shards->chosen.rows->skipped > 0;
+    for (size_t i = 0; !code && i < shards->source.count; i++)
+        code = chosen_source_read(&shards->chosen, i, add_to_summary, &summing, error);
+    schema_finish(&summary->schema);
+    return code;
+}
+
 int shards_summarise(const struct shards *shards, struct summary *summary, tfrd_error *error)
 {
     *summary = (struct summary){0};
@@ -337,6 +404,8 @@ int shards_summarise(const struct shards *shards, struct summary *summary, tfrd_
         summary->scanned += index->was_scanned;
         summary->unsaved += !index->path;
     }
+    if (shards->chosen.is_subset)
+        return summarise_chosen(shards, summary, error);
     struct dataset *dataset;
     int code = dataset_new(&dataset, &shards->inside->catalogue, shards->inside->listed, shards->source.count, error);
     if (code)

@@ -2,6 +2,7 @@
  * own workers and catalogue, on a loop of its own. It belongs to the main thread. */
 #pragma once
 
+#include "dataset/chosen_source.h"
 #include "record/schema.h"
 #include "shard/index.h"
 #include "storage/source.h"
@@ -12,6 +13,7 @@ struct shards {
     struct limits limits;          /* the user's configuration's */
     char *cache_folder;
     struct index **indexes; /* after shards_index; the catalogue's */
+    struct chosen_source chosen; /* open if there is a choice, and the source is then its shards */
     struct shards_inside *inside;
 };
 
@@ -22,6 +24,8 @@ struct shards_options {
     const char *index_place; /* or NULL; borrowed, like the entries */
     bool stores_index;       /* then that place may still be empty */
     bool takes_all_splits;   /* of a folder that TFDS wrote, which is otherwise refused for its several sets */
+    const struct choice_flags *choice; /* or NULL */
+    bool skips_damage; /* with a choice */
 };
 
 int shards_init_with(struct shards *shards, char *const *entries, size_t count, struct shards_options options,
@@ -37,10 +41,11 @@ int shards_each(const struct shards *shards, const char *label, shard_work *work
 /* Loads or makes every index. After a scan of a URL it says how to spare others the same, unless `is_quiet`. */
 int shards_index(struct shards *shards, bool is_quiet, tfrd_error *error);
 
-/* What all the indexes hold together. */
+/* What all the indexes hold together, or else the chosen records. */
 struct summary {
     uint64_t records, skipped, bytes, stored_bytes;
     size_t by_compression[3], scanned, unsaved;
+    bool needs_skipping; /* `where` has no value for some records */
     struct schema schema;
 };
 

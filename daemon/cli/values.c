@@ -84,23 +84,40 @@ static int visit_records(struct reading *reading, struct walk *walk, atomic_uint
     }
 }
 
+static int visit_chosen(void *reading, struct bytes payload, tfrd_error *error)
+{
+    (void)error;
+    return visit_record(reading, payload);
+}
+
+static int read_shard(struct reading *reading, const struct shards *shards, size_t shard, atomic_uint_least64_t *progress)
+{
+    if (shards->chosen.is_subset) {
+        int code = chosen_source_read(&shards->chosen, shard, visit_chosen, reading, reading->error);
+        *progress += shards->source.files[shard].identity.size;
+        return code;
+    }
+    struct walk walk;
+    struct walk_request request = {&shards->source.files[shard], &shards->limits, INPUT_RECORDS};
+    int code = walk_open(&walk, &request, reading->error);
+    if (code)
+        return code;
+    code = visit_records(reading, &walk, progress);
+    walk_deinit(&walk);
+    return code;
+}
+
 int values_read(const struct shards *shards, size_t shard, const struct value_visitor *visitor,
                 atomic_uint_least64_t *progress, tfrd_error *error)
 {
-    struct walk walk;
-    struct walk_request request = {&shards->source.files[shard], &shards->limits, INPUT_RECORDS};
-    int code = walk_open(&walk, &request, error);
-    if (code)
-        return code;
     struct reading reading = {
         .visitor = visitor,
         .entries = calloc(visitor->schema->key_count + 1, sizeof(struct found_entry)),
         .found = calloc(visitor->schema->key_count + 1, sizeof(size_t)),
         .error = error,
     };
-    code = reading.entries && reading.found ? visit_records(&reading, &walk, progress) : error_memory(error);
+    int code = reading.entries && reading.found ? read_shard(&reading, shards, shard, progress) : error_memory(error);
     free(reading.entries);
     free(reading.found);
-    walk_deinit(&walk);
     return code;
 }

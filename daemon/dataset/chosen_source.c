@@ -1,21 +1,15 @@
 #include "dataset/chosen_source.h"
 
-#include <limits.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "base/cpu.h"
+#include "dataset/open.h"
 #include "record/frame.h"
 #include "shard/block.h"
-#include "storage/settings.h"
-
-#define PROGRESS_MS 100
 
 struct waiting {
     struct chosen_source *source;
     const struct chosen_request *request;
     struct open_task *task; /* NULL once it is over */
-    uv_timer_t timer;
     int code;
     tfrd_error *error;
 };
@@ -31,15 +25,17 @@ int choice_flags_add_where(struct choice_flags *flags, const char *condition, tf
 static bool copy_request(struct open_request *copy, const struct chosen_request *request)
 {
     const struct choice_flags *flags = request->flags;
-    char here[PATH_MAX];
-    copy->folder = strdup(getcwd(here, sizeof here) ? here : "/");
-    copy->entries = calloc(request->entry_count + 1, sizeof *copy->entries);
+    const struct source_request *source = request->source;
+    copy->folder = strdup(source->folder);
+    copy->entries = calloc(source->entry_count + 1, sizeof *copy->entries);
     copy->choice.split = flags->split ? strdup(flags->split) : NULL;
     bool ok = copy->folder && copy->entries && (copy->choice.split || !flags->split);
-    ok = ok && settings_add_own_environment(&copy->storage_settings) &&
-         settings_add(&copy->storage_settings, SETTING_FOLDER, copy->folder);
-    for (; ok && copy->entry_count < request->entry_count; copy->entry_count++) {
-        copy->entries[copy->entry_count] = strdup(request->entries[copy->entry_count]);
+    copy->index_place = source->index_place ? strdup(source->index_place) : NULL;
+    ok = ok && (copy->index_place || !source->index_place);
+    if (ok && source->settings.size)
+        ok = buffer_append(&copy->storage_settings, source->settings.data, source->settings.size);
+    for (; ok && copy->entry_count < source->entry_count; copy->entry_count++) {
+        copy->entries[copy->entry_count] = strdup(source->entries[copy->entry_count]);
         ok = copy->entries[copy->entry_count] != NULL;
     }
     for (size_t i = 0; ok && i < flags->where_count; i++) {
@@ -68,76 +64,32 @@ static void on_opened(void *context, struct opened *opened, const tfrd_error *er
     }
 }
 
-static void on_timer(uv_timer_t *timer)
-{
-    struct waiting *waiting = container_of(timer, struct waiting, timer);
-    uint64_t done, total;
-    if (waiting->task && waiting->request->on_progress) {
-        open_progress(waiting->task, &done, &total);
-        waiting->request->on_progress(waiting->request->context, done, total);
-    }
-}
-
-static int start_workers(struct chosen_source *source, const struct chosen_request *request, tfrd_error *error)
-{
-    int failure = -uv_loop_init(&source->loop);
-    if (!failure)
-        failure = workers_init(&source->workers, &source->loop, cpu_count());
-    if (failure)
-        return error_system(error, failure, "cannot start the workers");
-    source->has_workers = true;
-    memory_init(&source->memory, &source->workers, uv_get_total_memory() / 2);
-    catalogue_init(&source->catalogue, &source->memory, request->limits, request->cache_folder);
-    datasets_offer_idle(&source->catalogue);
-    return TFRD_OK;
-}
-
-int chosen_source_open(struct chosen_source *source, const struct chosen_request *request, tfrd_error *error)
+int chosen_source_open(struct chosen_source *source, struct catalogue *catalogue, const struct chosen_request *request,
+                       tfrd_error *error)
 {
     *source = (struct chosen_source){0};
-    int code = start_workers(source, request, error);
-    if (code)
-        return code;
     struct waiting waiting = {source, request, .error = error};
     struct open_request copy = {
-        .batch_size = 1, .skip = request->skip, .defers_plan = true, .working_memory = source->memory.budget.limit / 2};
+        .batch_size = 1, .skip = request->skip, .defers_plan = true, .working_memory = uv_get_total_memory() / 4};
     if (copy_request(&copy, request))
-        waiting.task = open_start(&source->catalogue, &copy, on_opened, &waiting);
+        waiting.task = open_start(catalogue, &copy, on_opened, &waiting);
     open_request_deinit(&copy);
     if (!waiting.task)
         return error_memory(error);
-    uv_timer_init(&source->loop, &waiting.timer);
-    uv_timer_start(&waiting.timer, on_timer, PROGRESS_MS, PROGRESS_MS);
-    while (waiting.task)
-        uv_run(&source->loop, UV_RUN_ONCE);
-    uv_close((uv_handle_t *)&waiting.timer, NULL);
-    uv_run(&source->loop, UV_RUN_NOWAIT);
+    while (waiting.task) {
+        uint64_t done, total;
+        open_progress(waiting.task, &done, &total);
+        request->on_progress(request->context, done, total);
+        uv_run(catalogue->workers->loop, UV_RUN_ONCE);
+    }
     return waiting.code;
-}
-
-static bool wind_down(struct chosen_source *source)
-{
-    workers_run_deferred(&source->workers);
-    memory_wind_down(&source->memory);
-    size_t pending = 0;
-    for (enum work_kind kind = 0; kind < WORK_KINDS; kind++)
-        pending += workers_pending(&source->workers, kind);
-    return pending == 0;
 }
 
 void chosen_source_close(struct chosen_source *source)
 {
-    if (!source->has_workers)
-        return;
     rows_unref(source->rows);
     dataset_unref(source->dataset);
-    while (!wind_down(source))
-        uv_run(&source->loop, UV_RUN_ONCE);
-    workers_deinit(&source->workers);
-    catalogue_deinit(&source->catalogue);
-    memory_deinit(&source->memory);
-    uv_run(&source->loop, UV_RUN_DEFAULT);
-    uv_loop_close(&source->loop);
+    *source = (struct chosen_source){0};
 }
 
 struct reading {
@@ -176,13 +128,30 @@ static int read_block(struct reading *reading, const struct chosen_block *chosen
     return code;
 }
 
-int chosen_source_read(const struct chosen_source *source, chosen_visit *visit, void *context, tfrd_error *error)
+/* The place in the table of the first chosen block that is not before `block`. */
+static size_t find_block(const struct rows *rows, uint32_t block)
+{
+    size_t low = 0, high = rows->block_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (rows->blocks[middle].block < block)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+int chosen_source_read(const struct chosen_source *source, size_t shard, chosen_visit *visit, void *context,
+                       tfrd_error *error)
 {
     struct reading reading = {source, visit, context};
+    const uint32_t *first_block = source->dataset->first_block + shard;
+    size_t end = find_block(source->rows, first_block[1]);
     int code = TFRD_OK;
-    for (size_t i = 0; !code && i < source->rows->block_count; i++)
+    for (size_t i = find_block(source->rows, first_block[0]); !code && i < end; i++)
         code = read_block(&reading, &source->rows->blocks[i], error);
     buffer_deinit(&reading.bytes);
     buffer_deinit(&reading.records);
-    return code == TFRD_END ? TFRD_OK : code;
+    return code;
 }

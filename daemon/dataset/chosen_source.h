@@ -1,10 +1,12 @@
-/* For the commands that run no daemon: opens a source under `split` and `where` just as a loader would, on a loop and
- * workers of its own, and then reads the chosen records in file order. Blocks; one thread. */
+/* For the commands that run no daemon: opens a source under `split` and `where` just as a loader would, and then reads
+ * the chosen records in file order. Opening and closing belong to the catalogue's loop; reading is safe on any thread. */
 #pragma once
 
-#include "dataset/open.h"
+#include "dataset/choice_request.h"
+#include "dataset/dataset.h"
+#include "storage/source.h"
 
-/* What a command line says. All zeros chooses nothing. Its strings are borrowed. */
+/* What a command line says. All zeros chooses every record. Its strings are borrowed. */
 struct choice_flags {
     const char *split;
     const char *where[CHOICE_MAX_CONDITIONS];
@@ -18,38 +20,36 @@ static inline bool choice_flags_are_given(const struct choice_flags *flags)
 
 int choice_flags_add_where(struct choice_flags *flags, const char *condition, tfrd_error *error);
 
+#define CHOICE_FLAGS_HELP \
+    "  --split SPLIT, --where CONDITION\n" \
+    "           only the records that a loader chooses with these options; --where may be given several times\n"
+
 struct chosen_request {
-    char *const *entries;
-    size_t entry_count;
+    const struct source_request *source;
     const struct choice_flags *flags;
     bool skip;
-    struct limits limits;
-    const char *cache_folder; /* or NULL; it must last as long as the source */
 
-    void (*on_progress)(void *context, uint64_t done, uint64_t total); /* or NULL */
+    /* The first is called each time the loop wakes. */
+    void (*on_progress)(void *context, uint64_t done, uint64_t total);
     void (*on_warning)(void *context, const char *text);
     void *context;
 };
 
-/* It must not be moved. */
+/* All zeros is a closed one. */
 struct chosen_source {
     struct dataset *dataset;
     struct rows *rows;
     bool is_subset; /* of the dataset's records */
-
-    bool has_workers;
-    uv_loop_t loop;
-    struct workers workers;
-    struct memory memory;
-    struct catalogue catalogue;
 };
 
-/* The caller closes it, also on failure. */
-int chosen_source_open(struct chosen_source *source, const struct chosen_request *request, tfrd_error *error);
+/* Runs the loop until it is done. */
+int chosen_source_open(struct chosen_source *source, struct catalogue *catalogue, const struct chosen_request *request,
+                       tfrd_error *error);
 void chosen_source_close(struct chosen_source *source);
 
 /* The payload has FRAME_SLACK after it. Returns TFRD_OK to go on, TFRD_END to stop, or a failure. */
 typedef int chosen_visit(void *context, struct bytes payload, tfrd_error *error);
 
-/* Checks each record's CRC. */
-int chosen_source_read(const struct chosen_source *source, chosen_visit *visit, void *context, tfrd_error *error);
+/* Reads one shard's, and checks each one's CRC. Returns what ended the visits, or TFRD_OK. */
+int chosen_source_read(const struct chosen_source *source, size_t shard, chosen_visit *visit, void *context,
+                       tfrd_error *error);

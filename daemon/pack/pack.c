@@ -27,6 +27,8 @@ struct file_list {
     const struct input_format *format; /* of the first file that holds anything */
 };
 
+#define PROGRESS_RECORDS 256
+
 static int find_given_format(const struct pack_settings *settings, const struct input_format **format,
                              tfrd_error *error)
 {
@@ -198,10 +200,33 @@ static int read_urls(struct packer *packer, tfrd_error *error)
                      : records_pack_source(packer, error);
 }
 
+static int copy_record(void *context, struct bytes payload, tfrd_error *error)
+{
+    struct packer *packer = context;
+    const struct pack_settings *settings = packer->settings;
+    if (settings->on_progress && packer->output.records % PROGRESS_RECORDS == 0)
+        settings->on_progress(settings->context, packer->output.records, settings->chosen->rows->count);
+    return shard_set_write(&packer->output, payload, error);
+}
+
+static int copy_chosen(struct packer *packer, tfrd_error *error)
+{
+    const struct chosen_source *chosen = packer->settings->chosen;
+    if (packer->settings->field_count)
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "chosen records are copied as they are\n  leave --field, --type and --const out");
+    int code = TFRD_OK;
+    for (size_t i = 0; !code && i < chosen->dataset->shard_count; i++)
+        code = chosen_source_read(chosen, i, copy_record, packer, error);
+    return code;
+}
+
 static int read_inputs(struct packer *packer, tfrd_error *error)
 {
     const struct pack_settings *settings = packer->settings;
     const char *first = settings->inputs[0];
+    if (settings->chosen)
+        return copy_chosen(packer, error);
     if (images_recognise(first))
         return images_pack(packer, error);
     if (settings->classes)

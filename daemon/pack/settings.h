@@ -1,6 +1,7 @@
 /* What `tfrd pack` was asked to do. All strings are borrowed, and nothing here changes while it runs. */
 #pragma once
 
+#include "dataset/chosen_source.h"
 #include "pack/field.h"
 #include "pack/shard_set.h"
 
@@ -40,6 +41,8 @@ struct pack_settings {
     uint64_t record_bytes, header_bytes, footer_bytes;
     const char *classes; /* a file that numbers the classes of images, or NULL */
     bool skips_damage;
+    struct choice_flags choice;
+    const struct chosen_source *chosen; /* the inputs, opened under that choice if it is given; else NULL */
 
     void (*on_progress)(void *context, uint64_t done, uint64_t total);
     void (*on_note)(void *context, const char *text); /* what was passed over, guessed or rounded */

@@ -4,9 +4,11 @@ import contextlib
 import hashlib
 import json
 import operator
+import os
 import pickle
 import random
 import re
+import subprocess
 import warnings
 from pathlib import Path
 
@@ -333,3 +335,35 @@ def test_a_remote_loader_chooses_and_gets_alike(serve, own_daemon, table, tmp_pa
     loader = tfrd.Loader("table", ["id"], address=f"tls://127.0.0.1:{port}", key_file=tmp_path / "key", **options)
     assert ids(loader) == wanted and loader.get([7, 1])["id"].tolist() == [7, 1]
     assert loader._chosen().tolist() == sorted(wanted)
+
+
+def test_the_commands_choose(table, tmp_path):
+    source, rows = table
+    flags = ["--split", "train[50%:]", "--where", "label == 3", "--where", "score < 1"]
+    wanted = [row["id"] for row in rows[4500:] if row["label"] == 3 and row["score"] < 1]
+    assert [json.loads(line)["id"] for line in cli("head", source, *flags).stdout.splitlines()] == wanted[:10]
+    assert json.loads(cli("inspect", source, *flags, "--json").stdout)["records"] == len(wanted)
+    report = cli("inspect", source, *flags).stdout
+    assert eval(report[report.index("tfrd.Loader(") :]).records == len(wanted)
+    cli("pack", source, *flags, "-o", tmp_path / "out.tfrecord")
+    assert column(tmp_path / "out.tfrecord", "id") == wanted
+    assert "holds for none" in cli("bench", source, "--where", "label == 11", status=2).stderr
+    assert "the splits are train" in cli("head", source, "--split", "dev", status=2).stderr
+
+
+def test_the_manual_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name in ("train", "test"):
+        rows = [{"x": 0.5, "label": i % 4, "patient": f"p{i // 5}", "tokens": range(i % 12)} for i in range(400)]
+        records.write(f"data/{name}-00000-of-00001", rows)
+    page, variables = (Path(__file__).parents[2] / "docs/choosing.md").read_text(), {}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "sh":
+            subprocess.run(["sh", "-ec", code], check=True, stdout=subprocess.DEVNULL)
+        else:
+            exec(code, variables)
+    *folds, repeats, got = capsys.readouterr().out.splitlines()
+    sizes = np.array([line.split() for line in folds], int)
+    assert (sizes[:, 1] + sizes[:, 2] == 400).all() and sizes[:, 2].sum() == 400
+    assert not set(ids(variables["train"], "patient")) & set(ids(variables["val"], "patient"))
+    assert (repeats, got) == ("[2 7 7 7]", "[41  3]") and os.listdir("small")
