@@ -121,9 +121,11 @@ static int print_records(const struct shard_file *file, const struct limits *lim
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"records", required_argument, NULL, 'n'}, {"full", no_argument, NULL, 'f'},
-        {"split", required_argument, NULL, 's'}, {"where", required_argument, NULL, 'w'}, {0}};
+    static const struct option options[] = {{"records", required_argument, NULL, 'n'},
+                                            {"full", no_argument, NULL, 'f'},
+                                            {"split", required_argument, NULL, 's'},
+                                            {"where", required_argument, NULL, 'w'},
+                                            {0}};
     struct choice_flags choice = {0};
     tfrd_error error;
     uint64_t left = 10;
@@ -139,7 +141,8 @@ static int run(int argc, char **argv)
     if (optind == argc)
         return command_misuse(&command_head, "name a source");
     struct shards shards;
-    int code = shards_init_with(&shards, argv + optind, (size_t)(argc - optind), (struct shards_options){.choice = &choice}, &error);
+    int code = shards_init_with(&shards, argv + optind, (size_t)(argc - optind),
+                                (struct shards_options){.choice = &choice}, &error);
     for (size_t i = 0; !code && left && i < shards.source.count; i++) {
         if (shards.chosen.rows)
             code = chosen_source_read(&shards.chosen, i, print_chosen, &left, &error);

@@ -92,7 +92,8 @@ static int pack_chosen(struct pack_settings *settings, struct progress *progress
     int code = shards_init_with(&shards, settings->inputs, settings->input_count, options, error);
     settings->chosen = &shards.chosen;
     if (code == TFRD_ERROR_DATA || code == TFRD_ERROR_NOT_FOUND)
-        error_append(error, "\n  --split and --where choose among TFRecord shards, so pack any other input whole first");
+        error_append(error,
+                     "\n  --split and --where choose among TFRecord shards, so pack any other input whole first");
     if (!code)
         code = pack(settings, progress, error);
     settings->chosen = NULL;

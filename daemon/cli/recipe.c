@@ -132,7 +132,8 @@ static bool append_sources(const struct recipe *recipe, struct buffer *call)
 static bool write_call(const struct recipe *recipe, struct buffer *call, bool is_one_line)
 {
     const struct summary *summary = recipe->summary;
-    bool skips = summary->skipped || summary->needs_skipping || (summary->schema.unparsed && has_mostly_examples(summary));
+    bool skips =
+        summary->skipped || summary->needs_skipping || (summary->schema.unparsed && has_mostly_examples(summary));
     bool ok = buffer_printf(call, "tfrd.Loader(") && append_sources(recipe, call) && buffer_printf(call, ", {") &&
               append_features(recipe, call, is_one_line) && buffer_printf(call, "}");
     if (ok && recipe->split)

@@ -12,7 +12,7 @@ struct shards {
     struct source_request request; /* that found them, with the user's own rights */
     struct limits limits;          /* the user's configuration's */
     char *cache_folder;
-    struct index **indexes; /* after shards_index; the catalogue's */
+    struct index **indexes;      /* after shards_index; the catalogue's */
     struct chosen_source chosen; /* open if there is a choice, and the source is then its shards */
     struct shards_inside *inside;
 };
@@ -25,7 +25,7 @@ struct shards_options {
     bool stores_index;       /* then that place may still be empty */
     bool takes_all_splits;   /* of a folder that TFDS wrote, which is otherwise refused for its several sets */
     const struct choice_flags *choice; /* or NULL */
-    bool skips_damage; /* with a choice */
+    bool skips_damage;                 /* with a choice */
 };
 
 int shards_init_with(struct shards *shards, char *const *entries, size_t count, struct shards_options options,

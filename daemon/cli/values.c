@@ -90,7 +90,8 @@ static int visit_chosen(void *reading, struct bytes payload, tfrd_error *error)
     return visit_record(reading, payload);
 }
 
-static int read_shard(struct reading *reading, const struct shards *shards, size_t shard, atomic_uint_least64_t *progress)
+static int read_shard(struct reading *reading, const struct shards *shards, size_t shard,
+                      atomic_uint_least64_t *progress)
 {
     if (shards->chosen.is_subset) {
         int code = chosen_source_read(&shards->chosen, shard, visit_chosen, reading, reading->error);

@@ -1,5 +1,6 @@
 /* For the commands that run no daemon: opens a source under `split` and `where` just as a loader would, and then reads
- * the chosen records in file order. Opening and closing belong to the catalogue's loop; reading is safe on any thread. */
+ * the chosen records in file order. Opening and closing belong to the catalogue's loop; reading is safe on any thread.
+ */
 #pragma once
 
 #include "dataset/choice_request.h"
@@ -20,8 +21,8 @@ static inline bool choice_flags_are_given(const struct choice_flags *flags)
 
 int choice_flags_add_where(struct choice_flags *flags, const char *condition, tfrd_error *error);
 
-#define CHOICE_FLAGS_HELP \
-    "  --split SPLIT, --where CONDITION\n" \
+#define CHOICE_FLAGS_HELP                                                                                              \
+    "  --split SPLIT, --where CONDITION\n"                                                                             \
     "           only the records that a loader chooses with these options; --where may be given several times\n"
 
 struct chosen_request {
