@@ -80,13 +80,6 @@ static uint64_t end_of_pass_from(const tfrd_loader *loader, uint64_t epoch)
     return epochs ? epoch + epochs : UINT64_MAX;
 }
 
-/* Where the pass that holds `epoch` ends, if passes have followed each other from epoch 0. */
-static uint64_t usual_end_of_pass(const tfrd_loader *loader, uint64_t epoch)
-{
-    uint64_t epochs = loader->receiver.options.epochs;
-    return end_of_pass_from(loader, epochs ? epoch - epoch % epochs : 0);
-}
-
 /* With rank="auto" it opens as a job of one, since a framework may not know its ranks yet. */
 static int take_rank_options(tfrd_loader *loader, const tfrd_options *options, tfrd_error *error)
 {
@@ -412,20 +405,24 @@ int tfrd_set_epoch(tfrd_loader *loader, uint64_t epoch, tfrd_error *error)
     return TFRD_OK;
 }
 
-/* What a state must say of the pass's end: 0 if it is the usual one. */
-static uint64_t end_to_save(const tfrd_loader *loader)
+/* Only a pass that has finished some of its epochs ends sooner than a new one would, so only then is there more to
+ * save. */
+static void save_pass(const tfrd_loader *loader, struct state *state)
 {
     uint64_t epoch = loader->place.cursor.epoch;
-    uint64_t end = epoch < loader->end_epoch ? loader->end_epoch : end_of_pass_from(loader, epoch);
-    return end == usual_end_of_pass(loader, epoch) ? 0 : end;
+    if (epoch < loader->end_epoch && loader->end_epoch < end_of_pass_from(loader, epoch)) {
+        state->epochs = loader->receiver.options.epochs;
+        state->end_epoch = loader->end_epoch;
+    }
 }
 
+/* A program that resumes with another `epochs` has counted what is left by itself. */
 static uint64_t end_to_resume(const tfrd_loader *loader, const struct state *state)
 {
-    uint64_t epoch = state->cursor.epoch;
-    bool is_endless = loader->receiver.options.epochs == 0;
-    bool fits = !is_endless && state->end_epoch > epoch && state->end_epoch <= end_of_pass_from(loader, epoch);
-    return fits ? state->end_epoch : usual_end_of_pass(loader, epoch);
+    uint64_t whole_pass_end = end_of_pass_from(loader, state->cursor.epoch);
+    if (state->epochs == loader->receiver.options.epochs && state->end_epoch > state->cursor.epoch)
+        return MIN(state->end_epoch, whole_pass_end);
+    return whole_pass_end;
 }
 
 size_t tfrd_state_size(const tfrd_loader *loader)
@@ -440,7 +437,7 @@ int tfrd_save_state(const tfrd_loader *loader, char *text, size_t size, tfrd_err
     const struct receiver *receiver = &loader->receiver;
     struct state state = {receiver->source.fingerprint, receiver->source.records, loader->place.cursor,
                           receiver->options.shuffle,    receiver->options.seed,   receiver->options.shuffle_buffer};
-    state.end_epoch = end_to_save(loader);
+    save_pass(loader, &state);
     state.mix = receiver->source.mix;
     return state_format(&state, text, size, error);
 }

@@ -30,9 +30,11 @@ int state_format(const struct state *state, char *text, size_t size, tfrd_error 
 {
     char buffer[VALUE_SIZE];
     shuffle_buffer_format(state->shuffle_buffer, buffer);
-    char more[(1 + CURSOR_BUCKETS) * VALUE_SIZE] = "";
-    if (state->end_epoch)
+    char more[(2 + CURSOR_BUCKETS) * VALUE_SIZE] = "";
+    if (state->end_epoch) {
+        append_count(more, sizeof more, "epochs", state->epochs);
         append_count(more, sizeof more, "end_epoch", state->end_epoch);
+    }
     for (size_t i = 0; state->cursor.buckets[0] && i < CURSOR_BUCKETS; i++)
         append_count(more, sizeof more, bucket_fields[i], state->cursor.buckets[i]);
     int length =
@@ -105,7 +107,8 @@ static int read_place(struct state *state, const char *text, tfrd_error *error)
     if (!read_count(text, "lanes", &cursor->lanes) || cursor->lanes > MAX_LANES ||
         (cursor->lanes == 0) != (cursor->position == 0))
         return refuse("lanes", error);
-    if (find_value(text, "end_epoch") && !read_count(text, "end_epoch", &state->end_epoch))
+    if (find_value(text, "end_epoch") &&
+        !(read_count(text, "end_epoch", &state->end_epoch) && read_count(text, "epochs", &state->epochs)))
         return refuse("end_epoch", error);
     for (size_t i = 0; find_value(text, bucket_fields[0]) && i < CURSOR_BUCKETS; i++) {
         if (!read_count(text, bucket_fields[i], &cursor->buckets[i]))

@@ -18,8 +18,8 @@ struct state {
     struct cursor cursor;
     uint64_t shuffle, seed;
     struct shuffle_buffer shuffle_buffer;
-    uint64_t end_epoch; /* of the pass; 0, and left out of the text, if that is the next multiple of `epochs` */
-    char *mix;          /* a JSON object that only the daemon reads; NULL unless the loader is a mix */
+    uint64_t epochs, end_epoch; /* of a pass that is past its first epoch; else 0, and left out of the text */
+    char *mix;                  /* a JSON object that only the daemon reads; NULL unless the loader is a mix */
 };
 
 /* Bytes that are enough for any state with this mix, which may be NULL. */

@@ -17,6 +17,11 @@ def describe(value):
     return [str(value.dtype), value.shape, hashlib.sha256(np.ascontiguousarray(value).tobytes()).hexdigest()]
 
 
+def describe_state(loader):
+    """Without the two fields that later releases add once a `for` of several epochs is past its first."""
+    return {name: value for name, value in loader.state_dict().items() if name not in ("epochs", "end_epoch")}
+
+
 def run(job):
     with tfrd.Loader(job["source"], job.get("features"), **job.get("options", {})) as loader:
         if "state" in job:
@@ -24,7 +29,7 @@ def run(job):
         steps = []
         for batch in itertools.islice(loader, job.get("steps")):
             outputs = {name: describe(value) for name, value in batch.items()}
-            steps.append({"place": [batch.epoch, batch.position], "outputs": outputs, "state": loader.state_dict()})
+            steps.append({"place": [batch.epoch, batch.position], "outputs": outputs, "state": describe_state(loader)})
         return {"records": loader.records, "length": len(loader), "steps": steps}
 
 

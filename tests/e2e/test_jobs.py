@@ -102,7 +102,7 @@ def test_a_resumed_for_ends_where_the_first_would_have(daemon, numbered, first_e
     for batch in whole:
         places.append((batch.epoch, batch.position))
         states.append(whole.state_dict())
-    assert len(places) == 9 and ("end_epoch" in states[1]) == (first_epoch == 4)
+    assert len(places) == 9 and ["end_epoch" in state for state in states] == [False] * 3 + [True] * 6 + [False]
     for step, state in enumerate(states[:-1]):
         resumed = open_loader()
         resumed.load_state_dict(state)
@@ -111,6 +111,17 @@ def test_a_resumed_for_ends_where_the_first_would_have(daemon, numbered, first_e
         assert [(batch.epoch, batch.position) for batch in pickle.loads(pickle.dumps(resumed))] == places[step:]
         assert [(batch.epoch, batch.position) for batch in resumed] == places[step:]
         assert [batch.epoch - first_epoch for batch in resumed][::3] == [3, 4, 5]
+
+
+@pytest.mark.parametrize("saved_epochs", [1, 5])
+@pytest.mark.parametrize("left", [2, 7])
+def test_a_program_that_counts_the_epochs_left_by_itself_gets_that_many(daemon, numbered, saved_epochs, left):
+    before = tfrd.Loader(numbered, ["id"], batch_size=500, epochs=saved_epochs)
+    batches = (batch for _ in range(5) for batch in before)
+    next(batch for batch in batches if batch.epoch == 3)
+    after = tfrd.Loader(numbered, ["id"], batch_size=500, epochs=left)
+    after.load_state_dict(before.state_dict())
+    assert [batch.epoch for batch in after][::2] == list(range(3, 3 + left))
 
 
 def test_a_copy_made_after_a_look_at_the_first_batch_begins_its_epoch_whole(daemon, numbered):
