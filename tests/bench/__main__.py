@@ -25,7 +25,7 @@ BENCHMARKS = {
     "sequences": choosing.packed,
     "lengths": choosing.many_lengths,
     "mixes": mixing.mixes,
-    "buckets": mixing.buckets,
+    "bucket_by": mixing.buckets,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -153,6 +153,10 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
         _, features, options = self._arguments
         info, is_packed = self._info(), isinstance(batch[INDEX], Ragged)
         indices, valid, parts = (batch.pop(name).tolist() for name in TRACES)
+        # A mix is one sequence, and a step of it may span two epochs.
+        epoch, position = batch.epoch, batch.position
+        if self._is_mix:
+            epoch, position = 0, epoch * info.records + position
         return Task(
             outputs=dict(batch),
             indices=indices,
@@ -160,8 +164,8 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
             valid=valid,
             flags=outputs_of_valid(features, batch),
             stand_in=None if any(valid) else self._first_good_record(),
-            epoch_key=f"{seed} {batch.epoch}",
-            first_place=batch.position + info.rank * info.batch_size,
+            epoch_key=f"{seed} {epoch}",
+            first_place=position + info.rank * info.batch_size,
             may_repeat=is_packed or options.get("indices") is not None or self._is_mix,
         )
 
