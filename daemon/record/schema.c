@@ -275,7 +275,9 @@ int schema_add_packed(struct schema *schema, struct bytes packed, const struct l
     while (ok && !code && wire_left(&wire)) {
         struct slot *slot;
         ok = unpack_key(&wire, &name, &key);
-        if (ok && !(code = schema_find_or_add(schema, name, key.is_list, limits, &slot, error)))
+        if (ok)
+            code = schema_find_or_add(schema, name, key.is_list, limits, &slot, error);
+        if (ok && !code)
             merge_key(&schema->keys[slot->key], &key);
     }
     return ok ? code : error_set(error, TFRD_ERROR_DATA, "the schema in an index is broken");
@@ -288,7 +290,9 @@ static int compare_keys(const void *left, const void *right)
     int order = shared ? memcmp(a->name, b->name, shared) : 0;
     if (order)
         return order;
-    return a->name_size != b->name_size ? (a->name_size < b->name_size ? -1 : 1) : a->is_list - b->is_list;
+    if (a->name_size != b->name_size)
+        return a->name_size < b->name_size ? -1 : 1;
+    return a->is_list - b->is_list;
 }
 
 void schema_finish(struct schema *schema)

@@ -66,7 +66,7 @@ static size_t utf8_length(const uint8_t *at, size_t left)
 {
     static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
     uint8_t lead = at[0];
-    size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+    size_t length = 2 + (lead >= 0xe0) + (lead >= 0xf0);
     if (lead < 0xc0 || lead >= 0xf8 || length > left)
         return 0;
     uint32_t code = lead & (0x7f >> length);
@@ -85,7 +85,9 @@ bool wire_is_utf8(struct bytes text)
             length = 8;
         else if (text.data[at] < 0x80)
             length = 1;
-        else if (!(length = utf8_length(text.data + at, text.size - at)))
+        else
+            length = utf8_length(text.data + at, text.size - at);
+        if (length == 0)
             return false;
     }
     return true;

@@ -35,7 +35,8 @@ static inline size_t wire_left(const struct wire *wire)
 /* Fails at the end, and on a varint that is cut or too long. */
 static inline bool wire_varint(struct wire *wire, uint64_t *value)
 {
-    if (likely(wire->at < wire->end && (*value = *wire->at) < 0x80)) {
+    *value = wire->at < wire->end ? *wire->at : 0x80;
+    if (likely(*value < 0x80)) {
         wire->at++;
         return true;
     }

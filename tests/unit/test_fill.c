@@ -1,4 +1,7 @@
-/* A batch is the same however it is split among tasks, and whatever working space each is granted at first. */
+/* A batch is the same however it is split among tasks, whatever working space each is granted at first, and by
+ * whichever path a column is filled. */
+#include <stdio.h>
+
 #include "base/random.h"
 #include "feature/fill.h"
 #include "record/frame.h"
@@ -21,13 +24,13 @@ struct filled {
 };
 static struct filled whole, split;
 
-/* Examples with one key, "x", which holds from 1 to LONGEST numbers below 128. */
-static void make_records(void)
+/* Examples with one key, "x", which holds from `least` to `most` numbers below 128. */
+static void make_records(uint64_t least, uint64_t most)
 {
     tfrd_error error;
     schema_init(&schema);
     for (size_t i = 0; i < ROWS; i++) {
-        uint8_t n = (uint8_t)(1 + random_below(&chance, LONGEST));
+        uint8_t n = (uint8_t)(least + random_below(&chance, most - least + 1));
         uint8_t head[] = {0x0a, n + 11, 0x0a, n + 9, 0x0a, 1, 'x', 0x12, n + 4, 0x1a, n + 2, 0x0a, n};
         uint8_t *payload = memcpy(frames[i] + FRAME_HEADER, head, sizeof head);
         for (size_t k = 0; k < n; k++)
@@ -44,7 +47,7 @@ static struct plan *make_plan(const struct plan_feature *features, size_t count,
     struct plan *plan;
     tfrd_error error;
     struct plan_request request = {features, count, ROWS, true, LIMITS_DEFAULT, working_memory};
-    make_records();
+    make_records(1, LONGEST);
     assert_ok(plan_new(&plan, &schema, &request, &error), &error);
     schema_deinit(&schema);
     return plan;
@@ -155,5 +158,64 @@ START_TEST(working_space_is_asked_for_up_to_its_limit_and_given_back)
     plan_free(plan);
 }
 
-UNIT_MAIN("fill", a_split_batch_equals_the_whole, a_slot_that_is_too_small_is_left_alone_and_told_its_size,
+static void draw_expression(char *text, size_t size)
+{
+    static const char *const sources[] = {"x", "x", "x", "stack(x, x)", "@index"};
+    static const char *const steps[] = {
+        "ragged",        "pad(longest, 1)",
+        "truncate(2)",   "truncate(0)",
+        "default(1)",    "cast(int16)",
+        "cast(float32)", "add(1)",
+        "hash(3)",       "clip(1, 2)",
+        "one_hot(3)",    "log1p",
+        "reshape(-1)",   "normalize([1, 2, 3], 2)",
+        "length",
+    };
+    size_t used = (size_t)snprintf(text, size, "%s", sources[random_below(&chance, ARRAY_SIZE(sources))]);
+    for (uint64_t count = random_below(&chance, 5); count > 0; count--)
+        used += (size_t)snprintf(text + used, size - used, " | %s", steps[random_below(&chance, ARRAY_SIZE(steps))]);
+}
+
+/* Fills `filled` and returns TFRD_OK, or the code of the row that failed. */
+static int try_whole(const struct plan *plan, struct fill_workspace *workspace, struct filled *filled)
+{
+    struct fill_task task = task_for(filled, 0, ROWS);
+    struct fill_result result;
+    tfrd_error error;
+    memset(filled, 0, sizeof *filled);
+    return fill_run(plan, workspace, &task, &result, &error);
+}
+
+START_TEST(every_path_gives_what_the_path_of_cells_gives)
+{
+    static const uint64_t lengths[][2] = {{1, 1}, {3, 3}, {1, 9}};
+    struct fill_workspace *workspace = fill_workspace_new();
+    size_t compared = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
+        make_records(lengths[i][0], lengths[i][1]);
+        for (int round = 0; round < 3000; round++) {
+            char text[200];
+            draw_expression(text, sizeof text);
+            struct plan_request request = {&(struct plan_feature){"a", text}, 1, ROWS, false, LIMITS_DEFAULT, GiB};
+            struct plan *plan;
+            tfrd_error error;
+            if (plan_new(&plan, &schema, &request, &error))
+                continue;
+            if (plan->columns[0].path != PATH_CELLS) {
+                int code = try_whole(plan, workspace, &whole);
+                plan->columns[0].path = PATH_CELLS;
+                ck_assert_msg(try_whole(plan, workspace, &split) == code, "%s ends otherwise", text);
+                ck_assert_msg(code || memcmp(&whole, &split, sizeof whole) == 0, "%s differs", text);
+                compared++;
+            }
+            plan_free(plan);
+        }
+        schema_deinit(&schema);
+    }
+    ck_assert_uint_gt(compared, 1000);
+    fill_workspace_free(workspace);
+}
+
+UNIT_MAIN("fill", every_path_gives_what_the_path_of_cells_gives, a_split_batch_equals_the_whole,
+          a_slot_that_is_too_small_is_left_alone_and_told_its_size,
           working_space_is_asked_for_up_to_its_limit_and_given_back)

@@ -1,11 +1,11 @@
 #include "feature/compile/keys.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/likeness.h"
+#include "storage/name.h"
 
 #define KEYS_SHOWN 12
 #define MAX_COLUMN_KEYS 65536
@@ -92,36 +92,10 @@ static int add_named(struct compiler *compiler, struct bytes name, bool wants_li
     return key && keys_add(compiler, key) ? TFRD_OK : compiler->error->code;
 }
 
-/* Runs of digits compare as numbers. */
-static int compare_naturally(const char *a, const char *b)
-{
-    static const char digits[] = "0123456789";
-    while (*a || *b) {
-        if (!isdigit((unsigned char)*a) || !isdigit((unsigned char)*b)) {
-            if (*a != *b)
-                return (unsigned char)*a - (unsigned char)*b;
-            a++;
-            b++;
-            continue;
-        }
-        a += strspn(a, "0");
-        b += strspn(b, "0");
-        size_t a_size = strspn(a, digits), b_size = strspn(b, digits);
-        if (a_size != b_size)
-            return a_size < b_size ? -1 : 1;
-        int order = memcmp(a, b, a_size);
-        if (order)
-            return order;
-        a += a_size;
-        b += b_size;
-    }
-    return 0;
-}
-
 static int compare_keys(const void *left, const void *right, void *context)
 {
     const struct column_key *a = left, *b = right;
-    int order = compare_naturally(keys_stored(context, a)->name, keys_stored(context, b)->name);
+    int order = name_compare(keys_stored(context, a)->name, keys_stored(context, b)->name);
     return order ? order : (a->place > b->place) - (a->place < b->place);
 }
 
