@@ -91,6 +91,14 @@ def test_the_sequence_is_one_whatever_the_batches_the_paths_or_the_parts_numbers
     assert [(2 - part, index) for part, index in endless(moved, 3000)] == expected
 
 
+def test_a_batch_that_many_jobs_fill_is_the_same_sequence(corpora):
+    source = parts(corpora, {"large": 5, "few": 1, "one": 1})
+    expected = endless(source, 70000, batch_size=1000)
+    with tfrd.Loader(source, ROW, batch_size=100000, epoch_size=70000, last_batch="pad") as loader:
+        (batch,) = loader
+    assert rows_of([batch]) == expected and (batch["@index"][70000:] == batch["@index"][:30000]).all()
+
+
 def test_rows_that_are_passed_over_count_as_served(corpora):
     source = parts(corpora, {"small": 1, "heavy": 1})
     expected = endless(source, 800)
