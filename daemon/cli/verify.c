@@ -69,7 +69,8 @@ static int verify_shard(void *context, size_t shard, atomic_uint_least64_t *prog
     struct verification *verification = context;
     const struct shard_file *file = &verification->shards->source.files[shard];
     struct walk walk;
-    int code = walk_open(&walk, &(struct walk_request){file, &verification->shards->limits, INPUT_RECORDS}, error);
+    int code = walk_open(
+        &walk, &(struct walk_request){file, &verification->shards->limits, INPUT_RECORDS | INPUT_AFRESH}, error);
     if (!code) {
         code = walk_shard(verification, shard, &walk, progress, error);
         walk_deinit(&walk);

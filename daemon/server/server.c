@@ -13,7 +13,7 @@
 #include "server/relay.h"
 #include "server/status.h"
 #include "server/systemd.h"
-#include "shard/index.h"
+#include "storage/cache_file.h"
 
 #define SPILL_A_MEMORY 8 /* the default size of the spill file, as a multiple */
 
@@ -289,7 +289,7 @@ int server_run(const struct server_settings *settings, struct config *config, st
 {
     static struct server server; /* threads that started before a failure still point into it */
     server = (struct server){.settings = *settings, .config = *config, .listeners = *listeners};
-    server.cache_folder = config->cache_folder ? strdup(config->cache_folder) : index_default_folder();
+    server.cache_folder = config->cache_folder ? strdup(config->cache_folder) : cache_default_folder();
     prepare_process();
     int code = init(&server, error);
     if (code) {

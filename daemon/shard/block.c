@@ -127,11 +127,36 @@ static enum outcome copy_inflated(const struct block_request *request, struct fi
     return result == RESTART_DONE ? LOADED : CHANGED;
 }
 
-static enum outcome load_copied(const struct block_request *request, struct file_reader *reader, tfrd_error *error)
+static enum outcome copy_and_tabulate(const struct block_request *request, struct file_reader *reader,
+                                      tfrd_error *error)
 {
     bool is_plain = request->index->totals.compression == COMPRESSION_NONE;
     enum outcome outcome = is_plain ? copy_plain(request, reader, error) : copy_inflated(request, reader, error);
     return outcome == LOADED ? make_table(request, request->copy, error) : outcome;
+}
+
+static bool payloads_are_good(const struct block_request *request)
+{
+    const struct block_record *end = request->records + block_of(request)->records;
+    for (const struct block_record *record = request->records; record < end; record++) {
+        size_t length = record[1].offset - record->offset - FRAME_OVERHEAD;
+        if (crc_payload(request->copy + record->offset + FRAME_HEADER, length) != record->crc)
+            return false;
+    }
+    return true;
+}
+
+/* The disk cache keeps whatever was once fetched, right or not. So what came from it has to pass the records' own CRCs
+ * now, while it can still be fetched again. */
+static enum outcome load_copied(const struct block_request *request, struct file_reader *reader, tfrd_error *error)
+{
+    reader->has_read_cache = false;
+    enum outcome outcome = copy_and_tabulate(request, reader, error);
+    if (reader->has_read_cache && (outcome == CHANGED || (outcome == LOADED && !payloads_are_good(request)))) {
+        reader->is_afresh = true;
+        outcome = copy_and_tabulate(request, reader, error);
+    }
+    return outcome;
 }
 
 /* A shard that was removed, replaced or cut is the better explanation, so that is looked for first. */

@@ -6,12 +6,6 @@
 
 #include "base/random.h"
 #include "storage/bundle.h"
-#include "storage/cache_file.h"
-
-char *index_default_folder(void)
-{
-    return cache_default_folder();
-}
 
 void index_free(struct index *index)
 {

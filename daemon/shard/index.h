@@ -82,9 +82,6 @@ struct index_request {
     void *reserve_context;
 };
 
-/* $XDG_CACHE_HOME/tfrd or its fallbacks, for the caller to free; NULL if there is none. */
-char *index_default_folder(void);
-
 void index_free(struct index *index);
 
 /* The bytes that an index holds. */

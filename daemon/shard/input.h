@@ -14,8 +14,9 @@ enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_ZLIB };
 enum input_flags {
     INPUT_RECORDS = 1, /* TFRecords: a good first header beats any magic, and zlib is looked for too */
     INPUT_POINTS = 2,
-    INPUT_AS_IS = 4, /* never inflate */
-    INPUT_QUICK = 8, /* inflate faster, but give up at a stream that is damaged or odd */
+    INPUT_AS_IS = 4,   /* never inflate */
+    INPUT_QUICK = 8,   /* inflate faster, but give up at a stream that is damaged or odd */
+    INPUT_AFRESH = 16, /* for walk_open: pass over the disk cache */
 };
 
 /* The start of a deflate block, with the bytes before it that the block may refer to. */

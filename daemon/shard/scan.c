@@ -310,8 +310,9 @@ static int read_all(struct scan *scan, tfrd_error *error)
     return read_until(scan, UINT64_MAX, error);
 }
 
-/* Leaves its blocks and points in the scan. Sets `has_given_up` if only INPUT_QUICK made it fail. */
-static int run_scan(struct scan *scan, unsigned flags, bool *has_given_up, tfrd_error *error)
+/* Leaves its blocks and points in the scan. Sets `is_in_doubt` if it went badly, and the quick inflater or the disk
+ * cache may be the cause. */
+static int run_scan(struct scan *scan, unsigned flags, bool *is_in_doubt, tfrd_error *error)
 {
     const struct index_request *request = scan->request;
     struct walk_request walk = {request->file,
@@ -331,7 +332,8 @@ static int run_scan(struct scan *scan, unsigned flags, bool *has_given_up, tfrd_
         end_block(scan);
     if (!code && !schema_pack(&scan->schema, &scan->index->schema))
         code = error_memory(error);
-    *has_given_up = scan->walk.input.has_given_up;
+    bool went_badly = code == TFRD_ERROR_DATA || scan->index->totals.skipped > 0;
+    *is_in_doubt = scan->walk.input.has_given_up || (went_badly && scan->walk.reader.has_read_cache);
     schema_deinit(&scan->schema);
     walk_deinit(&scan->walk);
     return code;
@@ -340,14 +342,14 @@ static int run_scan(struct scan *scan, unsigned flags, bool *has_given_up, tfrd_
 int scan_shard(struct index *index, const struct index_request *request, tfrd_error *error)
 {
     struct scan scan = {.request = request, .index = index};
-    bool has_given_up = false;
+    bool is_in_doubt = false;
     scan_parts_enter();
-    int code = run_scan(&scan, INPUT_QUICK, &has_given_up, error);
-    if (has_given_up) {
+    int code = run_scan(&scan, INPUT_QUICK, &is_in_doubt, error);
+    if (is_in_doubt) {
         scan.blocks.size = scan.points.size = index->histories.size = index->schema.size = 0;
         scan.open_block = NULL;
         scan.is_over = false;
-        code = run_scan(&scan, 0, &has_given_up, error);
+        code = run_scan(&scan, INPUT_AFRESH, &is_in_doubt, error);
     }
     scan_parts_leave();
     report_progress(&scan, request->file->identity.size);
@@ -364,7 +366,8 @@ int scan_shard(struct index *index, const struct index_request *request, tfrd_er
 static bool gap_is_damaged(const struct index_request *request, uint64_t start, uint64_t end, uint64_t *damaged)
 {
     struct walk walk;
-    struct walk_request from_start = {request->file, &request->limits, INPUT_AS_IS, request->cancel, start, end};
+    struct walk_request from_start = {
+        request->file, &request->limits, INPUT_AS_IS | INPUT_AFRESH, request->cancel, start, end};
     tfrd_error error;
     if (walk_open(&walk, &from_start, &error))
         return false;

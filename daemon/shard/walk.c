@@ -27,6 +27,7 @@ int walk_open(struct walk *walk, const struct walk_request *request, tfrd_error 
     int code = file_reader_open(&walk->reader, file, request->cancel, error);
     if (code)
         return code;
+    walk->reader.is_afresh = request->flags & INPUT_AFRESH;
     uint64_t end = request->expected_end ? request->expected_end : file->identity.size;
     file_reader_expect(&walk->reader, request->start, end - request->start);
     code = input_init(&walk->input, &walk->reader, request->start, request->flags, error);

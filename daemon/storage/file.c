@@ -224,6 +224,8 @@ int file_reader_open(struct file_reader *reader, const struct shard_file *file, 
     reader->cancel = cancel;
     reader->fd = -1;
     reader->state = NULL;
+    reader->is_afresh = false;
+    reader->has_read_cache = false;
     reader->error.code = TFRD_OK;
     int code = driver_of(file)->open(reader, error);
     if (code)

@@ -73,7 +73,9 @@ struct file_reader {
     const atomic_bool *cancel;     /* or NULL. Once it is set, a read that has to wait fails */
     int fd;                        /* the driver's, like `state` */
     void *state;
-    tfrd_error error; /* why the last read failed */
+    bool is_afresh;      /* set by the caller: later reads pass over any cache of ours, and renew it */
+    bool has_read_cache; /* some bytes came from one */
+    tfrd_error error;    /* why the last read failed */
 };
 
 struct stat_request {

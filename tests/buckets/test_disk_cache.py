@@ -83,6 +83,21 @@ def test_whatever_happens_to_it_the_batches_are_right(daemon, store, large):
     assert epoch(URL) == epoch(large) and store.sent < 10
 
 
+@pytest.mark.parametrize("is_scanned", [False, True])
+def test_bytes_that_came_wrong_once_are_not_kept(daemon, store, large, is_scanned):
+    if is_scanned:
+        cli("index", URL, "--beside")
+    name = "data/large/train-00002-of-00006"
+    good = store.objects[name]
+    store.objects[name] = good[:1_000_000] + b"?" + good[1_000_001:]
+    with pytest.raises(tfrd.DataError, match="CRC"):
+        epoch(URL)
+    store.objects[name] = good
+    daemon.kill()
+    daemon.start()
+    assert epoch(URL) == epoch(large)
+
+
 def test_it_serves_only_those_who_may_read(daemon, store, monkeypatch):
     epoch(URL)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "limited")

@@ -117,7 +117,7 @@ def test_an_epoch_fetches_its_own_share_once(request, store, serve, name):
     cli("index", "s3://data/share", "--beside")
     serve()
     store.forget()
-    epoch("s3://data/share", cache=False)
+    epoch("s3://data/share")  # with the block cache, which has what is read ahead of the next epoch
     assert size_of(folder) * 0.99 < store.sent < size_of(folder) * 1.1
     if name == "large":
         store.forget()

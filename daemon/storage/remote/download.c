@@ -21,6 +21,7 @@ struct download {
     uint8_t *pages;
     uint64_t pages_at;
     size_t pages_size;
+    bool are_pages_cached; /* else they were fetched */
 };
 
 static struct site *site_of(const struct shard_file *file)
@@ -212,12 +213,14 @@ static int load_pages(struct file_reader *reader, uint64_t offset, size_t wanted
     uint64_t reach = MIN(round_up(reach_of(download, offset, wanted), DISK_PAGE), reader->file->identity.size);
     download->pages_at = start;
     download->pages_size = 0;
+    download->are_pages_cached = false;
     if (is_transferring_at(download, start)) {
         reach = download->exchange.end;
-    } else if (download->cached.fd >= 0 && may_read_cache(reader)) {
+    } else if (!reader->is_afresh && download->cached.fd >= 0 && may_read_cache(reader)) {
         download->pages_size =
             disk_cache_read(&download->cached, download->pages, MIN(reach - start, PAGES_BYTES), start);
         traffic.bytes_from_disk_cache += download->pages_size;
+        download->are_pages_cached = download->pages_size > 0;
         if (download->pages_size)
             return TFRD_OK;
         reach = disk_cache_next_present(&download->cached, start, reach);
@@ -234,10 +237,13 @@ static int load_pages(struct file_reader *reader, uint64_t offset, size_t wanted
 static int read_by_pages(struct file_reader *reader, uint8_t *data, size_t size, uint64_t offset)
 {
     struct download *download = reader->state;
+    if (reader->is_afresh && download->are_pages_cached)
+        download->pages_size = 0;
     while (size > 0) {
         bool is_loaded = offset >= download->pages_at && offset - download->pages_at < download->pages_size;
         if (!is_loaded && load_pages(reader, offset, size))
             return reader->error.code;
+        reader->has_read_cache |= download->are_pages_cached;
         size_t skipped = offset - download->pages_at;
         assert(skipped < download->pages_size);
         size_t part = MIN(size, download->pages_size - skipped);
