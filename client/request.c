@@ -96,12 +96,23 @@ int tfrd_options_set_indices(tfrd_options *options, const int64_t *indices, size
     return TFRD_OK;
 }
 
+static int set_features(tfrd_options *options, const char *value, tfrd_error *error)
+{
+    if (strcmp(value, "tfds") == 0)
+        return tfrd_options_add_feature(options, "*", TFDS_EXPRESSION, error);
+    return error_set(
+        error, TFRD_ERROR_USAGE,
+        "features can be set only to \"tfds\", not to \"%.100s\"\n  add others with tfrd_options_add_feature", value);
+}
+
 int tfrd_options_set(tfrd_options *options, const char *name, const char *value, tfrd_error *error)
 {
     if (!options || !name || !value)
         return error_set(error, TFRD_ERROR_USAGE, "tfrd_options_set takes no NULL");
     if (strcmp(name, "source") == 0)
         return strings_add(&options->sources, value, error);
+    if (strcmp(name, "features") == 0)
+        return set_features(options, value, error);
     if (strcmp(name, "split") == 0)
         return set_text(&options->split, value, error);
     if (strcmp(name, "bucket_by") == 0)
@@ -141,6 +152,10 @@ abilities request_needs(const tfrd_options *options)
         needs |= ABILITY_BIT(ABILITY_URLS);
     if (has_choice)
         needs |= ABILITY_BIT(ABILITY_CHOICE);
+    for (size_t i = 0; i < options->expressions.count; i++) {
+        if (strcmp(options->expressions.items[i], TFDS_EXPRESSION) == 0)
+            needs |= ABILITY_BIT(ABILITY_TFDS);
+    }
     if (options->bucket_by)
         needs |= ABILITY_BIT(ABILITY_BUCKETS);
     return needs;

@@ -132,7 +132,8 @@ TFRD_API void tfrd_options_free(tfrd_options *options);
  * adds a file, folder, glob, name@N or dataset name. Strings are copied. */
 TFRD_API int tfrd_options_set(tfrd_options *options, const char *name, const char *value, tfrd_error *error);
 
-/* With none added, a loader gives the configured dataset's features, or else every key as stored. */
+/* With none added, a loader gives the configured dataset's features, or else every key as stored.
+ * Setting the option "features" to "tfds" adds those that a TFDS folder's features.json describes. */
 TFRD_API int tfrd_options_add_feature(tfrd_options *options, const char *name, const char *expression,
                                       tfrd_error *error);
 

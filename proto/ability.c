@@ -3,8 +3,9 @@
 #include <assert.h>
 
 static const char *const names[ABILITY_COUNT] = {
-    [ABILITY_NEXT] = "next", [ABILITY_TRACE] = "trace", [ABILITY_CHOICE] = "choice", [ABILITY_GET] = "get",
-    [ABILITY_URLS] = "urls", [ABILITY_CHECK] = "check", [ABILITY_MIX] = "mix",       [ABILITY_BUCKETS] = "buckets",
+    [ABILITY_NEXT] = "next", [ABILITY_TRACE] = "trace",     [ABILITY_CHOICE] = "choice",
+    [ABILITY_GET] = "get",   [ABILITY_URLS] = "urls",       [ABILITY_CHECK] = "check",
+    [ABILITY_MIX] = "mix",   [ABILITY_BUCKETS] = "buckets", [ABILITY_TFDS] = "tfds",
 };
 
 const char *ability_name(enum ability ability)

@@ -16,8 +16,12 @@ enum ability {
     ABILITY_CHECK,   /* a start may only ask whether it could */
     ABILITY_MIX,     /* parts, and epoch_size */
     ABILITY_BUCKETS, /* bucket_by */
+    ABILITY_TFDS,    /* the expression below */
     ABILITY_COUNT,
 };
+
+/* A feature with this expression stands for all those that a TFDS folder's features.json describes. */
+#define TFDS_EXPRESSION "@tfds"
 
 /* A set of abilities. */
 typedef uint64_t abilities;

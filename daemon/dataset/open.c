@@ -7,6 +7,7 @@
 #include "dataset/open_checks.h"
 #include "dataset/pins.h"
 #include "dataset/split_source.h"
+#include "dataset/tfds_features.h"
 #include "storage/settings.h"
 
 #define SHARDS_A_TURN 1024 /* that the loop takes in before it serves others again */
@@ -161,6 +162,27 @@ static int compile(struct open_task *task, tfrd_error *error)
     return code ? code : refused;
 }
 
+static struct source_request source_request_of(const struct open_task *task)
+{
+    const struct open_request *request = &task->request;
+    struct source_request source_request = {
+        (const char *const *)request->entries, request->entry_count,   request->folder,
+        (const char *const *)request->roots,   request->pins.size > 0, task->limits};
+    source_request.cancel = &task->is_cancelled;
+    source_request.settings = settings_of(&request->storage_settings);
+    source_request.index_place = request->index_place;
+    return source_request;
+}
+
+static int expand_features(struct open_task *task, tfrd_error *error)
+{
+    struct open_request *request = &task->request;
+    struct source_request rights = source_request_of(task);
+    struct tfds_source source = {&rights, task->found.source.files[0].path, &task->opened.dataset->schema,
+                                 request->skip};
+    return tfds_expand(&request->features, &request->feature_count, &source, &task->found.warnings, error);
+}
+
 static int prepare(struct open_task *task, tfrd_error *error)
 {
     const struct open_request *request = &task->request;
@@ -169,6 +191,8 @@ static int prepare(struct open_task *task, tfrd_error *error)
     if (code || !request->batch_size)
         return code;
     code = open_check_records(dataset, error);
+    if (!code)
+        code = expand_features(task, error);
     if (!code)
         code = compile(task, error);
     if (code || request->pins.size)
@@ -295,12 +319,7 @@ static void run_find(struct job *job, void **local)
     (void)local;
     struct open_task *task = container_of(job, struct open_task, job);
     const struct open_request *request = &task->request;
-    struct source_request source_request = {
-        (const char *const *)request->entries, request->entry_count,   request->folder,
-        (const char *const *)request->roots,   request->pins.size > 0, task->limits};
-    source_request.cancel = &task->is_cancelled;
-    source_request.settings = settings_of(&request->storage_settings);
-    source_request.index_place = request->index_place;
+    struct source_request source_request = source_request_of(task);
     if (request->choice.split)
         task->code = split_parse(&task->split, request->choice.split, &task->error);
     if (!task->code)

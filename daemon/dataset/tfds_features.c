@@ -88,12 +88,17 @@ static bool append_shape(struct buffer *text, const struct tfds_leaf *leaf)
 }
 
 /* An Example holds only int64 and float32. TFDS keeps the bits of a uint64, and the value of any other type. */
-static bool append_plain_tensor(struct buffer *text, const struct tfds_leaf *leaf)
+static bool append_plain_tensor(struct buffer *text, const struct tfds_leaf *leaf, const struct schema_key *key)
 {
-    const char *dtype = leaf->dtype;
+    /* In a test split a sequence is often empty throughout, and then only the description knows its shape and type. */
+    bool is_always_empty = key->kinds == 0 && varies(leaf);
+    if (is_always_empty && !buffer_printf(text, " | truncate(0)"))
+        return false;
     if (!append_shape(text, leaf))
         return false;
-    if (strcmp(dtype, "string") == 0 || strcmp(dtype, "int64") == 0 || strcmp(dtype, "float32") == 0)
+    const char *dtype = leaf->dtype;
+    bool is_stored_so = strcmp(dtype, "int64") == 0 || strcmp(dtype, "float32") == 0;
+    if (strcmp(dtype, "string") == 0 || (is_stored_so && !is_always_empty))
         return true;
     return buffer_printf(text, strcmp(dtype, "uint64") == 0 ? " | bitcast(%s)" : " | cast(%s)", dtype);
 }
@@ -134,7 +139,7 @@ static bool append_described(struct buffer *text, const struct tfds_leaf *leaf, 
         return false;
     if (leaf->kind == TFDS_IMAGE)
         return append_image(text, leaf, &key->content.images);
-    return leaf->encoding == TFDS_PLAIN ? append_plain_tensor(text, leaf) : append_encoded_tensor(text, leaf);
+    return leaf->encoding == TFDS_PLAIN ? append_plain_tensor(text, leaf, key) : append_encoded_tensor(text, leaf);
 }
 
 /* The kind of Feature in which TFDS stores the leaf. */

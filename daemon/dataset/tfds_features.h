@@ -6,10 +6,8 @@
 
 #include "dataset/tfds_leaves.h"
 #include "feature/plan.h"
+#include "proto/ability.h"
 #include "storage/source.h"
-
-/* A feature with this expression stands for all those of features.json. */
-#define TFDS_EXPRESSION "@tfds"
 
 struct tfds_features {
     struct plan_feature *items; /* in the schema's order; the strings are their own */

@@ -122,9 +122,11 @@ def _set_choice(handle: int, name: str, value: Any) -> None:
 
 def fill_options(handle: int, source: Source, features: Features, options: Mapping[str, Any]) -> None:
     _add_source(handle, source)
-    if features is not None:
+    if isinstance(features, str) and features == "tfds":
+        _native.call("options_set", handle, b"features", b"tfds")
+    elif features is not None:
         if isinstance(features, str | bytes) or not isinstance(features, Iterable):
-            raise UsageError(f"features must be a dict of expressions or a list of keys, not {features!r}")
+            raise UsageError(f'features must be a dict of expressions, a list of keys or "tfds", not {features!r}')
         pairs = features if isinstance(features, Mapping) else {key: _key_expression(key) for key in features}
         if not pairs:
             raise UsageError("features is empty\n  name some, or leave it out to get every key")

@@ -58,7 +58,8 @@ class Loader:
 
     source: a file, folder, glob, "name@N" shard set, a list of those, or the name of a configured dataset.
         A dict from sources to weights, or a list of tfrd.Part, is a mix.
-    features: {output name: expression}, or a list of keys. Left out, every key as stored.
+    features: {output name: expression}, a list of keys, or "tfds" for what a TFDS folder describes. Left out,
+        every key as stored.
     options, with their defaults: batch_size=32, shuffle=True, seed=0, shuffle_buffer="1GiB", epochs=1,
         last_batch="keep", rank=0, world_size=1, nodes=1, replicas=1, on_error="raise", cache=True, prefetch=None,
         index=None, address=None, key_file=None, timeout=60, split=None, where=None, indices=None, packing="split",
