@@ -36,6 +36,21 @@ def test_an_item_is_a_record_as_a_transform_takes_it(numbered):
         dataset[1000]
 
 
+@pytest.mark.parametrize("choice", [{"where": "list | length <= 1"}, {"indices": [3, 1]}])
+def test_a_feature_need_only_fit_the_chosen_records(tmp_path, choice):
+    source = records.write(tmp_path / "a", [{"list": [i] * (2 - i % 2)} for i in range(4)])
+    dataset = tfrd.torch.Dataset(source, {"x": "list | pad(1)"}, **choice)
+    assert sorted(item["x"].item() for item in copy.deepcopy(dataset)) == [1, 3]
+
+
+def test_a_subclass_has_its_own_items_under_a_data_loader(numbered):
+    class Doubled(tfrd.torch.Dataset):
+        def __getitem__(self, item):
+            return 2 * super().__getitem__(item)["id"]
+
+    assert next(iter(DataLoader(Doubled(numbered, ["id"]), batch_size=3))).tolist() == [0, 2, 4]
+
+
 @pytest.mark.parametrize(
     "use",
     [

@@ -64,8 +64,11 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
         with ArrayLoader(self._source, self._features, **options, **_NO_STREAM) as chooser:
             self._items = _items_of(chooser, options)
 
-        # `get` reaches records that are not chosen too, so no worker need repeat the choice.
-        self._options = {name: value for name, value in options.items() if name not in ("where", "indices")}
+        # `get` reaches records that are not chosen too, so no worker need repeat the choice. But a choice of one
+        # record stands for it, since a feature need fit all the records only if there is none.
+        self._options = options
+        if options.get("where") or options.get("indices") is not None:
+            self._options = {**options, "where": None, "indices": [int(self._items[0])]}
         self._reader: Loader | None = None
         self._pid = os.getpid()
         self._fingerprint: str | None = None
@@ -95,6 +98,12 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
 
     def __getitems__(self, items: Iterable[int]) -> list[Any]:
         """What a DataLoader calls for a whole batch, which then costs one request."""
+        kind = type(self)
+        if kind.__getitem__ is not Dataset.__getitem__ and kind.__getitems__ is Dataset.__getitems__:
+            return [self[item] for item in items]  # or a DataLoader would pass over a subclass's own __getitem__
+        return self._records(items)
+
+    def _records(self, items: Iterable[int]) -> list[Any]:
         numbers, count = [operator.index(item) for item in items], len(self)
         if outside := [number for number in numbers if not -count <= number < count]:
             raise IndexError(f"item {outside[0]} is outside the {count} of this Dataset")
@@ -116,7 +125,7 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
         raise failure.exception()
 
     def __getitem__(self, item: int) -> Any:
-        (record,) = self.__getitems__([item])
+        (record,) = self._records([item])
         return record if self.transform else dict(record)
 
     def __getstate__(self) -> dict[str, Any]:
