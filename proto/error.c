@@ -67,6 +67,8 @@ void error_locate(tfrd_error *error, const char *path, int64_t record, int64_t o
     error->offset = offset;
     if (record >= 0 && offset >= 0)
         error_prepend(error, "%s: record %" PRId64 " at byte %" PRId64 ": ", path, record, offset);
+    else if (record >= 0)
+        error_prepend(error, "%s: record %" PRId64 ": ", path, record);
     else
         error_prepend(error, "%s: ", path);
 }

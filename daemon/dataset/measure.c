@@ -22,17 +22,40 @@ static size_t rows_at_once(const struct measure *measure)
     return measure->kind == MEASURE_CHECK ? CHECKED_AT_ONCE : ROWS_AT_ONCE;
 }
 
+static bool is_option(const struct measure *measure)
+{
+    return measure->kind == MEASURE_CONDITION || measure->kind == MEASURE_BUCKET;
+}
+
 /* The compiler speaks of features, and an option is none. */
-static void name_option(const struct measure *measure, tfrd_error *error)
+static const char *after_feature_name(const struct measure *measure, const char *message)
 {
     char *start = io_format("feature \"%s\": ", measure->name);
-    size_t size = start ? strlen(start) : 0;
-    if (measure->kind == MEASURE_CONDITION || measure->kind == MEASURE_BUCKET) {
-        if (size && strncmp(error->message, start, size) == 0)
-            memmove(error->message, error->message + size, strlen(error->message + size) + 1);
-        error_prepend(error, "%s: ", measure->name);
-    }
+    if (start && strncmp(message, start, strlen(start)) == 0)
+        message += strlen(start);
     free(start);
+    return message;
+}
+
+static void name_option(const struct measure *measure, tfrd_error *error)
+{
+    if (!is_option(measure))
+        return;
+    const char *rest = after_feature_name(measure, error->message);
+    memmove(error->message, rest, strlen(rest) + 1);
+    error_prepend(error, "%s: ", measure->name);
+}
+
+void measure_warn(const struct measure *measure, struct buffer *warnings)
+{
+    const struct buffer *lines = &measure->plan->warnings;
+    const char *line = is_option(measure) && lines->size ? (const char *)lines->data : "";
+    while (*line) {
+        line = after_feature_name(measure, line);
+        size_t length = strcspn(line, "\n");
+        buffer_printf(warnings, "%s: %.*s\n", measure->name, (int)length, line);
+        line += length + (line[length] == '\n');
+    }
 }
 
 static int check_value(const struct measure *measure, const char *expression, tfrd_error *error)
@@ -54,6 +77,10 @@ static int check_value(const struct measure *measure, const char *expression, tf
         error_write(error, TFRD_ERROR_USAGE,
                     "the expression has a random step, and is settled once for all epochs\n"
                     "  leave that step out");
+    else if (measure->kind == MEASURE_CONDITION && column->source == SOURCE_PART)
+        error_write(error, TFRD_ERROR_USAGE,
+                    "@part is not known yet, since each part chooses its records by itself\n"
+                    "  give a Part its own where, or a weight of 0 to leave it out");
     else
         return TFRD_OK;
     expression_point(measure->text, measure->text + strlen(expression), error);

@@ -39,6 +39,9 @@ struct measure_request {
 int measure_init(struct measure *measure, const struct measure_request *request, tfrd_error *error);
 void measure_deinit(struct measure *measure);
 
+/* Appends a line for each step of an option's expression that is plainly a mistake. */
+void measure_warn(const struct measure *measure, struct buffer *warnings);
+
 struct measurer {
     const struct dataset *dataset;
     const struct measure *measures;

@@ -131,6 +131,8 @@ static void gather_warnings(struct open_task *task)
     }
     if (task->opened.plan)
         append_lines(warnings, &task->opened.plan->warnings);
+    for (size_t i = 0; task->choice && i < task->choice->measure_count; i++)
+        measure_warn(&task->choice->measures[i], warnings);
     open_warn(dataset, warnings);
 }
 

@@ -150,13 +150,15 @@ static int add_subfolder(struct picker *picker, const char *folder, struct bytes
     return code;
 }
 
-static int add_all_subfolders(struct picker *picker, const char *folder)
+/* Beside shards, a subfolder is taken for a split only if it is called like one. */
+static int add_all_subfolders(struct picker *picker, const char *folder, bool has_shards)
 {
     struct listing listing;
     int code = source_list_folder(&picker->request, folder, &listing, picker->error);
     for (size_t i = 0; !code && i < listing.count && picker->candidates.count <= picker->request.limits.shards; i++) {
-        if (!name_is_sidecar(listing.entries[i].name))
-            code = add_subfolder(picker, folder, bytes_of(listing.entries[i].name));
+        const char *name = listing.entries[i].name;
+        if (has_shards ? name_usual_split(name).size == strlen(name) : !name_is_sidecar(name))
+            code = add_subfolder(picker, folder, bytes_of(name));
     }
     listing_deinit(&listing);
     return code;
@@ -166,10 +168,11 @@ static int find_candidates(struct picker *picker, const struct split *split)
 {
     picker->request.is_for_splits = true;
     int code = source_init(&picker->candidates, &picker->request, picker->error);
-    bool takes_all = picker->candidates.count == 0 && split->name_count == 1 && word_is(split->names[0], "all");
+    bool has_shards = picker->candidates.count > 0;
+    bool takes_all = split->name_count == 1 && word_is(split->names[0], "all");
     for (size_t f = 0; !code && f < picker->folder_count; f++) {
         if (takes_all)
-            code = add_all_subfolders(picker, picker->folders[f]);
+            code = add_all_subfolders(picker, picker->folders[f], has_shards);
         for (size_t i = 0; !code && !takes_all && i < split->name_count; i++)
             code = add_subfolder(picker, picker->folders[f], split->names[i]);
     }

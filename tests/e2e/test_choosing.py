@@ -141,6 +141,7 @@ def test_large_integers_are_exact_and_nan_equals_nothing(tmp_path):
         ({"where": "label > 3 and label < 5"}, "give a list"),
         ({"where": "tokens | ragged == 3"}, "several values"),
         ({"where": "tokens | random_slice(2) | length == 2"}, "random step"),
+        ({"where": "@part == 0"}, "its own where"),
         ({"where": 3}, "must be a string"),
         ({"split": "test"}, "the splits are train"),
         ({"split": "[:9001]"}, "9000 records"),
@@ -159,6 +160,11 @@ def test_a_bad_choice_fails_the_open_with_a_remedy(table, options, said):
     assert said in refusal(table[0], **options)
 
 
+def test_a_condition_that_is_plainly_a_mistake_warns(table):
+    with pytest.warns(tfrd.DataWarning, match=r"^where: length .* raw\(uint8\)"):
+        tfrd.Loader(table[0], ["id"], where="lang | length <= 1").close()
+
+
 def test_a_record_with_no_value_fails_the_open_or_is_counted(table):
     source, _ = table
     said = refusal(source, where="rare > 2000", error=tfrd.DataError)
@@ -174,6 +180,10 @@ def test_a_feature_need_only_fit_the_chosen_records(table):
     short = column(source, "tokens | pad(3)", where="tokens | length <= 3")
     assert len(short) == sum(len(row["tokens"]) <= 3 for row in rows)
     assert "pad(3)" in refusal(source, {"x": "tokens | pad(3)"}, tfrd.DataError, where="tokens | length <= 4")
+    long = next(row["id"] for row in rows if len(row["tokens"]) > 3)
+    loader = tfrd.Loader(source, {"x": "tokens | pad(3)"}, where="tokens | length <= 3")
+    with loader, pytest.raises(tfrd.DataError, match=f"00000-of-00003: record {long}: "):
+        loader.get([long])
 
 
 @pytest.mark.parametrize(
@@ -183,6 +193,7 @@ def test_a_feature_need_only_fit_the_chosen_records(table):
         ["set_train.tfrecord", "set_val.tfrecord", "pretrain.tfrecord"],
         ["test_set-train0", "test_set-val0", "test_set-test0"],
         ["train/a", "val/a", "test/train"],
+        ["train/a", "val/a", "test.tfrecord"],
         ["split=train/part-0", "split=val/part-0", "split=test/part-0"],
     ],
 )
