@@ -128,8 +128,8 @@ TFRD_API tfrd_options *tfrd_options_new(void);
 TFRD_API void tfrd_options_free(tfrd_options *options);
 
 /* Sets batch_size, shuffle, seed, shuffle_buffer, epochs, last_batch, rank, world_size, nodes, replicas, on_error,
- * cache, prefetch, trace, index, address, key_file or timeout, from text: "256", "true", "1GiB", "none". Each "source"
- * adds a file, folder, glob, name@N or dataset name. Strings are copied. */
+ * packing, bucket_by, epoch_size, cache, prefetch, trace, index, address, key_file or timeout, from text: "256",
+ * "true", "1GiB", "none". Each "source" adds a file, folder, glob, name@N or dataset name. Strings are copied. */
 TFRD_API int tfrd_options_set(tfrd_options *options, const char *name, const char *value, tfrd_error *error);
 
 /* With none added, a loader gives the configured dataset's features, or else every key as stored.
