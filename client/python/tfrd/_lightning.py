@@ -18,6 +18,7 @@ def begin_epoch(loader: Loader, epoch: int) -> None:
         loader.set_epoch(0)
     elif trainer and trainer.training and trainer.fit_loop.restarting:
         _resume(trainer.fit_loop, loader, epoch)
+        _count_epoch_as_begun(trainer.fit_loop)
     else:
         loader.set_epoch(epoch)
 
@@ -46,6 +47,15 @@ def _resume_after_an_epoch(fit: Any) -> None:
         fit._data_fetcher.done = True
     else:  # the next epoch begins, and would otherwise end after one step
         steps.batch_progress.reset_on_run()
+
+
+def _count_epoch_as_begun(fit: Any) -> None:
+    """After a checkpoint from an epoch's end, Lightning begins the next without counting it. Every later checkpoint
+    would then look like one from between two epochs, whose loaders' states it passes over."""
+    if fit.restarted_mid_epoch or fit.restarted_on_epoch_end:
+        for epochs in (fit.epoch_progress.total, fit.epoch_progress.current):
+            epochs.ready = epochs.started = epochs.processed + 1
+            epochs.completed = epochs.processed
 
 
 def _set_steps_taken(fit: Any, count: int) -> None:
