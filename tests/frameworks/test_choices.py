@@ -90,6 +90,17 @@ def test_lightning_resumes_at_another_batch_size(open_loader):
     assert_two_epochs(rows, open_loader(1))
 
 
+@pytest.mark.parametrize("open_loader", ["endless mix"], indirect=True)
+@pytest.mark.parametrize("when", [{}, {"every_n_train_steps": 6}], ids=str)
+def test_steps_that_span_epochs_repeat_no_row_under_lightning(open_loader, when):
+    rows, quiet = [], {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    saver = lightning.pytorch.callbacks.ModelCheckpoint(".", "saved", enable_version_counter=False, **when)
+    lightning.Trainer(max_epochs=2, callbacks=[saver], **quiet).fit(Module(rows), open_loader(50, transform=dict))
+    trainer = lightning.Trainer(max_epochs=4, enable_checkpointing=False, **quiet)
+    trainer.fit(Module(rows), open_loader(50), ckpt_path="saved.ckpt")
+    assert rows == first_rows(open_loader(1), 4 * 3 * 50)
+
+
 @pytest.mark.parametrize("open_loader", ["split", "endless mix", "packed mix"], indirect=True)
 def test_trainer_resumes_on_other_ranks(open_loader):
     class Model(torch.nn.Linear):
@@ -106,7 +117,7 @@ def test_trainer_resumes_on_other_ranks(open_loader):
         return model.rows
 
     before = collections.Counter(row for rows in run_ranks(2, job, 2, {"max_steps": 6}, None) for row in rows)
-    (after,) = run_ranks(1, job, 11, {"num_train_epochs": 2}, "out/checkpoint-6")
+    (after,) = run_ranks(1, job, 10, {"num_train_epochs": 2}, "out/checkpoint-6")
     start = first_rows(open_loader(1), 24)
     assert before == collections.Counter(start)
     assert_two_epochs(start + after, open_loader(1))

@@ -169,6 +169,9 @@ def test_gather_for_metrics_gives_each_record_once_in_order(source):
                 objects += accelerator.gather_for_metrics([str(i) for i in batch["id"].tolist()])
                 assert len(accelerator.gather_for_metrics(batch["id"].sum())) == 4
             assert tensors == list(map(int, objects)) == EVERY, options
+        features = {"id": "id", "ids": "id | ragged"}
+        loader = tfrd.accelerate.prepare(accelerator, tfrd.torch.Loader(source, features, shuffle=False))
+        assert [int(row) for batch in loader for row in accelerator.gather_for_metrics(batch)["ids"]] == EVERY
         ordinary = accelerator.prepare(torch.utils.data.DataLoader(EVERY, batch_size=9))
         assert [i for batch in ordinary for i in accelerator.gather_for_metrics(batch).tolist()] == EVERY
 

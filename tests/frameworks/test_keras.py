@@ -63,6 +63,17 @@ def test_fit_resumes_mid_epoch_at_a_larger_batch_and_at_a_smaller(source, steps_
     assert model.evaluate(held_out, verbose=0) < 0
 
 
+def test_a_tracker_follows_a_state_that_is_given_to_the_loader(source):
+    model, data = counting_model(), tfrd.tensorflow.dataset(source, FEATURES, label="y", batch_size=10)
+    tracker = tfrd.keras.Tracker(data)
+    before = tfrd.Loader(source, batch_size=30)
+    before.set_epoch(1)
+    next(iter(before))
+    data.loader.load_state_dict(before.state_dict())
+    model.fit(data, initial_epoch=tracker.epoch, epochs=2, callbacks=[tracker], shuffle=False, verbose=0)
+    assert model.get_weights()[0].sum() == COUNT - 30 and tracker.epoch == 2
+
+
 def test_a_resumed_pass_is_the_rest_of_its_epoch_and_the_length_stays(source):
     before = tfrd.Loader(source, batch_size=10)
     seen = [i for _, batch in zip(range(4), before, strict=False) for i in batch["id"].tolist()]

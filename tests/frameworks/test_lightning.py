@@ -120,6 +120,25 @@ def test_a_resume_from_any_hook_at_any_batch_size_has_whole_epochs(source, save,
     assert validated in (EVERY * 2, EVERY * 3, EVERY * 4)  # Lightning passes over one that a crash came before
 
 
+@pytest.mark.parametrize("limit", [{}, {"max_steps": 999}], ids=str)
+@pytest.mark.parametrize("second", [("on_train_batch_end", 9), ("on_train_batch_end", 14)], ids=str)
+@pytest.mark.parametrize(
+    "first",
+    [
+        ("on_train_batch_end", 7),  # an epoch's last step
+        ("on_train_epoch_end", 7),
+        ("on_train_batch_start", 3),  # inside a step, where a signal or an exception saves
+        ("on_train_batch_start", 6),
+    ],
+    ids=str,
+)
+def test_a_second_resume_has_the_batches_of_an_unbroken_run(source, first, second, limit):
+    for save, resume in ((first, None), (second, "saved.ckpt"), (None, "saved.ckpt")):
+        fit("broken", tfrd.torch.Loader(source, batch_size=10), save=save, resume=resume, max_epochs=3, **limit)
+    whole = tfrd.Loader(source)
+    assert seen("broken") == {f"train {epoch}": ids(whole) for epoch in range(3)}
+
+
 def test_a_resume_holds_when_the_module_asks_for_its_steps_or_workers_read_ahead(source):
     def loader(batch_size):
         return tfrd.torch.Loader(source, batch_size=batch_size, transform=dict, workers=2)

@@ -9,6 +9,7 @@ from typing import Any
 from ._errors import DataWarning, UsageError
 
 _LIGHTNING_TRAINERS = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
+_LIGHTNING_COMBINERS = ("lightning.pytorch.utilities.combined_loader", "pytorch_lightning.utilities.combined_loader")
 
 
 def _callers_in(*modules: str) -> Iterator[FrameType]:
@@ -24,6 +25,11 @@ def lightning_trainer() -> Any:
     """The Trainer that is calling us, or None. Lightning tells a loader nothing, and has no global to ask."""
     trainers = (frame.f_locals.get("self") for frame in _callers_in(*_LIGHTNING_TRAINERS))
     return next((trainer for trainer in trainers if hasattr(trainer, "fit_loop")), None)
+
+
+def is_lightning_saving() -> bool:
+    """Whether Lightning is calling for the states of a checkpoint."""
+    return any(frame.f_code.co_name == "_state_dicts" for frame in _callers_in(*_LIGHTNING_COMBINERS))
 
 
 def _jax_is_up() -> bool:

@@ -19,15 +19,46 @@ def begin_epoch(loader: Loader, epoch: int) -> None:
     elif trainer and trainer.training and trainer.fit_loop.restarting:
         _resume(trainer.fit_loop, loader, epoch)
         _count_epoch_as_begun(trainer.fit_loop)
+    elif trainer and trainer.training and loader._is_endless_mix:
+        _load_state_from_between_epochs(trainer.fit_loop, loader)
+        loader._begin_epoch(epoch)
     else:
         loader.set_epoch(epoch)
+
+
+def _load_state_from_between_epochs(fit: Any, loader: Loader) -> None:
+    """Lightning passes over it, but an endless mix is some rows into the next epoch."""
+    if fit.is_resuming and fit._combined_loader_states_to_load:
+        stateful = [other for other in fit._combined_loader.flattened if hasattr(other, "load_state_dict")]
+        loader.load_state_dict(fit._combined_loader_states_to_load[stateful.index(loader)])
+
+
+def is_saving_inside_a_step() -> bool:
+    """Lightning does so on an exception, and on the signal with which Slurm announces a requeue."""
+    trainer = _job.lightning_trainer()
+    return trainer is not None and _job.is_lightning_saving() and _has_unfinished_step(trainer.fit_loop)
+
+
+def _has_unfinished_step(fit: Any) -> bool:
+    steps = fit.epoch_loop.batch_progress.current
+    return bool(steps.ready > steps.processed)
+
+
+def _forget_unfinished_step(fit: Any) -> None:
+    """The saved states are from before it, so it is taken again."""
+    progress = fit.epoch_loop.batch_progress
+    progress.total.reset_on_restart()
+    progress.current.reset_on_restart()
+    progress.is_last_batch = False
 
 
 def _resume(fit: Any, loader: Loader, epoch: int) -> None:
     # Lightning passes over the saved states if `estimated_stepping_batches` made it set up its loaders early.
     fit._load_combined_loader_states()
+    if _has_unfinished_step(fit):
+        _forget_unfinished_step(fit)
     if fit.epoch_loop.batch_progress.is_last_batch:
-        loader.set_epoch(epoch)
+        loader._begin_epoch(epoch)
         if loader is [other for other in fit._combined_loader.flattened if isinstance(other, Loader)][-1]:
             _resume_after_an_epoch(fit)  # last, since the other loaders go by what it changes
         return

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _job, _native
-from ._arguments import Features, Source, fill_options, settled, settled_options, settled_source
+from ._arguments import Features, Source, fill_options, is_mix, settled, settled_options, settled_source
 from ._batch import Batch, Output, Unpacker
 from ._errors import DataWarning, UsageError
 from ._indices import Indices, index_array
@@ -68,6 +68,7 @@ class Loader:
 
     _handle = ctypes.c_void_p()
     _was_copied_mid_epoch = False
+    _put_at: dict[str, Any] | None = None  # the state that the last set_epoch or load_state_dict led to
     _is_for_torch = False  # so that bfloat16 needs no ml_dtypes
 
     def __init__(self, source: Source, features: Features = None, **options: Any) -> None:
@@ -266,6 +267,20 @@ class Loader:
             self._call("set_epoch", self._info().next_epoch + 1)
             self._was_copied_mid_epoch = False
         self._call("set_epoch", epoch)
+        self._put_at = Loader.state_dict(self)
+
+    @property
+    def _is_endless_mix(self) -> bool:
+        source, _, options = self._arguments
+        return is_mix(source) and options.get("epochs", 1) is None
+
+    def _begin_epoch(self, epoch: int) -> None:
+        """set_epoch, for a framework that takes `len` steps an epoch. In an endless mix the last of them reaches into
+        the next epoch, whose first rows must not come again."""
+        if self._is_endless_mix and 0 < epoch <= self.state_dict()["epoch"]:
+            self.load_state_dict(self.state_dict())
+        else:
+            self.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader is, by the batches handed over. Small, JSON-serialisable and the same on every rank."""
@@ -283,6 +298,7 @@ class Loader:
         except (TypeError, ValueError):
             raise UsageError(f"this is not a saved loader state: {state!r:.200}") from None
         self._call("load_state", text.encode())
+        self._put_at = Loader.state_dict(self)
         self._was_copied_mid_epoch = False
         self._warn(stacklevel=3)
 

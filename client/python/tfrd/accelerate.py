@@ -33,6 +33,9 @@ class Prepared:
     def __repr__(self) -> str:
         return f"<tfrd.accelerate.Prepared {self.loader!r}>"
 
+    def set_epoch(self, epoch: int) -> None:
+        self.loader._begin_epoch(epoch)
+
     def __iter__(self) -> Iterator[Any]:
         accelerator, before = self._accelerator, self.loader.state_dict()
         if before["epoch"] != self.loader.epoch:  # an earlier `for` was left part way
@@ -76,6 +79,8 @@ class _Gatherer:
         source = GradientState().active_dataloader
         if source is not None and not isinstance(source, Prepared):
             return self._original(input_data, use_gather_object=use_gather_object)
+        if isinstance(input_data, Mapping) and (use_gather_object or not _holds_only_tensors(input_data)):
+            return {name: self(value, use_gather_object) for name, value in input_data.items()}
         if use_gather_object or not _holds_only_tensors(input_data):
             parts = gather_object([list(input_data)])
             sizes = _sizes_to_keep([len(part) for part in parts], source)

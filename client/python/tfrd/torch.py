@@ -55,6 +55,7 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
     _pins_memory = False
     _pipeline: Pipeline | None = None  # of the `for` that is running
     _left_at: dict[str, Any] | None = None  # the state in which a `break` left a pipeline
+    _before_step: dict[str, Any] | None = None  # under Lightning, the state before the last batch was handed over
     _stand_in: dict[str, Any] | None = None
     _is_for_torch = True
 
@@ -111,7 +112,15 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
                 "  use it in place of the DataLoader: the daemon works in parallel, and `workers` run a transform"
             )
         self._check_callers()
-        return self._batches(tensors) if self._recipe.is_empty and not self._pins_memory else self._processed()
+        batches = self._batches(tensors) if self._recipe.is_empty and not self._pins_memory else self._processed()
+        return self._noting_states(batches) if _job.lightning_trainer() else batches
+
+    def _noting_states(self, batches: Iterator[Any]) -> Iterator[Any]:
+        self._before_step = self._handed_state()
+        for batch in batches:
+            yield batch
+            del batch
+            self._before_step = self._handed_state()
 
     def _processed(self) -> Iterator[Any]:
         self._end_pipeline()
@@ -214,6 +223,11 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
         self._left_at = None
 
     def state_dict(self) -> dict[str, Any]:
+        if self._before_step and _lightning.is_saving_inside_a_step():
+            return copy.deepcopy(self._before_step)
+        return self._handed_state()
+
+    def _handed_state(self) -> dict[str, Any]:
         shown = self._pipeline.place.state if self._pipeline else self._left_at
         return copy.deepcopy(shown) if shown else super().state_dict()
 
