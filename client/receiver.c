@@ -82,6 +82,7 @@ static void send_open(struct receiver *receiver)
     writer_put_abilities(output, "needs", receiver->needs);
     writer_put_options(output, &receiver->options);
     writer_put_number(output, "claims", 1);
+    writer_put_number(output, "patience", receiver->options.timeout_ms);
     if (may_have_credentials(receiver))
         writer_put_bytes(output, "credentials", receiver->variables, receiver->variables_size);
     if (receiver->source.pins)

@@ -8,9 +8,7 @@
 #define RETRY_MS 50
 #define SLACK_SHARE 64 /* of the limit, which may be freed and not yet returned */
 #define REPAY_TRIES 40
-#define LASTING_MARGIN_SHARE                                                                                           \
-    32 /* of the limit, so that it is admission which refuses an open that just fails to fit                           \
-        */
+#define LASTING_MARGIN_SHARE 32 /* of the limit, so that admission refuses an open that just fails to fit */
 #define EXPIRY_MS 1000
 
 static void run_trim(struct cleanup *cleanup)
@@ -194,7 +192,7 @@ void memory_wait(struct memory *memory, struct memory_waiter *waiter, uint64_t b
     if (memory_is_waiting(waiter))
         return;
     waiter->since_ms = memory_now_ms(memory);
-    list_append(&memory->waiters, &waiter->link);
+    list_append(waiter->goes_first ? memory->waiters.next : &memory->waiters, &waiter->link);
     memory_note_freed(memory);
 }
 

@@ -29,6 +29,7 @@ struct reclaimer {
 struct memory_waiter {
     struct list link;
     uint64_t bytes, since_ms;
+    bool goes_first;                             /* it holds memory that comes back only once it has had more */
     void (*retry)(struct memory_waiter *waiter); /* called on the first in line, after room was sought for it */
 };
 

@@ -129,7 +129,7 @@ void block_need_add(struct block_need *need, const struct dataset *dataset, uint
 
 static uint64_t fixed_bytes(const struct account *account)
 {
-    return less(account->budget->used, account->slot_bytes + account->working_bytes);
+    return less(account->budget->used, account->slot_bytes + account->working_bytes + account->side_bytes);
 }
 
 /* What there is for `account`, which may be NULL. */
@@ -147,7 +147,7 @@ static struct room room_for(const struct accounts *accounts, const struct accoun
         room.own_fixed = fixed_bytes(account);
     }
     list_for_each (other, &accounts->list, struct account, link) {
-        if (other == account)
+        if (other == account || other->owner)
             continue;
         room.is_alone = false;
         room.others_slots += need_slot_bytes(&other->promise);
@@ -224,6 +224,16 @@ uint64_t account_room(const struct account *account)
     return left;
 }
 
+uint64_t account_most_beside(const struct account *account)
+{
+    const struct account *owner = account->owner;
+    struct room room = room_for(account->accounts, owner);
+    uint64_t slots = need_slot_bytes(&owner->promise);
+    uint64_t for_client = less(room.client_memory, room.own_fixed + slots);
+    uint64_t for_user = less(room.user_memory, room.own_fixed + slots + room.user_others);
+    return MIN(MIN(for_client, for_user), less(room.memory, room.fixed + slots + room.others_slots));
+}
+
 /* ---- Waiting ---- */
 
 /* A promise outranks the limit: when the limit was lowered under it, or when memory is held by reads that hang. */
@@ -297,6 +307,8 @@ void account_charge_working(struct account *account, struct charge *charge, uint
 {
     charge_force(charge, account->budget, bytes);
     account->working_bytes += bytes;
+    if (account->owner)
+        account->owner->side_bytes += bytes;
     account->accounts->working_bytes += bytes;
     account->accounts->memory->held_by_loaders += bytes;
 }
@@ -305,6 +317,8 @@ void account_refund_working(struct account *account, struct charge *charge, uint
 {
     charge_reduce(charge, bytes);
     account->working_bytes -= bytes;
+    if (account->owner)
+        account->owner->side_bytes -= bytes;
     account->accounts->working_bytes -= bytes;
     account->accounts->memory->held_by_loaders -= bytes;
     memory_note_freed(account->accounts->memory);
@@ -368,8 +382,15 @@ void account_init(struct account *account, struct accounts *accounts, struct bud
     list_append(&accounts->list, &account->link);
 }
 
+void account_init_beside(struct account *account, struct account *owner, void (*on_turn)(struct account *account))
+{
+    account_init(account, owner->accounts, owner->budget, owner->caches, on_turn);
+    account->owner = owner;
+}
+
 void account_deinit(struct account *account)
 {
+    assert(account->side_bytes == 0);
     assert(list_is_empty(&account->holdings) && account->slot_bytes == 0 && account->working_bytes == 0);
     withdraw_promise(account);
     memory_stop_waiting(account->accounts->memory, &account->waiter);

@@ -48,6 +48,8 @@ struct account {
     bool caches;           /* its copied blocks are worth keeping after use */
     struct need promise;
     uint64_t slot_bytes, working_bytes; /* that it holds */
+    struct account *owner;              /* or NULL: whose budget it shares. It then has no promise */
+    uint64_t side_bytes;                /* of working space, in the accounts that it owns */
     struct list holdings;
     struct holding *recalled; /* or NULL. It must start no batch until it has given this back */
     uint64_t run;             /* counts its starts; a failure of an earlier one is not repeated */
@@ -72,6 +74,9 @@ void accounts_init(struct accounts *accounts, struct memory *memory, struct bloc
 
 void account_init(struct account *account, struct accounts *accounts, struct budget *budget, bool caches,
                   void (*on_turn)(struct account *account));
+
+/* For work beside a loader's batches. The owner must outlive it. */
+void account_init_beside(struct account *account, struct account *owner, void (*on_turn)(struct account *account));
 void account_deinit(struct account *account);
 
 void account_add_holding(struct account *account, struct holding *holding);
@@ -96,6 +101,9 @@ void account_wait(struct account *account, uint64_t bytes, enum lack what);
 
 /* The most that it could hold besides what it does, and leave room for its own windows and for every promise. */
 uint64_t account_room(const struct account *account);
+
+/* The most working space that an account beside another could get by waiting: what promised slots and indexes leave. */
+uint64_t account_most_beside(const struct account *account);
 
 /* Says whether it may charge `bytes` that it could do without. Only caches and idle loaders make way. */
 bool account_borrow(struct account *account, uint64_t bytes);

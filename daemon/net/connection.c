@@ -59,6 +59,19 @@ static void on_poll_closed(uv_handle_t *handle)
     connection->handlers->on_closed(connection);
 }
 
+/* A long message is not refused for memory that loaders happen to have in use: they give it back. */
+static bool charge_input(struct connection *connection, uint64_t bytes)
+{
+    struct memory *memory = connection->network->memory;
+    memory_make_room(memory, bytes, RECLAIM_BORROWED);
+    if (charge_take(&connection->charge, connection->budget, bytes))
+        return true;
+    if (budget_lacking(connection->budget, bytes) != &memory->budget || !memory_allow_lasting(memory, bytes))
+        return false;
+    charge_force(&connection->charge, connection->budget, bytes);
+    return true;
+}
+
 /* The inbox grows as bytes come, never by what a header claims. */
 static bool make_input_room(struct connection *connection)
 {
@@ -68,11 +81,9 @@ static bool make_input_room(struct connection *connection)
         buffer_deinit(input);
         charge_refund(&connection->charge);
     }
-    if (input->size > 2 * SMALL_INPUT && 2 * input->size > connection->charge.bytes) {
-        memory_make_room(connection->network->memory, input->size, RECLAIM_DECODED);
-        if (!charge_take(&connection->charge, connection->budget, input->size))
-            return false;
-    }
+    bool lacks_charge = input->size > 2 * SMALL_INPUT && 2 * input->size > connection->charge.bytes;
+    if (lacks_charge && !charge_input(connection, input->size))
+        return false;
     return buffer_reserve(input, SMALL_INPUT);
 }
 

@@ -8,7 +8,8 @@
 #include "stream/stream.h"
 
 #define STALLED_SCAN_BEATS (10 * BEATS_A_SECOND)
-#define STALL_MS 120000 /* work that shows no progress for this long no longer counts as life */
+#define LEAST_PATIENCE_MS 2000 /* for loaders that are just closing */
+#define STALL_MS 120000        /* work that shows no progress for this long no longer counts as life */
 
 /* A relay passes a message on only when all its batches have come, so this is what a broken link can waste. */
 #define REMOTE_MESSAGE_BYTES (64 * KiB)
@@ -25,8 +26,9 @@ struct feed {
     struct stream stream;    /* from then on */
     struct stream_listener listener;
     struct questions questions;
-    struct buffer pins, warnings;       /* of the open, until it is admitted */
-    bool makes_claims, was_open_before; /* a client that makes claims also understands "stalled" */
+    struct buffer pins, warnings; /* of the open, until it is admitted */
+    bool makes_claims;            /* a client that makes claims also understands "stalled" */
+    uint64_t patience_ms;
 
     uint64_t progress, progress_ms; /* the work's count, and when it last changed */
     uint64_t still_beats;           /* since then, while it opens */
@@ -233,7 +235,7 @@ static void on_opened(void *context, struct opened_parts *opened, const tfrd_err
                                               on_gone,
                                               .is_distant = session_is_remote(session),
                                               .makes_claims = feed->makes_claims && !session_is_remote(session),
-                                              .was_open_before = feed->was_open_before};
+                                              .patience_ms = feed->patience_ms};
     session_ref(session); /* until on_gone */
     for (size_t i = 0; i < opened->parts.count; i++) {
         if (opened->parts.all[i].owns_plan)
@@ -383,9 +385,10 @@ int feed_open(struct session *session, struct engine *engine, const struct messa
     *feed = (struct feed){
         .producer = {&feed_type}, .session = session, .engine = engine, .state = FEED_STOPPED, .progress = UINT64_MAX};
     session->producer = &feed->producer;
-    questions_init(&feed->questions, session, &engine->accounts, on_questions_idle);
+    questions_init(&feed->questions, session, &feed->stream.account, on_questions_idle);
     feed->makes_claims = message_number(message, "claims", 0);
-    feed->was_open_before = message_field(message, "pins", MSGPACK_OBJECT_BIN);
+    bool is_reconnect = message_field(message, "pins", MSGPACK_OBJECT_BIN);
+    feed->patience_ms = is_reconnect ? UINT64_MAX : MAX(message_number(message, "patience", 0), LEAST_PATIENCE_MS);
 
     struct parts_request request;
     uint64_t inherited_bytes;

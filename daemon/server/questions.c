@@ -67,8 +67,7 @@ static int start_get(struct questions *questions, const struct message *message,
     if (size == 0 || size % sizeof(uint64_t) != 0 || size / sizeof(uint64_t) > MAX_GET_ROWS)
         return error_set(error, TFRD_ERROR_USAGE, "get takes from 1 to %d indices", MAX_GET_ROWS);
     if (!questions->fetcher)
-        questions->fetcher =
-            fetcher_new(questions->accounts, &session->budget, session->options->cache, on_fetched, questions);
+        questions->fetcher = fetcher_new(questions->account, on_fetched, questions);
     if (!questions->fetcher)
         return error_memory(error);
     uint64_t limit = session->sessions->config->max_message_size;
@@ -117,7 +116,7 @@ static int start_listing(struct questions *questions, const struct message *mess
     if (!questions->indices)
         return error_memory(error);
     questions->job = (struct job){.run = run_listing, .done = on_listed};
-    workers_submit(questions->accounts->memory->workers, WORK_FILL, &questions->job);
+    workers_submit(questions->account->accounts->memory->workers, WORK_FILL, &questions->job);
     return TFRD_OK;
 }
 
@@ -139,10 +138,10 @@ static int start(struct questions *questions, const struct message *message, con
     return start_listing(questions, message, part, error);
 }
 
-void questions_init(struct questions *questions, struct session *session, struct accounts *accounts,
+void questions_init(struct questions *questions, struct session *session, struct account *account,
                     void (*on_idle)(struct questions *questions))
 {
-    *questions = (struct questions){session, accounts, on_idle};
+    *questions = (struct questions){session, account, on_idle};
 }
 
 bool questions_close(struct questions *questions)

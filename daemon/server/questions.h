@@ -8,7 +8,7 @@
 
 struct questions {
     struct session *session;
-    struct accounts *accounts;
+    struct account *account;                      /* the stream's */
     void (*on_idle)(struct questions *questions); /* after questions_close, if that left them busy */
     enum { QUESTIONS_IDLE, QUESTIONS_BUSY, QUESTIONS_CLOSING } state;
     uint64_t number; /* of the one in hand */
@@ -21,7 +21,7 @@ struct questions {
     int64_t *indices;
 };
 
-void questions_init(struct questions *questions, struct session *session, struct accounts *accounts,
+void questions_init(struct questions *questions, struct session *session, struct account *account,
                     void (*on_idle)(struct questions *questions));
 
 /* Says whether they are idle. If not, `on_idle` follows. */

@@ -61,7 +61,8 @@ void fetch_fill(struct fetch *fetch, struct fill_workspace *workspace, const ato
                              .slot_bytes = fetch->slot_bytes,
                              .extents = fetch->extents,
                              .counters = &counters,
-                             .cancel = cancel};
+                             .cancel = cancel,
+                             .working_bytes = fetch->working_bytes};
     fetch->code = fill_run(fetch->plan, workspace, &task, &fetch->result, &fetch->error);
     if (fetch->code && fetch->result.failed_row < fetch->count)
         blame(fetch, fetch->rows[fetch->result.failed_row].index);

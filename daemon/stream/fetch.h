@@ -23,7 +23,8 @@ struct fetch_request {
 struct fetch {
     struct fetch_request request;
     struct charge charge;
-    struct plan *plan; /* for its number of rows */
+    uint64_t owed_bytes; /* to be charged before its next step */
+    struct plan *plan;   /* for its number of rows */
     size_t count;
     uint64_t *key_room;
     uint64_t *keys;        /* each an @index and a row, ascending */
@@ -39,7 +40,7 @@ struct fetch {
     size_t at;                           /* the key that is being copied */
 
     uint8_t *slot;
-    uint64_t slot_bytes;
+    uint64_t slot_bytes, working_bytes;
     struct extent *extents;
     struct fill_result result;
     int code;
@@ -62,5 +63,5 @@ void fetch_sort(struct fetch *fetch);
 /* Copies the frames of the round in hand out of its blocks. */
 void fetch_copy_round(struct fetch *fetch);
 
-/* Fills a slot of `slot_bytes` from the copies. */
+/* Fills a slot of `slot_bytes` from the copies, in at most `working_bytes` of scratch. */
 void fetch_fill(struct fetch *fetch, struct fill_workspace *workspace, const atomic_bool *cancel);

@@ -11,8 +11,18 @@
 #define SORTED_AT_ONCE 1024    /* on the loop */
 #define ROUND_BYTES (32 * MiB) /* of blocks that are copied into memory */
 #define SMALL_SHARE 16         /* of the memory */
+#define OVERDRAFT_SHARE 32     /* of the memory, by which all small requests together may pass it */
+#define LEAST_WORKING (64 * KiB)
 
-enum fetcher_state { FETCHER_IDLE, FETCHER_SORTING, FETCHER_LOADING, FETCHER_COPYING, FETCHER_FILLING };
+enum fetcher_state {
+    FETCHER_IDLE,
+    FETCHER_STARTING, /* waits for memory */
+    FETCHER_SORTING,
+    FETCHER_LOADING, /* waits for a round's blocks, and for memory to copy into */
+    FETCHER_COPYING,
+    FETCHER_GROWING, /* waits for the memory that the fill lacked */
+    FETCHER_FILLING,
+};
 
 struct fetcher {
     enum fetcher_state state;
@@ -69,6 +79,7 @@ static void release(struct fetcher *fetcher)
 {
     account_refund_working(&fetcher->account, &fetcher->fetch.charge, fetcher->fetch.charge.bytes);
     account_note_rest(&fetcher->account);
+    fetcher->account.waiter.goes_first = false;
 }
 
 /* The callback may start another request, or free the fetcher. */
@@ -88,21 +99,29 @@ static void finish(struct fetcher *fetcher)
     fetch_deinit(&fetch);
 }
 
-/* A small request is never refused for a neighbour's sake: it may pass the limit for the moment that it takes. */
+/* TFRD_AGAIN while it waits its turn. A small request is never refused, and takes nothing from a busy trainer as long
+ * as the limit is passed only by a little. */
 static int take_memory(struct fetcher *fetcher, uint64_t bytes, tfrd_error *error)
 {
     struct account *account = &fetcher->account;
     struct memory *memory = account->accounts->memory;
     struct charge *charge = &fetcher->fetch.charge;
-    memory_make_room(memory, bytes, RECLAIM_IDLE);
-    bool is_small = charge->bytes + bytes <= MIN(memory->budget.limit, account->budget->limit) / SMALL_SHARE;
-    if (is_small || !budget_lacking(account->budget, bytes)) {
-        account_charge_working(account, charge, bytes);
-        return TFRD_OK;
-    }
-    return error_set(error, TFRD_ERROR_LIMIT,
-                     "get: %zu records do not fit what is left of the daemon's memory\n  ask for fewer at a time",
-                     fetcher->fetch.count);
+    uint64_t limit = memory->budget.limit, total = charge->bytes + bytes;
+    uint64_t small = MIN(limit, account->budget->limit) / SMALL_SHARE;
+    if (total > small && total > account_most_beside(account))
+        return error_set(error, TFRD_ERROR_LIMIT,
+                         "get: %zu records need at least %s, and the daemon's memory has %s beside its loaders' slots\n"
+                         "  ask for fewer at a time",
+                         fetcher->fetch.count, quantity_size(total).text,
+                         quantity_size(account_most_beside(account)).text);
+
+    memory_make_room(memory, bytes, RECLAIM_DECODED);
+    bool slips_in = total <= small && memory->budget.used + bytes <= limit + limit / OVERDRAFT_SHARE;
+    if (!slips_in && !account_need(account, bytes, LACK_WORKING_SPACE))
+        return TFRD_AGAIN;
+    account_charge_working(account, charge, bytes);
+    account->waiter.goes_first = total > small;
+    return TFRD_OK;
 }
 
 static int widen_slot(struct fetcher *fetcher, uint64_t bytes, tfrd_error *error)
@@ -113,9 +132,15 @@ static int widen_slot(struct fetcher *fetcher, uint64_t bytes, tfrd_error *error
                          "get: the batch would take %s, and one message holds %s\n"
                          "  ask for fewer at a time, or raise max_message_size in the daemon's configuration",
                          quantity_size(bytes).text, quantity_size(fetch->request.most_bytes).text);
-    int code = take_memory(fetcher, bytes - fetch->slot_bytes, error);
+    fetch->owed_bytes += bytes - fetch->slot_bytes;
     fetch->slot_bytes = bytes;
-    return code;
+    return TFRD_OK;
+}
+
+static void widen_working_space(struct fetch *fetch, uint64_t bytes)
+{
+    fetch->owed_bytes += bytes - fetch->working_bytes;
+    fetch->working_bytes = bytes;
 }
 
 static void submit(struct fetcher *fetcher, enum fetcher_state state)
@@ -187,7 +212,6 @@ static int load_round(struct fetcher *fetcher, tfrd_error *error)
     int code = fetch->blocks ? TFRD_OK : begin_round(fetcher, error);
     if (!code && fetch->block_count)
         code = block_set_request(fetch->blocks, BLOCKS_NEEDED, error);
-    account_settle(&fetcher->account);
     if (code)
         return code;
     if (fetch->block_count)
@@ -200,22 +224,51 @@ static int load_round(struct fetcher *fetcher, tfrd_error *error)
     return code;
 }
 
+static void go_on(struct fetcher *fetcher, enum fetcher_state state)
+{
+    fetcher->state = state;
+    workers_defer(workers_of(fetcher), &fetcher->advance);
+}
+
+static int pay_and_go_on(struct fetcher *fetcher, tfrd_error *error)
+{
+    struct fetch *fetch = &fetcher->fetch;
+    int code = take_memory(fetcher, fetch->owed_bytes, error);
+    if (code)
+        return code;
+    fetch->owed_bytes = 0;
+    if (fetcher->state == FETCHER_GROWING) {
+        submit(fetcher, FETCHER_FILLING);
+    } else if (fetch->count > SORTED_AT_ONCE) {
+        submit(fetcher, FETCHER_SORTING);
+    } else {
+        fetch_sort(fetch);
+        go_on(fetcher, FETCHER_LOADING);
+    }
+    return TFRD_OK;
+}
+
+static bool is_waiting(const struct fetcher *fetcher)
+{
+    return fetcher->state == FETCHER_STARTING || fetcher->state == FETCHER_LOADING || fetcher->state == FETCHER_GROWING;
+}
+
 static void advance(struct deferred *deferred)
 {
     struct fetcher *fetcher = container_of(deferred, struct fetcher, advance);
-    if (fetcher->state != FETCHER_LOADING)
+    if (!is_waiting(fetcher))
         return;
-    int code = fetcher->cancel ? TFRD_OK : load_round(fetcher, &fetcher->fetch.error);
-    if (fetcher->cancel || (code && code != TFRD_AGAIN)) {
+    if (fetcher->cancel) {
+        finish(fetcher);
+        return;
+    }
+    tfrd_error *error = &fetcher->fetch.error;
+    int code = fetcher->state == FETCHER_LOADING ? load_round(fetcher, error) : pay_and_go_on(fetcher, error);
+    account_settle(&fetcher->account);
+    if (code && code != TFRD_AGAIN) {
         fetcher->fetch.code = code;
         finish(fetcher);
     }
-}
-
-static void go_on_loading(struct fetcher *fetcher)
-{
-    fetcher->state = FETCHER_LOADING;
-    workers_defer(workers_of(fetcher), &fetcher->advance);
 }
 
 static void on_job_done(struct job *job)
@@ -229,26 +282,24 @@ static void on_job_done(struct job *job)
         account_note_batch(&fetcher->account);
         drop_blocks(fetcher);
     }
-    bool has_outgrown = fetch->result.bytes > fetch->slot_bytes;
-    if (!fetch->code && has_outgrown)
+    if (!fetch->code && fetch->result.bytes > fetch->slot_bytes)
         fetch->code = widen_slot(fetcher, fetch->result.bytes, &fetch->error);
-    if (fetch->code || fetcher->cancel || (fetch->end == fetch->count && !has_outgrown))
+    if (fetch->result.working_bytes > fetch->working_bytes)
+        widen_working_space(fetch, fetch->result.working_bytes + fetch->result.working_bytes / 4);
+    if (fetch->code || fetcher->cancel || (fetch->end == fetch->count && !fetch->owed_bytes))
         finish(fetcher);
-    else if (has_outgrown)
-        submit(fetcher, FETCHER_FILLING);
     else
-        go_on_loading(fetcher);
+        go_on(fetcher, fetch->owed_bytes ? FETCHER_GROWING : FETCHER_LOADING);
 }
 
 static void on_turn(struct account *account)
 {
     struct fetcher *fetcher = container_of(account, struct fetcher, account);
-    if (fetcher->state == FETCHER_LOADING)
-        go_on_loading(fetcher);
+    if (is_waiting(fetcher))
+        go_on(fetcher, fetcher->state);
 }
 
-struct fetcher *fetcher_new(struct accounts *accounts, struct budget *budget, bool caches, fetch_callback *callback,
-                            void *context)
+struct fetcher *fetcher_new(struct account *owner, fetch_callback *callback, void *context)
 {
     struct fetcher *fetcher = malloc(sizeof *fetcher);
     if (!fetcher)
@@ -262,7 +313,7 @@ struct fetcher *fetcher_new(struct accounts *accounts, struct budget *budget, bo
         return NULL;
     }
     deferred_init(&fetcher->advance, advance);
-    account_init(&fetcher->account, accounts, budget, caches, on_turn);
+    account_init_beside(&fetcher->account, owner, on_turn);
     return fetcher;
 }
 
@@ -296,9 +347,8 @@ static int prepare(struct fetcher *fetcher, tfrd_error *error)
 {
     struct fetch *fetch = &fetcher->fetch;
     size_t count = fetch->count;
-    int code = take_memory(fetcher, count * (3 * sizeof(uint64_t) + sizeof *fetch->rows), error);
-    if (!code)
-        code = plan_resize(&fetch->plan, fetch->request.plan, count, error);
+    fetch->owed_bytes = count * (3 * sizeof(uint64_t) + sizeof *fetch->rows);
+    int code = plan_resize(&fetch->plan, fetch->request.plan, count, error);
     if (code)
         return code;
     fetch->key_room = calloc(2 * count, sizeof *fetch->key_room);
@@ -307,6 +357,8 @@ static int prepare(struct fetcher *fetcher, tfrd_error *error)
     fetch->extents = calloc(fetch->plan->extent_count + 1, sizeof *fetch->extents);
     if (!fetch->key_room || !fetch->rows || !fetch->frames_at || !fetch->extents)
         return error_memory(error);
+    uint64_t limit = MIN(fetcher->account.accounts->memory->budget.limit, fetcher->account.budget->limit);
+    widen_working_space(fetch, MAX(MIN(fetch->plan->working_bytes, limit / OVERDRAFT_SHARE), LEAST_WORKING));
     uint64_t guess = MIN(fetch->plan->slot_bytes, fetch->request.most_bytes);
     code = widen_slot(fetcher, MAX(guess, fetch->plan->fixed_bytes), error);
     return code ? code : make_keys(fetch, error);
@@ -320,15 +372,10 @@ int fetcher_start(struct fetcher *fetcher, const struct fetch_request *request, 
     fetcher->cancel = false;
     fetcher->account.run++;
     int code = prepare(fetcher, error);
-    if (code) {
-        release(fetcher);
+    if (code)
         fetch_deinit(fetch);
-    } else if (fetch->count > SORTED_AT_ONCE) {
-        submit(fetcher, FETCHER_SORTING);
-    } else {
-        fetch_sort(fetch);
-        go_on_loading(fetcher);
-    }
+    else
+        go_on(fetcher, FETCHER_STARTING);
     return code;
 }
 

@@ -21,9 +21,8 @@ struct fetcher;
 /* `fetched` is NULL on failure. The fetcher is idle by then. */
 typedef void fetch_callback(void *context, const struct fetched *fetched, const tfrd_error *error);
 
-/* NULL for want of memory. */
-struct fetcher *fetcher_new(struct accounts *accounts, struct budget *budget, bool caches, fetch_callback *callback,
-                            void *context);
+/* It spends the budget of `owner`, which must outlive it. NULL for want of memory. */
+struct fetcher *fetcher_new(struct account *owner, fetch_callback *callback, void *context);
 
 /* It must be idle. Takes NULL too. */
 void fetcher_free(struct fetcher *fetcher);

@@ -8,7 +8,6 @@
 
 #define PUBLISHED_AT_ONCE 64
 
-#define ADMISSION_BEATS (2 * BEATS_A_SECOND) /* for loaders that are just closing */
 #define WARNING_BEATS (10 * BEATS_A_SECOND)
 
 static void pump_soon(struct stream *stream)
@@ -110,7 +109,7 @@ static void admit(struct stream *stream)
 {
     tfrd_error error;
     int code = promise(stream, &error);
-    if (code == TFRD_AGAIN && (stream->listener->was_open_before || stream->watch.beats < ADMISSION_BEATS))
+    if (code == TFRD_AGAIN && stream->watch.beats * (1000 / BEATS_A_SECOND) < stream->listener->patience_ms)
         return;
     stream->state = STREAM_STOPPED;
     stream->listener->on_admitted(stream->listener, code ? &error : NULL);

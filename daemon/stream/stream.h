@@ -21,7 +21,7 @@ struct stream_listener {
 
     bool is_distant;      /* its slots take a round trip over a network to come back */
     bool makes_claims;    /* on the batches that it reads */
-    bool was_open_before; /* so it waits for admission for as long as that takes */
+    uint64_t patience_ms; /* for which its open waits for other loaders to close */
 };
 
 enum stream_state { STREAM_ADMITTING, STREAM_STOPPED, STREAM_RUNNING, STREAM_CLOSED };

@@ -161,20 +161,49 @@ def test_batches_are_taken_back_from_a_sleeping_trainer_but_never_those_it_holds
     assert rest == [(list(range(i, i + 4)), [i // 100] * 4) for i in range(12, 1000, 4)]
 
 
-def test_an_open_waits_for_a_loader_that_is_closing_and_is_refused_if_none_does(tight, numbered):
+def test_an_open_waits_for_a_loader_to_close_and_is_refused_after_its_timeout(tight, numbered):
     daemon = tight("64MiB")
     first = tfrd.Loader(numbered, WIDE, batch_size=50)
-    with pytest.raises(tfrd.LimitError, match="kept for other loaders"):
-        tfrd.Loader(numbered, WIDE, batch_size=50)
 
     def close_when_it_waits():
         wait_for(lambda: "memory that is kept for other loaders" in waits(daemon), "the open to wait")
+        with pytest.raises(tfrd.LimitError, match="kept for other loaders"):  # the other outlasts this one
+            tfrd.Loader(numbered, WIDE, batch_size=50, timeout=2.5)
         first.close()
 
     closer = threading.Thread(target=close_when_it_waits)
     closer.start()
     assert tfrd.Loader(numbered, WIDE, batch_size=50).peek().size == 50
     closer.join()
+
+
+def test_a_get_does_not_turn_borrowed_slots_into_promised_ones(tight, numbered):
+    tight("256MiB", user_memory="64MiB")
+    first = tfrd.Loader(numbered, WIDE, batch_size=4, prefetch=55)
+    first.peek()
+    first.get([1])
+    assert tfrd.Loader(numbered, WIDE, batch_size=30, timeout=2).peek().size == 30
+
+
+def test_a_large_get_takes_its_turn_and_fails_only_if_it_could_never_fit(tight, numbered, copied):
+    daemon = tight("64MiB", spill="0B")
+    asker = tfrd.Loader(numbered, WIDE, batch_size=1)
+    neighbour = iter(tfrd.Loader(copied, INDEX, batch_size=100, shuffle_buffer="24MiB", prefetch=1))
+    seen = []
+    for _ in range(3):
+        seen += ids([next(neighbour)])
+        assert asker.get(range(180))["id"].tolist() == list(range(180))
+    assert sorted(seen + ids(neighbour)) == list(range(24000))
+    with pytest.raises(tfrd.LimitError, match="ask for fewer"):
+        asker.get(range(300))
+    assert_within_limit(daemon)
+
+
+def test_a_long_request_is_read_while_a_neighbour_has_borrowed_all_the_memory(tight, numbered):
+    tight("64MiB")
+    neighbour = tfrd.Loader(numbered, WIDE, batch_size=1, prefetch=1000)
+    neighbour.peek()
+    assert tfrd.Loader(numbered, ["id"], prefetch=1).get(np.arange(300_000) % 1000).size == 300_000
 
 
 def test_slots_that_must_grow_wait_for_memory_and_shrink_again(tight, numbered, tmp_path):
@@ -219,6 +248,15 @@ def test_working_space_is_charged_and_limits_how_many_large_images_are_decoded_a
         assert all((batch["x"] == [9, 99, 199]).all() for batch in loader)
         assert daemon.status()["memory"]["working"] > 0
         assert (real_memory(daemon, ("RssAnon", "RssShmem")) or 0) < 1.1 * 64 * MiB
+    assert_within_limit(daemon)
+
+
+def test_a_get_is_charged_for_its_working_space(tight, tmp_path):
+    source = write(tmp_path / "large.tfrecord", [{"p": picture(8)}] * 8 + [{"p": picture(2200)}])
+    daemon = tight("64MiB")
+    loader = tfrd.Loader(source, {"x": "p | image | resize(4, 4)"}, shuffle=False, batch_size=1, prefetch=1)
+    assert (loader.get([0, 8, 1])["x"] == [9, 99, 199]).all()
+    assert daemon.status()["memory"]["peak"] > 2200 * 2200 * 3
     assert_within_limit(daemon)
 
 
