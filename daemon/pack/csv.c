@@ -16,7 +16,23 @@ struct reading {
     bool has_header;
     struct sighting blank_lines; /* since the last row, in a table of one column */
     struct sighting footer;      /* if the last row so far looks like one */
+    bool has_line_feeds;         /* at the end of a row so far */
+    uint64_t after_lone_return;  /* the line after the last row since then that ended with only a CR, or 0 */
 };
+
+/* Where rows end with LF, a CR by itself is more likely part of a cell. Returns whether one began or ended this row. */
+static bool watch_line_ends(struct reading *reading)
+{
+    const struct lines *lines = &reading->cells.lines;
+    bool follows_one = reading->cells.place.line == reading->after_lone_return;
+    if (follows_one && reading->row.is_counted)
+        sighting_add(&reading->row.table->census.after_lone_return, reading->cells.place, bytes_of(""));
+    reading->has_line_feeds |= text_ends_with(lines->end, "\n");
+    if (!reading->has_line_feeds || !text_ends_with(lines->end, "\r"))
+        return follows_one;
+    reading->after_lone_return = lines->number + 1;
+    return true;
+}
 
 static const char *quote_advice(const struct quote_use *quotes)
 {
@@ -25,7 +41,7 @@ static const char *quote_advice(const struct quote_use *quotes)
     return quotes->is_quoted ? "; pass --quote none if quotes are plain text here" : "";
 }
 
-static int check_width(struct reading *reading)
+static int check_width(struct reading *reading, bool has_lone_return)
 {
     struct cells *cells = &reading->cells;
     size_t wanted = reading->row.table->column_count;
@@ -38,6 +54,8 @@ static int check_width(struct reading *reading)
     const char *advice = "a cell that holds the delimiter needs quotes; --delimiter or --skip-rows may help";
     if (cells->count < wanted)
         advice = "pass --short-rows if its last cells are missing, or --skip-footer N if the table has ended";
+    if (cells->count < wanted && has_lone_return)
+        advice = "a carriage return with no line feed ends a line here: remove it, or put quotes round its cell";
     if (text_starts_with(cells->items[0], "#") || reading->row.table->names[0][0] == '#')
         advice = "pass --comment '#' if lines that start so are comments, or else --short-rows or --delimiter";
     return place_fail(cells->place, reading->row.error, "the row has %zu cells, and the %s has %zu\n  %s%s",
@@ -145,7 +163,7 @@ static int read_filled_row(struct reading *reading)
     struct table *table = reading->row.table;
     int code = check_quotes(reading);
     if (!code)
-        code = check_width(reading);
+        code = check_width(reading, watch_line_ends(reading));
     if (code)
         return code;
     if (reading->has_header && table->column_count > 1 && table_is_header(table, &reading->cells))
@@ -167,6 +185,8 @@ static int read_rows(struct reading *reading, bool is_sample)
     row->is_counted = !is_sample && !row->packer->is_repeating;
     lines_rewind(&cells->lines, is_sample);
     int code = reading->has_header ? cells_next_filled(cells, row->error) : TFRD_OK;
+    reading->has_line_feeds = reading->has_header && !code && text_ends_with(cells->lines.end, "\n");
+    reading->after_lone_return = 0;
     while (!code) {
         code = cells_next(cells, row->error);
         if (!code)

@@ -241,6 +241,13 @@ static int infer_header(struct search *search, size_t at, bool *has_header)
     *has_header = evidence.text_over_numbers > 0 || may_be_names;
     if (*has_header)
         return check_header(search, at, &evidence);
+    bool is_below_header = at == 1 && search->sample.rows[0].count == 1 && row->count == 2;
+    if (is_below_header && strcmp(search->cells->delimiter, ",") == 0)
+        return place_fail(row->place, search->error,
+                          "this may be one column with commas in its numbers, or two columns below a title\n"
+                          "  pass --delimiter ';' for one column, or --skip-rows %" PRIu64
+                          " with --no-header or --header",
+                          row->place.line - 1);
     if (search->request.needs_names || row->counts_up)
         return place_fail(row->place, search->error,
                           "the first row holds numbers, so it may be a header or data\n"

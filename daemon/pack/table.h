@@ -32,7 +32,7 @@ struct table_feature {
 
 /* What the rows looked like, counted in the same way. */
 struct row_census {
-    struct sighting empty, footer;
+    struct sighting empty, footer, after_lone_return;
     struct sighting quoted, needed_quotes, stray_quotes, backslash_quotes, bare_quotes, merged;
 };
 

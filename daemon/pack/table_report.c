@@ -84,6 +84,24 @@ static int check_decimal_marks(struct report *report, tfrd_error *error)
     return TFRD_OK;
 }
 
+/* A spreadsheet that puts semicolons between cells writes 1200 as 1.200, and a table of such counts has no comma. */
+static void note_points(struct report *report)
+{
+    const struct table *table = report->table;
+    const struct table_feature *doubtful = NULL;
+    for (size_t i = 0; table->has_semicolons && i < table->feature_count; i++) {
+        const struct table_feature *feature = &table->features[i];
+        if (holds_numbers(feature) && feature->type.forms & FORM_POINT)
+            return;
+        if (!doubtful && holds_numbers(feature) && feature->type.forms & FORM_POINT_3)
+            doubtful = feature;
+    }
+    if (doubtful)
+        note_column(report, doubtful, &doubtful->census.newest_form,
+                    "has numbers like 1.500, whose points were taken for decimal marks\n"
+                    "  pass --decimal . to be sure, or --decimal , if they mark thousands");
+}
+
 static void note_digits(struct report *report, const struct table_feature *feature)
 {
     const struct cell_census *census = &feature->census;
@@ -222,6 +240,11 @@ static void note_rows(const struct report *report)
                    "left out this row, whose cells are all empty (%" PRIu64 " such rows in all)\n"
                    "  --keep-empty-rows makes a record of each",
                    census->empty.count);
+    if (census->after_lone_return.count)
+        place_note(census->after_lone_return.place, report->packer,
+                   "a carriage return with no line feed was taken to start this row (%" PRIu64 " such rows in all)\n"
+                   "  if it is part of a cell, remove it, or put quotes round the cell",
+                   census->after_lone_return.count);
     if (census->footer.count && !report->settings->skip_footer)
         place_note(census->footer.place, report->packer,
                    "the last row starts with \"%s\", and was stored like the others\n"
@@ -245,6 +268,8 @@ int table_report(const struct table *table, struct packer *packer, tfrd_error *e
     struct report report = {.table = table, .packer = packer, .settings = &packer->settings->table};
     if (!report.settings->decimal && check_decimal_marks(&report, error))
         return error->code;
+    if (!report.settings->decimal)
+        note_points(&report);
     note_quotes(&report);
     note_rows(&report);
 

@@ -1,13 +1,17 @@
 #include "storage/sidecar.h"
 
 #include <strings.h>
+#include <zlib.h>
 
 #include "base/io.h"
 #include "base/macro.h"
+#include "base/text.h"
 #include "record/frame.h"
 #include "storage/name.h"
 #include "storage/path.h"
 
+#define DIGITS "0123456789"
+#define GZIP_WINDOW_BITS (16 + MAX_WBITS)
 #define MAX_EXTENSIONS 32
 #define MAX_EXTENSION 16
 #define MOST_LOOKS_AT_A_URL 2 /* for one extension */
@@ -19,46 +23,93 @@ struct extension {
     bool is_of_shards;
 };
 
-/* NULL if the name may be a shard's whatever the file holds. A compressed file is kept, to be read or named. */
+static bool names_shards(const char *extension)
+{
+    static const char *const compressions[] = {"gz", "gzip", "z",  "zz",  "zlib",   "deflate", "zst", "zstd",
+                                               "xz", "bz2",  "br", "lz4", "snappy", "sz",      "lzo", "lzma"};
+    if (strcasestr(extension, "idx") || strcasestr(extension, "index")) /* as in .tfrecord_index */
+        return false;
+    struct set_name set;
+    const char *after_number = extension + 1 + strspn(extension + 1, DIGITS "-_");
+    if (strlen(extension) > MAX_EXTENSION || strcasestr(extension, "rec") || strcasestr(extension, "tfr") ||
+        name_parse_set(extension, &set) || *after_number == '\0' || *after_number == '.')
+        return true;
+    for (size_t i = 0; i < ARRAY_SIZE(compressions); i++) {
+        if (strcasecmp(extension + 1, compressions[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* NULL if the name may be a shard's whatever the file holds. A compressed file is kept, to be read or named, but for
+ * gzip with an extension of its own, as in .json.gz. */
 static const char *doubtful_extension(const char *path)
 {
-    static const char *const of_shards[] = {"gz", "gzip", "z",  "zz",  "zlib",   "deflate", "zst", "zstd",
-                                            "xz", "bz2",  "br", "lz4", "snappy", "sz",      "lzo", "lzma"};
-    const char *dot = strrchr(io_base_name(path), '.');
-    struct set_name set;
-    if (!dot || strlen(dot) > MAX_EXTENSION || strcasestr(dot, "rec") || strcasestr(dot, "tfr") ||
-        name_parse_set(dot, &set) || dot[1 + strspn(dot + 1, "0123456789-_")] == '\0')
-        return NULL;
-    for (size_t i = 0; i < ARRAY_SIZE(of_shards); i++) {
-        if (strcasecmp(dot + 1, of_shards[i]) == 0)
-            return NULL;
-    }
-    return dot;
+    const char *name = io_base_name(path);
+    const char *dot = strrchr(name, '.');
+    if (dot && strcmp(dot, ".gz") == 0)
+        dot = memrchr(name, '.', (size_t)(dot - name));
+    return dot && !names_shards(dot) ? dot : NULL;
 }
 
-static bool starts_compressed(const uint8_t *data, size_t size)
+/* Numbers are left out, so that a damaged data.part2 stays with its whole data.part1. */
+static bool are_of_one_kind(const char *left, const char *right)
 {
-    bool is_gzip = size >= 2 && data[0] == 0x1f && data[1] == 0x8b;
-    bool is_zlib = size >= 2 && (data[0] & 0x8f) == 8 && (data[0] << 8 | data[1]) % 31 == 0 && !(data[1] & 0x20);
-    return is_gzip || is_zlib;
+    for (;; left++, right++) {
+        left += strspn(left, DIGITS);
+        right += strspn(right, DIGITS);
+        if (*left != *right || *left == '\0')
+            return *left == *right;
+    }
 }
 
-/* A file that cannot be read is kept, so that its scan says why. */
+static bool starts_with_gzip(struct bytes start)
+{
+    return start.size >= 2 && start.data[0] == 0x1f && start.data[1] == 0x8b;
+}
+
+static bool may_start_records(struct bytes start)
+{
+    const uint8_t *data = start.data;
+    bool is_zlib = start.size >= 2 && (data[0] & 0x8f) == 8 && load16_big(data) % 31 == 0 && !(data[1] & 0x20);
+    if (is_zlib || starts_with_gzip(start))
+        return true;
+    for (size_t at = 0; at + FRAME_HEADER <= start.size; at++) {
+        if (load32(data + at + 4) == 0 && frame_header_is_valid(data + at))
+            return true;
+    }
+    return false;
+}
+
+static bool gzip_may_hold_records(struct bytes start)
+{
+    uint8_t inflated[LOOKED_AT];
+    z_stream stream = {.next_in = (uint8_t *)start.data,
+                       .avail_in = (unsigned)start.size,
+                       .next_out = inflated,
+                       .avail_out = sizeof inflated};
+    if (inflateInit2(&stream, GZIP_WINDOW_BITS) != Z_OK)
+        return true;
+    int result = inflate(&stream, Z_SYNC_FLUSH);
+    inflateEnd(&stream);
+    bool is_seen = stream.total_out > 0 && (result == Z_STREAM_END || (result == Z_OK && stream.avail_out == 0));
+    return !is_seen || may_start_records((struct bytes){inflated, stream.total_out});
+}
+
+/* A file that cannot be read or inflated is kept, so that its scan says why. */
 static bool may_hold_records(const struct shard_file *file, const atomic_bool *cancel)
 {
     struct file_reader reader;
     if (file_reader_open(&reader, file, cancel, &reader.error))
         return true;
-    uint8_t start[LOOKED_AT];
-    ssize_t size = file_reader_read(&reader, start, sizeof start, 0);
+    uint8_t data[LOOKED_AT];
+    ssize_t size = file_reader_read(&reader, data, sizeof data, 0);
     file_reader_close(&reader);
-    if (size < 0 || starts_compressed(start, (size_t)size))
+    if (size < 0)
         return true;
-    for (ssize_t at = 0; at + FRAME_HEADER <= size; at++) {
-        if (load32(start + at + 4) == 0 && frame_header_is_valid(start + at))
-            return true;
-    }
-    return false;
+    struct bytes start = {data, (size_t)size};
+    bool is_gzip = starts_with_gzip(start) || text_ends_with(bytes_of(file->path), ".gz");
+    return is_gzip ? gzip_may_hold_records(start) : may_start_records(start);
 }
 
 /* NULL for a file that is surely kept. */
@@ -66,7 +117,7 @@ static struct extension *find_extension(struct extension *extensions, size_t *co
 {
     const char *text = doubtful_extension(file->path);
     for (size_t i = 0; text && i < *count; i++) {
-        if (strcmp(extensions[i].text, text) == 0)
+        if (are_of_one_kind(extensions[i].text, text))
             return &extensions[i];
     }
     if (!text || *count == MAX_EXTENSIONS)

@@ -40,6 +40,10 @@ def test_sidecars_of_any_tool_are_passed_over(daemon, tmp_path, shard):
         (tmp_path / f"{shard}{ending}").write_bytes(content)
     for name in ("labels.csv", "SHA256SUMS", "schema.pb", "README.rst"):
         (tmp_path / name).write_text("a,b\n1,2\n")
+    for name in ("b.tfrecord_idx", "b.tfrecord-00000-of-00001_index"):
+        (tmp_path / name).write_text("0 30\n")
+    for name in ("vocabulary.txt.gz", f"{shard}.json.gz"):
+        (tmp_path / name).write_bytes(gzip.compress(b"words\n" * 9000))
     assert column(tmp_path, "id") == column(tmp_path / "*", "id") == [0, 1, 2]
 
 
@@ -52,6 +56,24 @@ def test_what_may_hold_records_is_never_taken_for_a_sidecar(daemon, tmp_path):
     (tmp_path / "b.zst").write_bytes(b"\x28\xb5\x2f\xfd" + bytes(40))
     with pytest.raises(tfrd.DataError, match="Zstandard"):
         tfrd.Loader(tmp_path, on_error="skip")
+
+
+@pytest.mark.parametrize(
+    ("whole", "damaged", "content"),
+    [
+        ("a.part1", "a.part2", bytes(len(WHOLE))),
+        ("a.shard9", "a.shard10", bz2.compress(WHOLE)),
+        ("a.1.gz", "a.2.gz", gzip.compress(b"<html>")),
+        ("a.tfrecord", "b.data.gz", gzip.compress(WHOLE)[:14]),
+        ("a.train.gz", "a.valid.gz", b"<html>"),
+    ],
+    ids=["zeros", "bzip2", "page", "cut", "no gzip"],
+)
+def test_a_damaged_shard_is_never_taken_for_a_sidecar(daemon, tmp_path, whole, damaged, content):
+    (tmp_path / whole).write_bytes(WHOLE)
+    (tmp_path / damaged).write_bytes(content)
+    with pytest.raises(tfrd.DataError, match=damaged):
+        tfrd.Loader(tmp_path)
 
 
 SNAPPY = bytes([len(WHOLE) & 127 | 128, len(WHOLE) >> 7, 60 << 2, len(WHOLE) - 1]) + WHOLE

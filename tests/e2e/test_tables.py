@@ -174,6 +174,28 @@ def test_a_reading_that_would_lose_a_row_is_refused(text, words, options, count)
     assert len(pack(text, *options)[0]) == count
 
 
+def test_points_that_may_mark_thousands_are_reported_between_semicolons():
+    counts = "name;x\na;1.200\nb;12\n"
+    assert "--decimal ," in pack(counts)[1]
+    assert pack(counts, "--decimal", ",") == ([{"name": "a", "x": 1200}, {"name": "b", "x": 12}], "")
+    assert pack(counts + "c;0.5\n")[1] == pack(counts.replace(";", ","))[1] == ""
+
+
+def test_one_column_with_decimal_commas_is_told_its_option():
+    prices = "x\n1,5\n2,25\n3,5\n"
+    assert "--delimiter ';'" in pack(prices, status=1)[1]
+    assert values(pack(prices, "--delimiter", ";")[0]) == [1.5, 2.25, 3.5]
+
+
+def test_a_carriage_return_inside_a_cell_is_named_as_the_cause():
+    for text in ("n\tx\n1\ta\n2\tb\rc\n3\td\n", "x\tn\na\t1\nb\rc\t2\nd\t3\n"):
+        assert "carriage return" in pack(text, status=1)[1]
+        assert "carriage return" in pack(text, "--short-rows")[1]
+    assert "carriage return" in pack("x\na\rb\n", "--header")[1]
+    for end in ("\r", "\r\n", "\r\r\n"):
+        assert pack(end.join(["n,x", "1,a", "2,b", ""])) == ([{"n": 1, "x": "a"}, {"n": 2, "x": "b"}], "")
+
+
 def test_a_cell_that_may_be_one_number_or_a_list_is_not_guessed():
     text = one_column("101 202", "1 500")
     assert "x=int64:list" in pack(text, "--type", "x=int64", status=1)[1]

@@ -130,6 +130,12 @@ def test_columns_that_are_refused_leave_the_writer_as_it_was(table, words):
     assert cli("head", "out.tfrecord").stdout == '{"a": 1}\n'
 
 
+def test_a_column_of_empty_dicts_keeps_its_rows():
+    with tfrd.Writer("out.tfrecord") as writer:
+        writer.write_columns({"a": [{}, None, {}]})
+    assert cli("head", "out.tfrecord").stdout == "{}\n" * 3
+
+
 def test_rounding_that_merges_whole_numbers_warns_once_a_key():
     with warnings.catch_warnings(record=True) as seen, tfrd.Writer("out.tfrecord") as writer:
         warnings.simplefilter("always")

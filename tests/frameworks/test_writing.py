@@ -87,6 +87,23 @@ def test_a_data_frame_gives_the_same_whatever_holds_its_columns(through_tensorfl
         through_tensorflow(pd.DataFrame({"id": [123456789, None]}))
 
 
+def test_a_named_index_is_written_with_the_columns(through_tensorflow):
+    frame = pd.DataFrame({"shop": ["a", "b"], "day": [3, 4], "n": [5, 6]})
+    rows = through_tensorflow(frame)
+    assert through_tensorflow(frame.groupby(["shop", "day"]).sum()) == rows
+    assert through_tensorflow(frame.set_index("day")) == through_tensorflow(frame.set_index("day", drop=False)) == rows
+
+
+def test_decimals_keep_their_digits_or_say_that_they_do_not(through_tensorflow):
+    whole = pa.decimal128(38, 0)
+    assert through_tensorflow(pa.table({"id": pa.array([2**62 + 1], whole)})) == [{"id": [2**62 + 1]}]
+    with pytest.raises(tfrd.UsageError, match="int64"):
+        through_tensorflow(pa.table({"id": pa.array([2**63], whole)}))
+    with pytest.warns(tfrd.DataWarning) as seen:
+        through_tensorflow(pa.table({"price": [decimal.Decimal("19.99")], "total": [decimal.Decimal("1234567.89")]}))
+    assert [str(warning.message).split('"')[1] for warning in seen] == ["total"]
+
+
 def test_the_manual_converts_parquet_that_is_larger_than_the_memory_allowed(tmp_path, daemon):
     limit, groups, rows = 256 << 20, 40, 2048
     values = pa.array(np.random.default_rng(0).integers(0, 1 << 62, rows * 512))

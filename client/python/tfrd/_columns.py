@@ -48,6 +48,10 @@ class Column:
         return [present, row_offsets, string_offsets, self.data[first:last]]
 
 
+def _all_absent(key: str, rows: int) -> Column:
+    return Column(key, rows, NULL, _NOTHING, width=0, present=np.zeros(rows, bool))
+
+
 def _offsets(lengths: Any, count: int) -> Any:
     offsets = np.zeros(count + 1, np.int64)
     np.cumsum(np.fromiter(lengths, np.int64, count), out=offsets[1:])
@@ -69,16 +73,28 @@ def _checked_offsets(key: str, offsets: Any, limit: int) -> Any:
     return offsets
 
 
+def _named_index(frame: Any) -> list[tuple[str, Any]]:
+    """The columns that set_index or groupby moved into a DataFrame's index."""
+    return [
+        (name, frame.index.get_level_values(level))
+        for level, name in enumerate(frame.index.names)
+        if isinstance(name, str) and name not in frame.columns
+    ]
+
+
 class ColumnReader:
     def __init__(self, watch: RoundingWatch) -> None:
         self._watch = watch
         self._wide: list[tuple[str, Any]] = []  # what was rounded, to warn of once nothing has been refused
+        self._places: dict[str, int] = {}  # after the point, for the columns of decimals
 
     def read(self, table: Any) -> list[Column]:
         pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
         if arrow and isinstance(table, arrow.Table | arrow.RecordBatch):
             named = list(zip(table.schema.names, table.columns, strict=True))
-        elif isinstance(table, Mapping) or (pandas and isinstance(table, pandas.DataFrame)):
+        elif pandas and isinstance(table, pandas.DataFrame):
+            named = [*_named_index(table), *table.items()]
+        elif isinstance(table, Mapping):
             named = list(table.items())
         else:
             raise UsageError(
@@ -99,7 +115,7 @@ class ColumnReader:
                     f'and "{column.key}" has {column.rows}'
                 )
         for key, values in self._wide:
-            self._watch.check(key, values, stacklevel=3)
+            self._watch.check(key, values, stacklevel=3, places=self._places.get(key))
         return columns
 
     def _any(self, key: str, values: Any) -> list[Column]:
@@ -218,6 +234,8 @@ class ColumnReader:
         types = set(map(type, cells))
         if types and all(issubclass(kind, Mapping) for kind in types):
             members = dict.fromkeys(itertools.chain.from_iterable(cells))
+            if not members:
+                return [_all_absent(key, len(cells))]
             nested = (self._objects(f"{key}/{member}", [cell.get(member) for cell in cells]) for member in members)
             return list(itertools.chain.from_iterable(nested))
         if not any(issubclass(kind, list | tuple | range | np.ndarray) for kind in types):
@@ -252,7 +270,7 @@ class ColumnReader:
         if types.is_dictionary(array.type):
             return self._arrow(key, array.dictionary_decode())
         if types.is_null(array.type):
-            return [Column(key, len(array), NULL, _NOTHING, width=0, present=np.zeros(len(array), bool))]
+            return [_all_absent(key, len(array))]
         if types.is_struct(array.type):
             members = zip(array.type, array.flatten(), strict=True)
             return [column for field, member in members for column in self._arrow(f"{key}/{field.name}", member)]
@@ -275,9 +293,14 @@ class ColumnReader:
             _, offsets, data = array.buffers()
             offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
             return Column(key, len(array), BYTES, np.frombuffer(data or b"", np.uint8), offsets)
-        if types.is_decimal(array.type):
-            is_integer = array.type.scale == 0 and array.type.precision < 19
-            array = array.cast(arrow.int64() if is_integer else arrow.float64())
+        if types.is_decimal(array.type) and array.type.scale == 0:
+            try:
+                array = array.cast(arrow.int64())
+            except arrow.ArrowInvalid:
+                raise UsageError(f'key "{key}": a value does not fit int64\n  cast the column to string') from None
+        elif types.is_decimal(array.type):
+            self._places[key] = array.type.scale
+            array = array.cast(arrow.float64())
         elif types.is_temporal(array.type) and not types.is_interval(array.type):
             array = array.view(arrow.int32() if array.type.bit_width == 32 else arrow.int64())
         elif not (types.is_integer(array.type) or types.is_floating(array.type) or types.is_boolean(array.type)):

@@ -65,17 +65,22 @@ def string_of(key: str, value: Any) -> bytes:
 
 
 class RoundingWatch:
-    """Warns, once for each key, where float32 changes a number by so much that neighbouring integers merge."""
+    """Warns, once for each key, where float32 changes a number by so much that neighbouring integers merge, or
+    neighbouring decimals."""
 
     def __init__(self) -> None:
         self.warned: set[str] = set()
 
-    def check(self, key: str, values: Any, stacklevel: int) -> None:
-        """`values` is an array of float64, all of which are within float32's range or infinite."""
+    def check(self, key: str, values: Any, stacklevel: int, places: int | None = None) -> None:
+        """`values` is an array of float64, all of which are within float32's range or infinite. Decimals have `places`
+        digits after the point."""
         if key in self.warned:
             return
-        large = values[np.abs(values) > FLOAT32_WHOLE]
-        changed = large[large.astype(np.float32) != large]
+        if places is None:
+            large = values[np.abs(values) > FLOAT32_WHOLE]
+            changed = large[large.astype(np.float32) != large]
+        else:
+            changed = values[np.abs(values.astype(np.float32) - values) > 0.5 * 10.0**-places]
         if changed.size:
             self.warned.add(key)
             warnings.warn(
