@@ -1,6 +1,6 @@
 /* Where the daemon's work runs: on the loop, or in one of four pools of threads. The pools are apart, so that a slow
- * disk or a long scan holds up no batch. The loop never touches a disk or a mapped shard: jobs do, on inputs that the
- * loop holds for them. Every function belongs to the loop. */
+ * disk or a long scan holds up only the trainers that wait for its bytes. The loop never touches a disk or a mapped
+ * shard: jobs do, on inputs that the loop holds for them. Every function belongs to the loop. */
 #pragma once
 
 #include "base/pool.h"
