@@ -23,16 +23,25 @@ START_TEST(the_short_crc_equals_the_general_one)
         ck_assert_uint_eq(crc_payload(data + size % 9, size), crc_masked(data + size % 9, size));
 }
 
+static void add_payload(struct schema *schema, struct bytes payload)
+{
+    tfrd_error error;
+    uint8_t *with_slack = calloc(1, payload.size + FRAME_SLACK);
+    ck_assert_ptr_nonnull(with_slack);
+    memcpy(with_slack, payload.data, payload.size);
+    assert_ok(schema_add_record(schema, (struct bytes){with_slack, payload.size}, &LIMITS_DEFAULT, &error), &error);
+    free(with_slack);
+}
+
 static void add_row(struct schema *schema, const char *key, int64_t value, size_t count)
 {
     struct row row = {0};
     struct bytes payload;
-    tfrd_error error;
     for (size_t i = 0; i < count; i++)
         row_gather_numbers(&row, &value, sizeof value);
     row_put_gathered(&row, bytes_of(key), EXAMPLE_INT64);
     ck_assert(row_serialise(&row, &payload));
-    assert_ok(schema_add_record(schema, payload, &LIMITS_DEFAULT, &error), &error);
+    add_payload(schema, payload);
     row_deinit(&row);
 }
 
@@ -47,8 +56,7 @@ START_TEST(packed_schemas_merge_into_the_exact_whole)
     add_row(&parts[1], "b", 9, 3);
     add_row(&parts[1], "b", 0, 0);
     add_row(&parts[1], "a", 1, 1);
-    assert_ok(schema_add_record(&parts[1], bytes_of("\x0a\x07\x0a\x05\x0a\x01z\x12\x7f"), &LIMITS_DEFAULT, &error),
-              &error);
+    add_payload(&parts[1], bytes_of("\x0a\x07\x0a\x05\x0a\x01z\x12\x7f"));
     for (int i = 0; i < 2; i++) {
         struct buffer packed = {0};
         ck_assert(schema_pack(&parts[i], &packed));
