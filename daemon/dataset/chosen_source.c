@@ -38,8 +38,9 @@ static bool copy_request(struct open_request *copy, const struct chosen_request 
         copy->entries[copy->entry_count] = strdup(source->entries[copy->entry_count]);
         ok = copy->entries[copy->entry_count] != NULL;
     }
+    copy->choice.where_count = flags->where_count;
     for (size_t i = 0; ok && i < flags->where_count; i++) {
-        copy->choice.where[copy->choice.where_count++] = strdup(flags->where[i]);
+        copy->choice.where[i] = strdup(flags->where[i]);
         ok = copy->choice.where[i] != NULL;
     }
     return ok;

@@ -107,9 +107,10 @@ static void finish(struct open_task *task)
 
 static void submit(struct open_task *task, void (*run)(struct job *, void **), void (*done)(struct job *))
 {
+    struct workers *workers = task->catalogue->workers;
     task->job = (struct job){.run = run, .done = done};
     task->is_in_job = true;
-    workers_submit(task->catalogue->workers, WORK_OPEN, &task->job);
+    workers_submit(workers, WORK_OPEN, &task->job);
 }
 
 static void append_lines(struct buffer *warnings, const struct buffer *lines)
@@ -340,9 +341,9 @@ static void get_shards(struct deferred *deferred)
             break;
         task->total_bytes += file->identity.size;
     }
-    if (task->shard_count == source->count) {
+    if (task->shards && task->shard_count == source->count) {
         scan_more(task);
-    } else if (task->shard_count == end) {
+    } else if (task->shards && task->shard_count == end) {
         workers_defer_to_next_turn(task->catalogue->workers, deferred);
     } else {
         task->code = error_set(&task->error, TFRD_ERROR_LIMIT,

@@ -1,5 +1,6 @@
 #include "dataset/split_source.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/io.h"
@@ -234,6 +235,7 @@ static struct rule find_rule(const struct picker *picker, struct bytes name)
 static void add_known_names(const struct picker *picker, const struct listing *listing, struct names *names)
 {
     const struct tfds_info *info = &picker->found->info;
+    assert(info->splits || info->split_count == 0);
     for (size_t i = 0; i < info->split_count; i++)
         names_add(names, bytes_of(info->splits[i].name));
     if (info->split_count)

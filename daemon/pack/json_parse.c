@@ -18,10 +18,15 @@ static size_t string_size(struct bytes rest)
     return size < rest.size ? size + 1 : rest.size;
 }
 
+static bool is_in_word(uint8_t byte)
+{
+    return isalnum(byte) || byte == '+' || byte == '-' || byte == '.';
+}
+
 static size_t word_size(struct bytes rest)
 {
     size_t size = 0;
-    while (size < rest.size && (isalnum(rest.data[size]) || memchr("+-.", rest.data[size], 3)))
+    while (size < rest.size && is_in_word(rest.data[size]))
         size++;
     return size;
 }

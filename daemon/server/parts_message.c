@@ -112,7 +112,7 @@ static int read_name(struct part_request *request, const struct message *part, t
         return TFRD_OK;
     request->name = name->via.str.size <= MIX_MAX_NAME ? object_strdup(name) : NULL;
     json_t *string = json_string(request->name);
-    bool is_sound = string && request->name[0];
+    bool is_sound = string && json_string_length(string) > 0;
     json_decref(string);
     if (is_sound)
         return TFRD_OK;

@@ -1,5 +1,6 @@
 #include "storage/snapshot.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/io.h"
@@ -32,6 +33,7 @@ static void add_bundled_files(const struct bundle *bundle, const struct list_req
 
 static bool is_as_listed(struct storage *storage, const struct list_request *request, const struct listing_entry *entry)
 {
+    assert(entry->version);
     struct shard_file file = {0};
     enum file_type type = FILE_ABSENT;
     tfrd_error ignored;

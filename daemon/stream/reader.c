@@ -153,6 +153,7 @@ static uint64_t most_pool_rows(const struct reader *reader, struct cursor cursor
     uint64_t most = 0;
     for (size_t i = 0; i < ARRAY_SIZE(cursors); i++) {
         struct bucket_frame frame = cursors[i].buckets;
+        assert(frame.step > 0);
         uint64_t lanes = sequence_lanes(sequence, &cursors[i], cursors[i].position);
         if (sequence->mix)
             lanes = common_divisor(lanes, sequence->mix->lanes);

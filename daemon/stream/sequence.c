@@ -92,8 +92,8 @@ uint64_t sequence_window_rows(const struct sequence *sequence)
         uint64_t rows = rows_in_window(&sequence->parts[part->source].dealer, part->later);
         if (part->weight == 0 || rows == UINT64_MAX)
             continue;
-        double stride = (double)(mix->lanes / part->later.lanes);
-        least = MIN(least, (double)rows / stride / part->share);
+        uint64_t stride = mix->lanes / part->later.lanes;
+        least = MIN(least, (double)rows / (double)stride / part->share);
     }
     return (uint64_t)least;
 }

@@ -1,5 +1,4 @@
 /* Preloaded into a daemon, it stands in for a disk that hangs: a read of FILE waits while FILE.stall exists. */
-#define _GNU_SOURCE
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>

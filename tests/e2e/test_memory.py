@@ -329,7 +329,8 @@ def stalling_daemon(serve, tmp_path):
     if not os.environ["TFRD_BUILD"].endswith("release"):
         pytest.skip("a sanitiser must be the first library to be loaded")
     library = tmp_path / "stall.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("stall.c")], check=True)
+    program = Path(__file__).with_name("stall.c")
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, program], check=True)
     return serve("--threads", 1, env={"LD_PRELOAD": str(library)})
 
 

@@ -24,6 +24,13 @@ struct filled {
 };
 static struct filled whole, split;
 
+static bool are_equal(const struct filled *left, const struct filled *right)
+{
+    return left->bytes == right->bytes && left->skipped == right->skipped &&
+           memcmp(left->slot, right->slot, sizeof left->slot) == 0 &&
+           memcmp(left->extents, right->extents, sizeof left->extents) == 0;
+}
+
 /* Examples with one key, "x", which holds from `least` to `most` numbers below 128. */
 static void make_records(uint64_t least, uint64_t most)
 {
@@ -106,7 +113,7 @@ START_TEST(a_split_batch_equals_the_whole)
             first += is_from_the_end ? 0 : count;
             end -= is_from_the_end ? count : 0;
         }
-        ck_assert_msg(memcmp(&whole, &split, sizeof whole) == 0, "round %d differs", round);
+        ck_assert_msg(are_equal(&whole, &split), "round %d differs", round);
     }
     fill_assembly_free(assembly);
     fill_workspace_free(workspace);
@@ -205,7 +212,7 @@ START_TEST(every_path_gives_what_the_path_of_cells_gives)
                 int code = try_whole(plan, workspace, &whole);
                 plan->columns[0].path = PATH_CELLS;
                 ck_assert_msg(try_whole(plan, workspace, &split) == code, "%s ends otherwise", text);
-                ck_assert_msg(code || memcmp(&whole, &split, sizeof whole) == 0, "%s differs", text);
+                ck_assert_msg(code || are_equal(&whole, &split), "%s differs", text);
                 compared++;
             }
             plan_free(plan);

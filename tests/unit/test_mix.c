@@ -103,7 +103,7 @@ START_TEST(no_rank_is_tied_to_a_part)
             uint64_t counts[3] = {0};
             double had[10][3] = {{0}};
             for (uint64_t step = 0; step < STEPS; step++) {
-                size_t takers[10];
+                size_t takers[10] = {0};
                 take_turns(&schedule, step * ranks, ranks, counts, takers);
                 for (uint32_t rank = 0; rank < ranks; rank++)
                     had[rank][takers[rank]]++;
@@ -409,7 +409,7 @@ START_TEST(a_pool_keeps_its_rows_and_wastes_little_in_steps_of_a_random_order)
         rises += first > 0 && sizes[places[first]] > sizes[places[first - STEP]];
     }
     ck_assert_double_lt(1 - used / padded, 0.06);
-    ck_assert_double_eq_tol(rises / (POOL / STEP), 0.5, 0.05);
+    ck_assert_double_eq_tol(rises * STEP / POOL, 0.5, 0.05);
 }
 
 static uint64_t digest_of_numbers(uint64_t digest, const uint32_t *numbers, size_t count)

@@ -259,6 +259,7 @@ START_TEST(the_manual_pictures_what_the_code_does)
     FILE *file = fopen("docs/order.md", "r");
     ck_assert(file && fread(manual, 1, sizeof manual - 1, file) > 0);
     fclose(file);
+    ck_assert(windows.data && steps.data);
     ck_assert_msg(strstr(manual, (char *)windows.data) && strstr(manual, (char *)steps.data),
                   "docs/order.md should show\n%s%s", windows.data, steps.data);
     buffer_deinit(&windows);

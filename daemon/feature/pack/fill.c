@@ -137,6 +137,13 @@ static bool add_packed(struct joiner *joiner, const struct column *column, const
     return true;
 }
 
+/* Of an output with an item for each piece. A plan that has one has extents, and so a section was taken. */
+static struct builder *builder_of(const struct joiner *joiner, size_t column)
+{
+    assert(joiner->section);
+    return &joiner->section->builders[column];
+}
+
 /* What a row has only one of comes from its first good piece, or else from its last. */
 static bool add_piece(struct joiner *joiner, size_t piece)
 {
@@ -152,7 +159,7 @@ static bool add_piece(struct joiner *joiner, size_t piece)
             if (joiner->segment == 0)
                 memcpy(target_of(joiner, column), joiner->slot + offset, column->row_bytes);
         } else if (is_good && how->role == PACK_EACH_PIECE) {
-            add_item(joiner, &joiner->section->builders[c], how->source, piece);
+            add_item(joiner, builder_of(joiner, c), how->source, piece);
         } else if (is_good && !add_packed(joiner, column, how, piece, used)) {
             return false;
         }
@@ -180,7 +187,7 @@ static void end_row(struct joiner *joiner)
     for (size_t c = 0; c < plan->column_count; c++) {
         const struct pack_output *how = &plan->pack_outputs[c];
         if (how->role == PACK_EACH_PIECE)
-            add_end(joiner, &joiner->section->builders[c], 0, joiner->section->builders[c].size.items[1]);
+            add_end(joiner, builder_of(joiner, c), 0, builder_of(joiner, c)->size.items[1]);
         else if (how->role != PACK_EACH_ROW)
             pad(joiner, &plan->columns[c], how);
     }

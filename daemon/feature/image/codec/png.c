@@ -1,5 +1,6 @@
 /* PNG. The chunks' data is joined, inflated in one call and unfiltered in place. That is the picture already if the
  * stored pixels are of the kind that is wanted; otherwise they are converted a row at a time. */
+#include <assert.h>
 #include <isa-l/crc.h>
 #include <isa-l/igzip_lib.h>
 
@@ -248,6 +249,7 @@ static bool uses_palette(const struct png *png)
 static void make_grey_palette(struct png *png)
 {
     unsigned white = (1u << png->bits) - 1;
+    assert(white > 0 && white <= UINT8_MAX);
     palette_init(&png->palette);
     for (unsigned level = 0; level <= white; level++)
         memset(png->palette.entries[level], (int)(level * UINT8_MAX / white), 3);
