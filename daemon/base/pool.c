@@ -106,12 +106,11 @@ static void *work(void *argument)
 {
     struct worker *worker = argument;
     struct pool *pool = worker->pool;
-    void *local = NULL;
     pthread_setname_np(pthread_self(), pool->name);
 
     /* A busy worker takes the lock once for each job. */
     for (struct turn turn = await_turn(worker); turn.job;) {
-        turn.job->run(turn.job, &local);
+        turn.job->run(turn.job);
         uint64_t now_ns = uv_hrtime();
         pthread_mutex_lock(&pool->lock);
         end_turn(worker, turn, now_ns);
@@ -121,8 +120,6 @@ static void *work(void *argument)
         hand_back(pool, turn.job, wakes_loop); /* its queue may be freed from here on */
         turn = next.job ? next : await_turn(worker);
     }
-    if (local && pool->free_local)
-        pool->free_local(local);
     return NULL;
 }
 
@@ -203,12 +200,10 @@ static int listen_for_jobs(struct pool *pool, uv_loop_t *loop)
     return failure ? -failure : -uv_poll_start(&pool->wakeup, UV_READABLE, on_finished);
 }
 
-int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned threads, unsigned most_threads,
-              void (*free_local)(void *))
+int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned threads, unsigned most_threads)
 {
     assert(threads > 0 && threads <= most_threads);
     *pool = (struct pool){.name = name,
-                          .free_local = free_local,
                           .threads = threads,
                           .most_threads = most_threads,
                           .most_running = threads,

@@ -13,7 +13,7 @@
 
 struct job {
     struct list link;
-    void (*run)(struct job *job, void **local); /* on a worker, which keeps `*local` from job to job */
+    void (*run)(struct job *job); /* on a worker */
     void (*done)(struct job *job);              /* on the loop */
     bool can_wait; /* its return need not wake the loop while its queue has more than enough jobs left */
     struct queue *queue;
@@ -43,7 +43,6 @@ struct worker {
 
 struct pool {
     const char *name;
-    void (*free_local)(void *local);
     unsigned threads, most_threads, started;
     struct worker *workers;
     struct queue common; /* for jobs that belong to no party */
@@ -67,9 +66,8 @@ struct pool {
 /* Runs `threads` jobs at a time. One that has run for long stops counting, up to `most_threads` in all, so that a huge
  * record or a page that never comes takes no worker from other queues.
  *
- * Starts the first thread, so that a job can always run. Returns 0 or an errno value. `free_local` may be NULL. */
-int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned threads, unsigned most_threads,
-              void (*free_local)(void *));
+ * Starts the first thread, so that a job can always run. Returns 0 or an errno value. */
+int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned threads, unsigned most_threads);
 
 /* Needs that no job is pending. The loop must run once more before `pool` is freed. */
 void pool_deinit(struct pool *pool);

@@ -11,9 +11,8 @@ struct device_queue {
     struct queue queue;
 };
 
-static void run_cleanups(struct job *job, void **local)
+static void run_cleanups(struct job *job)
 {
-    (void)local;
     struct workers *workers = container_of(job, struct workers, cleanup_job);
     list_for_each (cleanup, &workers->running_cleanups, struct cleanup, link)
         cleanup->run(cleanup);
@@ -110,9 +109,9 @@ int workers_init(struct workers *workers, uv_loop_t *loop, unsigned threads)
     uv_prepare_start(&workers->before_waiting, on_before_waiting);
 
     static const char *const names[WORK_KINDS] = {"tfrd-fill", "tfrd-load", "tfrd-open", "tfrd-scan"};
-    int failure = pool_init(&workers->pools[WORK_FILL], loop, names[WORK_FILL], threads, 4 * threads + 16, NULL);
+    int failure = pool_init(&workers->pools[WORK_FILL], loop, names[WORK_FILL], threads, 4 * threads + 16);
     for (enum work_kind kind = WORK_LOAD; !failure && kind < WORK_KINDS; kind++)
-        failure = pool_init(&workers->pools[kind], loop, names[kind], MOST_WAITING_THREADS, MOST_WAITING_THREADS, NULL);
+        failure = pool_init(&workers->pools[kind], loop, names[kind], MOST_WAITING_THREADS, MOST_WAITING_THREADS);
     if (!failure)
         queue_set_width(&workers->pools[WORK_SCAN].common, 2 * threads + 12);
     return failure;

@@ -299,9 +299,8 @@ static int run_sweep(const struct shards *shards, const char *label, void (*star
     return code;
 }
 
-static void run_work(struct job *job, void **local)
+static void run_work(struct job *job)
 {
-    (void)local;
     struct task *task = container_of(job, struct task, job);
     task->code = task->sweep->work(task->sweep->context, task->shard, &task->sweep->progress, &task->error);
 }

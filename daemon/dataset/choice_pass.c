@@ -132,9 +132,8 @@ static int finish_table(struct choice_pass *pass, tfrd_error *error)
     return TFRD_OK;
 }
 
-static void run_add(struct job *job, void **local)
+static void run_add(struct job *job)
 {
-    (void)local;
     struct choice_pass *pass = container_of(job, struct choice_pass, add_job);
     pass->code =
         pass->adding ? add_sifted(pass, &pass->adding->sifted, &pass->error) : finish_table(pass, &pass->error);
@@ -164,9 +163,8 @@ static void on_added(struct job *job)
     note_returned(pass);
 }
 
-static void run_sift(struct job *job, void **local)
+static void run_sift(struct job *job)
 {
-    (void)local;
     struct sift_job *sift_job = container_of(job, struct sift_job, job);
     sift_job->code = sift(&sift_job->request, &sift_job->sifted, &sift_job->error);
 }

@@ -105,7 +105,7 @@ static void finish(struct open_task *task)
     free(task);
 }
 
-static void submit(struct open_task *task, void (*run)(struct job *, void **), void (*done)(struct job *))
+static void submit(struct open_task *task, void (*run)(struct job *), void (*done)(struct job *))
 {
     struct workers *workers = task->catalogue->workers;
     task->job = (struct job){.run = run, .done = done};
@@ -204,9 +204,8 @@ static int prepare(struct open_task *task, tfrd_error *error)
     return pins_pack(dataset, &task->opened.pins) ? TFRD_OK : error_memory(error);
 }
 
-static void run_prepare(struct job *job, void **local)
+static void run_prepare(struct job *job)
 {
-    (void)local;
     struct open_task *task = container_of(job, struct open_task, job);
     task->code = prepare(task, &task->error);
 }
@@ -317,9 +316,8 @@ static void on_shard(struct shard_waiter *waiter, const tfrd_error *error)
     scan_more(scan->task);
 }
 
-static void run_find(struct job *job, void **local)
+static void run_find(struct job *job)
 {
-    (void)local;
     struct open_task *task = container_of(job, struct open_task, job);
     const struct open_request *request = &task->request;
     struct source_request source_request = source_request_of(task);

@@ -93,9 +93,8 @@ static int join_pins(struct parts_task *task, tfrd_error *error)
     return TFRD_OK;
 }
 
-static void run_plans(struct job *job, void **local)
+static void run_plans(struct job *job)
 {
-    (void)local;
     struct parts_task *task = container_of(job, struct parts_task, job);
     struct parts *parts = &task->opened.parts;
     task->code = parts_name(parts, &task->error);

@@ -130,9 +130,8 @@ static void drop_large_schema(struct index *index)
         buffer_deinit(&index->schema);
 }
 
-static void run_load(struct job *job, void **local)
+static void run_load(struct job *job)
 {
-    (void)local;
     struct shard_scan *scan = container_of(job, struct shard_scan, job);
     scan->is_reading = true;
     scan->code = index_load(&scan->index, &scan->request, &scan->error);
@@ -148,9 +147,8 @@ static bool reserve(void *context, uint64_t bytes)
     return is_granted;
 }
 
-static void run_scan(struct job *job, void **local)
+static void run_scan(struct job *job)
 {
-    (void)local;
     struct shard_scan *scan = container_of(job, struct shard_scan, job);
     const struct shard_file *file = &scan->shard->file;
     scan_grant_init(&scan->grant, &scan->shard->catalogue->scans, file_queue(file), &scan->cancel);

@@ -113,9 +113,8 @@ static void load_blocks(struct load_job *load, uint8_t *staging)
         *failed->error = loaded < prepared ? load_error : error;
 }
 
-void load_job_run(struct job *job, void **local)
+void load_job_run(struct job *job)
 {
-    (void)local;
     struct load_job *load = container_of(job, struct load_job, job);
     if (*load->request.cancel)
         return;

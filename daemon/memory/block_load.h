@@ -25,7 +25,7 @@ uint64_t load_job_memory(const struct block *block);
 bool load_job_add(struct load_job *load, struct block *block);
 
 /* A job's `run`. */
-void load_job_run(struct job *job, void **local);
+void load_job_run(struct job *job);
 
 /* Back on the loop: gives each block its outcome, and lets go of it. */
 void load_job_finish(struct load_job *load);

@@ -11,9 +11,8 @@ static int compare_shards(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static void run_check(struct job *job, void **local)
+static void run_check(struct job *job)
 {
-    (void)local;
     struct check_job *check = container_of(job, struct check_job, job);
     qsort(check->shards, check->count, sizeof *check->shards, compare_shards);
     for (size_t i = 0; !check->code && i < check->count; i++) {

@@ -63,9 +63,8 @@ static off_t offset_of(const struct spill_run *run)
     return run->data - run->spill->arena.base;
 }
 
-static void punch(struct job *job, void **local)
+static void punch(struct job *job)
 {
-    (void)local;
     struct spill_run *run = container_of(job, struct spill_run, punch);
     fallocate(run->spill->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_of(run), (off_t)run->size);
 }

@@ -11,7 +11,7 @@
 int network_init(struct network *network, struct memory *memory, unsigned threads)
 {
     network->memory = memory;
-    return pool_init(&network->tls_workers, memory->workers->loop, "tfrd-tls", threads, threads, NULL);
+    return pool_init(&network->tls_workers, memory->workers->loop, "tfrd-tls", threads, threads);
 }
 
 void network_deinit(struct network *network)
@@ -88,9 +88,8 @@ static bool make_input_room(struct connection *connection)
 }
 
 /* On the loop, or on a worker. */
-static void run_turn(struct job *job, void **local)
+static void run_turn(struct job *job)
 {
-    (void)local;
     struct connection *connection = container_of(job, struct connection, turn.job);
     struct connection_turn *turn = &connection->turn;
     struct transport *transport = &connection->transport;
@@ -190,7 +189,7 @@ static void start_turn(struct connection *connection, bool reads)
         poll_for(connection, 0);
         queue_submit(&connection->network->tls_workers.common, &connection->turn.job);
     } else {
-        run_turn(&connection->turn.job, NULL);
+        run_turn(&connection->turn.job);
         finish_turn(&connection->turn.job);
     }
 }

@@ -86,9 +86,8 @@ static int start_get(struct questions *questions, const struct message *message,
     return fetcher_start(questions->fetcher, &request, error);
 }
 
-static void run_listing(struct job *job, void **local)
+static void run_listing(struct job *job)
 {
-    (void)local;
     struct questions *questions = container_of(job, struct questions, job);
     dataset_list_chosen(questions->part->dataset, questions->part->rows, questions->first, questions->count,
                         questions->indices);

@@ -229,9 +229,8 @@ static void connect_next(struct relay *relay)
     fail(relay, TFRD_ERROR_UNAVAILABLE, "cannot be reached", relay->reason);
 }
 
-static void run_lookup(struct job *job, void **local)
+static void run_lookup(struct job *job)
 {
-    (void)local;
     struct relay *relay = container_of(job, struct relay, lookup);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     relay->lookup_failure = getaddrinfo(relay->host, relay->port, &hints, &relay->addresses);

@@ -106,9 +106,8 @@ static void adopt(struct server *server, struct config *config)
     log_info("reloaded the configuration");
 }
 
-static void run_reload(struct job *job, void **local)
+static void run_reload(struct job *job)
 {
-    (void)local;
     struct reload *reload = container_of(job, struct reload, job);
     reload->code = server_configure(&reload->config, &reload->server->settings, &reload->error);
 }

@@ -88,9 +88,8 @@ static int fill_part(const struct fill_job *fill, struct fill_part *part, struct
     return code;
 }
 
-void fill_job_run(struct job *job, void **local)
+void fill_job_run(struct job *job)
 {
-    (void)local;
     struct fill_job *fill = container_of(job, struct fill_job, job);
     struct workspace *workspace = workspaces_take(fill->workspaces);
     uint64_t start = uv_hrtime();

@@ -67,7 +67,7 @@ void batch_free(struct batch *batch, struct account *account);
 bool batch_borrow_assembly(struct batch *batch, const struct plan *plan, struct account *account);
 
 /* A job's `run`. */
-void fill_job_run(struct job *job, void **local);
+void fill_job_run(struct job *job);
 
 /* Back on the loop: folds one part's outcome into its batch. */
 void batch_finish_part(struct fill_part *part);

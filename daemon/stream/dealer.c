@@ -33,9 +33,8 @@ static void deal_job_free(struct deal_job *job)
     free(job);
 }
 
-static void run_deal(struct job *base, void **local)
+static void run_deal(struct job *base)
 {
-    (void)local;
     struct deal_job *job = container_of(base, struct deal_job, job);
     if (order_init(&job->order, &job->dealer->totals, job->shuffles, job->seed, job->form.buffer))
         deal_init(&job->deal, &job->order, job->epoch, job->form.lanes);
@@ -83,7 +82,7 @@ static struct deal_job *start_deal(struct dealer *dealer, uint64_t epoch, struct
         .form = form,
     };
     if (dealer->totals.count <= MOST_UNITS_ON_THE_LOOP) {
-        run_deal(&job->job, NULL);
+        run_deal(&job->job);
         note_dealt(job);
     } else {
         dealer->jobs++;

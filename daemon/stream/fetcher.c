@@ -42,9 +42,8 @@ static struct workers *workers_of(const struct fetcher *fetcher)
     return fetcher->account.accounts->memory->workers;
 }
 
-static void run_job(struct job *job, void **local)
+static void run_job(struct job *job)
 {
-    (void)local;
     struct fetcher *fetcher = container_of(job, struct fetcher, job);
     struct fetch *fetch = &fetcher->fetch;
     if (fetcher->state == FETCHER_SORTING)

@@ -32,7 +32,6 @@ void window_unref(struct window *window)
     window_free(window);
 }
 
-/* The @index of the first record of one of a dataset's blocks. */
 /* Blocks may lie elsewhere each time. */
 static void on_blocks_ready(void *context)
 {

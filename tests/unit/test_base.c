@@ -47,9 +47,9 @@ START_TEST(the_map_finds_every_node_with_a_hash_as_it_grows)
 static atomic_int jobs_run;
 static int jobs_done;
 
-static void count_run(struct job *job, void **local)
+static void count_run(struct job *job)
 {
-    (void)job, (void)local;
+    (void)job;
     jobs_run++;
 }
 
@@ -65,7 +65,7 @@ START_TEST(the_pool_runs_and_returns_every_job)
     uv_loop_t loop;
     struct pool pool;
     uv_loop_init(&loop);
-    ck_assert_int_eq(pool_init(&pool, &loop, "test", 4, 4, NULL), 0);
+    ck_assert_int_eq(pool_init(&pool, &loop, "test", 4, 4), 0);
     for (size_t i = 0; i < ARRAY_SIZE(jobs); i++) {
         jobs[i] = (struct job){.run = count_run, .done = count_done};
         queue_submit(&pool.common, &jobs[i]);

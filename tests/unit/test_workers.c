@@ -16,9 +16,8 @@ static uv_loop_t loop;
 static struct workers workers;
 static atomic_int started;
 
-static void run(struct job *job, void **local)
+static void run(struct job *job)
 {
-    (void)local;
     struct test_job *test = container_of(job, struct test_job, job);
     test->ran_as = started++;
     if (test->gate)
@@ -110,7 +109,7 @@ START_TEST(the_queue_that_has_had_least_time_is_served_first)
     sem_t gate;
     sem_init(&gate, 0, 0);
     start(1);
-    ck_assert_int_eq(pool_init(&pool, &loop, "test", 1, 1, NULL), 0);
+    ck_assert_int_eq(pool_init(&pool, &loop, "test", 1, 1), 0);
     queue_init(&heavy_queue, &pool, 1);
     queue_init(&light_queue, &pool, 1);
     for (size_t i = 0; i < ARRAY_SIZE(heavy); i++) {
