@@ -45,22 +45,22 @@ bool batch_borrow_assembly(struct batch *batch, const struct plan *plan, struct 
     return true;
 }
 
-static void note_mending(struct fill_part *part, const struct fill_row *rows)
+static void note_mending(struct fill_stripe *stripe, const struct fill_row *rows)
 {
     tfrd_error note;
-    error_write(&note, TFRD_ERROR_DATA, "%s", part->result.mending);
-    selection_blame(part->batch->selection, &rows[part->result.mended_row], &note);
-    part->mending = strdup(note.message);
+    error_write(&note, TFRD_ERROR_DATA, "%s", stripe->result.mending);
+    selection_blame(stripe->batch->selection, &rows[stripe->result.mended_row], &note);
+    stripe->mending = strdup(note.message);
 }
 
-static int fill_part(const struct fill_job *fill, struct fill_part *part, struct workspace *workspace,
-                     tfrd_error *error)
+static int fill_stripe(const struct fill_job *fill, struct fill_stripe *stripe, struct workspace *workspace,
+                       tfrd_error *error)
 {
-    struct batch *batch = part->batch;
+    struct batch *batch = stripe->batch;
     if (!workspace)
         return error_memory(error);
-    struct fill_task task = {.first = part->first,
-                             .count = part->count,
+    struct fill_task task = {.first = stripe->first,
+                             .count = stripe->count,
                              .valid_rows = batch->step.valid,
                              .seed = batch->selection->seed,
                              .epoch = batch->selection->epoch,
@@ -75,16 +75,16 @@ static int fill_part(const struct fill_job *fill, struct fill_part *part, struct
                              .working_bytes = fill->workspaces->grant,
                              .sources = fill->setup->is_mix ? fill->setup->sources : NULL};
     if (fill->setup->plan->pieces)
-        return packed_rows_fill(batch->selection, fill->setup->plan, workspace, &task, &part->result, error);
-    struct fill_row *rows = selection_gather(batch->selection, part->first, part->count, &workspace->rows);
+        return packed_rows_fill(batch->selection, fill->setup->plan, workspace, &task, &stripe->result, error);
+    struct fill_row *rows = selection_gather(batch->selection, stripe->first, stripe->count, &workspace->rows);
     if (!rows)
         return error_memory(error);
     task.rows = rows;
-    int code = fill_run(fill->setup->plan, workspace->fill, &task, &part->result, error);
-    if (part->result.failed_row != SIZE_MAX)
-        selection_blame(batch->selection, &rows[part->result.failed_row], error);
-    if (part->result.mending)
-        note_mending(part, rows);
+    int code = fill_run(fill->setup->plan, workspace->fill, &task, &stripe->result, error);
+    if (stripe->result.failed_row != SIZE_MAX)
+        selection_blame(batch->selection, &rows[stripe->result.failed_row], error);
+    if (stripe->result.mending)
+        note_mending(stripe, rows);
     return code;
 }
 
@@ -94,20 +94,20 @@ void fill_job_run(struct job *job)
     struct workspace *workspace = workspaces_take(fill->workspaces);
     uint64_t start = uv_hrtime();
     tfrd_error error;
-    for (struct fill_part *part = fill->parts; part < fill->parts + fill->part_count; part++) {
-        if (part->batch->is_discarded)
+    for (struct fill_stripe *stripe = fill->stripes; stripe < fill->stripes + fill->stripe_count; stripe++) {
+        if (stripe->batch->is_discarded)
             continue;
         int64_t modified_ns;
-        if (part == fill->parts && fill->watched_shard)
-            part->code = file_check(&fill->watched_shard->file, &modified_ns, &error);
-        if (!part->code)
-            part->code = fill_part(fill, part, workspace, &error);
-        if (part->code || part->result.skipped)
-            part->error = malloc(sizeof error);
-        if (part->error)
-            *part->error = error;
-        if (!part->batch->is_discarded && part->result.working_bytes <= fill->workspaces->grant)
-            fill->rows += part->count;
+        if (stripe == fill->stripes && fill->watched_shard)
+            stripe->code = file_check(&fill->watched_shard->file, &modified_ns, &error);
+        if (!stripe->code)
+            stripe->code = fill_stripe(fill, stripe, workspace, &error);
+        if (stripe->code || stripe->result.skipped)
+            stripe->error = malloc(sizeof error);
+        if (stripe->error)
+            *stripe->error = error;
+        if (!stripe->batch->is_discarded && stripe->result.working_bytes <= fill->workspaces->grant)
+            fill->rows += stripe->count;
     }
     fill->spent_ns = uv_hrtime() - start;
     if (workspace)
@@ -115,31 +115,31 @@ void fill_job_run(struct job *job)
 }
 
 /* A failure outranks a skipped row, and of two alike the earlier counts. */
-static bool outranks(const struct fill_part *part, const struct batch *batch)
+static bool outranks(const struct fill_stripe *stripe, const struct batch *batch)
 {
-    bool has_failed = part->code != TFRD_OK;
+    bool has_failed = stripe->code != TFRD_OK;
     if (has_failed != batch->has_failed)
         return has_failed;
-    return part->error && (!batch->error || part->first < batch->error_row);
+    return stripe->error && (!batch->error || stripe->first < batch->error_row);
 }
 
-void batch_finish_part(struct fill_part *part)
+void batch_finish_stripe(struct fill_stripe *stripe)
 {
-    struct batch *batch = part->batch;
+    struct batch *batch = stripe->batch;
     batch->jobs--;
-    batch->bytes = MAX(batch->bytes, part->result.bytes);
-    batch->working_bytes = MAX(batch->working_bytes, part->result.working_bytes);
-    batch->skipped += part->result.skipped;
+    batch->bytes = MAX(batch->bytes, stripe->result.bytes);
+    batch->working_bytes = MAX(batch->working_bytes, stripe->result.working_bytes);
+    batch->skipped += stripe->result.skipped;
     if (batch->mending)
-        free(part->mending);
+        free(stripe->mending);
     else
-        batch->mending = part->mending;
-    if (!outranks(part, batch)) {
-        free(part->error);
+        batch->mending = stripe->mending;
+    if (!outranks(stripe, batch)) {
+        free(stripe->error);
         return;
     }
     free(batch->error);
-    batch->error = part->error;
-    batch->error_row = part->first;
-    batch->has_failed = part->code != TFRD_OK;
+    batch->error = stripe->error;
+    batch->error_row = stripe->first;
+    batch->has_failed = stripe->code != TFRD_OK;
 }

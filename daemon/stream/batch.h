@@ -1,5 +1,5 @@
-/* One batch on its way into a slot, and the jobs that fill it. A job takes several small batches, or a part of a large
- * one. It reads only what the batch holds and writes only its own rows. */
+/* One batch on its way into a slot, and the jobs that fill it. A job takes several small batches, or a stripe of a
+ * large one. It reads only what the batch holds and writes only its own rows. */
 #pragma once
 
 #include "memory/slab.h"
@@ -19,11 +19,11 @@ struct batch {
     size_t jobs;         /* that have not returned */
     atomic_bool is_discarded;
 
-    struct fill_assembly *assembly; /* if it has outputs of variable length and several parts */
+    struct fill_assembly *assembly; /* if it has outputs of variable length and several stripes */
     struct charge assembly_charge;
 
     uint64_t bytes, skipped;
-    uint64_t working_bytes; /* the most that a part needed; if more than its grant, the batch must be made again */
+    uint64_t working_bytes; /* the most that a stripe needed; if more than its grant, the batch must be made again */
     tfrd_error *error;      /* why it failed, or else why the first row was skipped; or NULL */
     bool has_failed;
     uint64_t error_row;
@@ -39,7 +39,8 @@ struct fill_setup {
     struct cache_counters *counters;
 };
 
-struct fill_part {
+/* The consecutive rows of a batch that one job fills. */
+struct fill_stripe {
     struct batch *batch;
     uint64_t first, count; /* rows */
     int code;
@@ -55,8 +56,8 @@ struct fill_job {
     struct workspaces *workspaces;
     const struct shard *watched_shard; /* which it checks for having been replaced, on the way; or NULL */
     uint64_t spent_ns, rows;
-    size_t part_count;
-    struct fill_part parts[JOB_MAX_BATCHES];
+    size_t stripe_count;
+    struct fill_stripe stripes[JOB_MAX_BATCHES];
 };
 
 /* Takes the selection, also on failure, and a reference to the slab. NULL for want of memory. */
@@ -69,8 +70,8 @@ bool batch_borrow_assembly(struct batch *batch, const struct plan *plan, struct 
 /* A job's `run`. */
 void fill_job_run(struct job *job);
 
-/* Back on the loop: folds one part's outcome into its batch. */
-void batch_finish_part(struct fill_part *part);
+/* Back on the loop: folds one stripe's outcome into its batch. */
+void batch_finish_stripe(struct fill_stripe *stripe);
 
 static inline bool batch_is_filled(const struct batch *batch)
 {

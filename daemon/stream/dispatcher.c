@@ -32,17 +32,17 @@ static void on_filled(struct job *job)
     }
     workspaces_settle(&dispatcher->workspaces);
     account_note_work(dispatcher->account);
-    for (struct fill_part *part = fill->parts; part < fill->parts + fill->part_count; part++) {
-        batch_finish_part(part);
-        dispatcher->handlers->on_part_done(dispatcher, part->batch);
+    for (struct fill_stripe *stripe = fill->stripes; stripe < fill->stripes + fill->stripe_count; stripe++) {
+        batch_finish_stripe(stripe);
+        dispatcher->handlers->on_stripe_done(dispatcher, stripe->batch);
     }
     free(fill);
 }
 
-static uint64_t choose_part_rows(struct dispatcher *dispatcher, struct batch *batch)
+static uint64_t choose_stripe_rows(struct dispatcher *dispatcher, struct batch *batch)
 {
     const struct plan *plan = dispatcher->setup.plan;
-    uint64_t rows = sizing_part_rows(batch->step.rows, dispatcher->row_ns);
+    uint64_t rows = sizing_stripe_rows(batch->step.rows, dispatcher->row_ns);
     bool needs_assembly = plan->extent_count && rows < batch->step.rows && batch->rows_given == 0;
     if (needs_assembly && !batch_borrow_assembly(batch, plan, dispatcher->account))
         return batch->step.rows;
@@ -62,14 +62,14 @@ static const struct shard *next_watched_shard(struct dispatcher *dispatcher)
     return shard->file.is_remote ? NULL : shard;
 }
 
-static void add_parts(struct dispatcher *dispatcher, struct fill_job *fill, size_t most_parts)
+static void add_stripes(struct dispatcher *dispatcher, struct fill_job *fill, size_t most_stripes)
 {
-    for (uint64_t cost_ns = 0; fill->part_count < most_parts && cost_ns < SHORT_JOB_NS;) {
+    for (uint64_t cost_ns = 0; fill->stripe_count < most_stripes && cost_ns < SHORT_JOB_NS;) {
         struct batch *batch = dispatcher->handlers->next_batch(dispatcher);
         if (!batch)
             return;
-        uint64_t rows = choose_part_rows(dispatcher, batch);
-        fill->parts[fill->part_count++] = (struct fill_part){batch, batch->rows_given, rows};
+        uint64_t rows = choose_stripe_rows(dispatcher, batch);
+        fill->stripes[fill->stripe_count++] = (struct fill_stripe){batch, batch->rows_given, rows};
         batch->rows_given += rows;
         batch->jobs++;
         cost_ns += rows * dispatcher->row_ns;
@@ -79,20 +79,20 @@ static void add_parts(struct dispatcher *dispatcher, struct fill_job *fill, size
 bool dispatcher_run(struct dispatcher *dispatcher, size_t slot_count)
 {
     unsigned threads = dispatcher->account->accounts->memory->workers->threads;
-    size_t most_parts = CLAMP(slot_count / (2 * MIN(threads, 4)), 1, JOB_MAX_BATCHES);
+    size_t most_stripes = CLAMP(slot_count / (2 * MIN(threads, 4)), 1, JOB_MAX_BATCHES);
     while (dispatcher_jobs(dispatcher) < JOBS_A_WORKER * threads) {
         struct fill_job *fill = malloc(sizeof *fill);
         if (!fill)
             return false;
-        memset(fill, 0, offsetof(struct fill_job, parts));
-        add_parts(dispatcher, fill, most_parts);
-        if (fill->part_count == 0) {
+        memset(fill, 0, offsetof(struct fill_job, stripes));
+        add_stripes(dispatcher, fill, most_stripes);
+        if (fill->stripe_count == 0) {
             free(fill);
             break;
         }
-        const struct batch *batch = fill->parts[0].batch;
-        bool has_more_parts = batch->rows_given < batch->step.rows;
-        fill->job = (struct job){.run = fill_job_run, .done = on_filled, .can_wait = has_more_parts};
+        const struct batch *batch = fill->stripes[0].batch;
+        bool has_more_stripes = batch->rows_given < batch->step.rows;
+        fill->job = (struct job){.run = fill_job_run, .done = on_filled, .can_wait = has_more_stripes};
         fill->owner = dispatcher;
         fill->setup = &dispatcher->setup;
         fill->workspaces = &dispatcher->workspaces;

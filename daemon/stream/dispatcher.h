@@ -9,8 +9,8 @@ struct dispatcher_handlers {
     /* The batch that has rows left to give to a job, or NULL if there is none for now. */
     struct batch *(*next_batch)(struct dispatcher *dispatcher);
 
-    /* A part has been folded into it. */
-    void (*on_part_done)(struct dispatcher *dispatcher, struct batch *batch);
+    /* A stripe has been folded into it. */
+    void (*on_stripe_done)(struct dispatcher *dispatcher, struct batch *batch);
 };
 
 struct dispatcher {

@@ -11,7 +11,7 @@
 #define FAR_TOO_LARGE 8
 #define WORTH_SHRINKING MiB
 
-#define PART_MOST_ROWS 16384
+#define STRIPE_MOST_ROWS 16384
 #define ROW_BYTES 64 /* that listing a row takes */
 
 void elastic_size_init(struct elastic_size *size, uint64_t guess, uint64_t most)
@@ -61,13 +61,13 @@ size_t sizing_prefetch(const struct prefetch_facts *facts)
     return MAX(count, MIN(divide_up(facts->threads, jobs_a_batch) + 1, PREFETCH_MOST));
 }
 
-uint64_t sizing_part_rows(uint64_t rows, uint64_t row_ns)
+uint64_t sizing_stripe_rows(uint64_t rows, uint64_t row_ns)
 {
-    uint64_t parts = MAX(rows * row_ns / LONG_JOB_NS, divide_up(rows, PART_MOST_ROWS));
-    return divide_up(rows, MAX(parts, 1));
+    uint64_t stripes = MAX(rows * row_ns / LONG_JOB_NS, divide_up(rows, STRIPE_MOST_ROWS));
+    return divide_up(rows, MAX(stripes, 1));
 }
 
 uint64_t sizing_workspace_overhead(uint64_t batch_size)
 {
-    return 64 * KiB + MIN(batch_size, PART_MOST_ROWS) * ROW_BYTES;
+    return 64 * KiB + MIN(batch_size, STRIPE_MOST_ROWS) * ROW_BYTES;
 }

@@ -35,8 +35,8 @@ struct prefetch_facts {
 /* How many batches to keep ready, if the user has not said. */
 size_t sizing_prefetch(const struct prefetch_facts *facts);
 
-/* The rows of a batch that one job should take. The parts are equal, so that the last is no straggler. */
-uint64_t sizing_part_rows(uint64_t rows, uint64_t row_ns);
+/* The rows of a batch that one job should take. The stripes are equal, so that the last is no straggler. */
+uint64_t sizing_stripe_rows(uint64_t rows, uint64_t row_ns);
 
 /* What a workspace holds besides its scratch. */
 uint64_t sizing_workspace_overhead(uint64_t batch_size);

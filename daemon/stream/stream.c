@@ -230,7 +230,7 @@ static struct batch *next_batch(struct dispatcher *dispatcher)
     return batch;
 }
 
-static void on_part_done(struct dispatcher *dispatcher, struct batch *batch)
+static void on_stripe_done(struct dispatcher *dispatcher, struct batch *batch)
 {
     struct stream *stream = container_of(dispatcher, struct stream, dispatcher);
     if (batch->is_discarded && batch->jobs == 0)
@@ -325,7 +325,7 @@ static bool list_sources(struct stream *stream, bool caches)
 int stream_open(struct stream *stream, struct engine *engine, struct stream_listener *listener, struct parts *parts,
                 const struct options *options, struct budget *budget, tfrd_error *error)
 {
-    static const struct dispatcher_handlers handlers = {next_batch, on_part_done};
+    static const struct dispatcher_handlers handlers = {next_batch, on_stripe_done};
     *stream = (struct stream){.engine = engine,
                               .listener = listener,
                               .state = STREAM_ADMITTING,
