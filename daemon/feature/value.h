@@ -9,8 +9,8 @@
 struct value {
     tfrd_dtype dtype;
     unsigned axes;
-    bool is_absent; /* the record lacks it; nothing else is set */
-    const uint8_t *data;
+    bool is_absent;      /* the record lacks it; nothing else is set */
+    const uint8_t *data; /* read-only; numbers may lie in the record, and so at any alignment */
     int64_t shape[TFRD_MAX_AXES];
 
     /* For an axis whose size differs within the record: where each item of the axis before it starts. Else NULL. */

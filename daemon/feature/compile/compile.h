@@ -57,11 +57,11 @@ struct compiler {
 
 struct step_rule {
     const char *name;
-    const char *usage;
+    const char *usage; /* as errors show it */
     int (*compile)(struct compiler *compiler);
-    unsigned required;
-    const char *parameters[STEP_MAX_PARAMETERS];
-    const char *words[STEP_MAX_WORDS]; /* one of which may stand anywhere among the arguments */
+    unsigned required;                           /* how many of the first parameters */
+    const char *parameters[STEP_MAX_PARAMETERS]; /* their names; an argument's `at` is its place here */
+    const char *words[STEP_MAX_WORDS];           /* one of which may stand anywhere among the arguments */
     bool takes_many_words;
     enum step_effect effect;
     bool follows_pad_longest; /* besides those that map */
