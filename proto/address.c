@@ -85,7 +85,8 @@ static int open_socket(const char *path, bool binds)
     if (length >= sizeof address.sun_path && slash) {
         char name[PATH_MAX];
         snprintf(name, sizeof name, "%.*s/", (int)(slash - path), path);
-        if ((folder = open(name, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+        folder = open(name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        if (folder < 0)
             return -1;
         length = (size_t)snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d%s", folder, slash);
     }

@@ -70,7 +70,8 @@ int ask_status(const char *path, json_t **status, tfrd_error *error)
     int code = ask(&link, path, "status", &answer, error);
     if (!code) {
         const msgpack_object *text = message_field(&answer, "json", MSGPACK_OBJECT_STR);
-        if (!text || !(*status = json_loadb(text->via.str.ptr, text->via.str.size, 0, NULL)))
+        *status = text ? json_loadb(text->via.str.ptr, text->via.str.size, 0, NULL) : NULL;
+        if (!*status)
             code = error_set(error, TFRD_ERROR_UNAVAILABLE, "the daemon at %s gave no status", path);
         message_deinit(&answer);
     }

@@ -107,7 +107,9 @@ static int measure(tfrd_loader *loader, double seconds, const char *address, dou
     struct run run = {0};
     int code = take_for(loader, 0, &run, error);
     double first = run.seconds;
-    if (code || (code = take_for(loader, seconds / 4, &run, error)))
+    if (!code)
+        code = take_for(loader, seconds / 4, &run, error);
+    if (code)
         return code;
     run.before = find_status(address);
     code = take_for(loader, seconds, &run, error);

@@ -74,9 +74,13 @@ static int serve(const struct server_settings *settings, bool checks, bool detac
         config_deinit(&config);
         return EXIT_SUCCESS;
     }
-    if (!code && !(code = listeners_open(&listeners, &config, settings->is_users_own, &error)) && detaches &&
-        (code = detach(config.socket, &error)))
-        listeners_close(&listeners);
+    if (!code)
+        code = listeners_open(&listeners, &config, settings->is_users_own, &error);
+    if (!code && detaches) {
+        code = detach(config.socket, &error);
+        if (code)
+            listeners_close(&listeners);
+    }
     if (code)
         config_deinit(&config);
     else

@@ -17,7 +17,8 @@ static bool read_groups(struct peer *peer, int fd, gid_t primary)
     socklen_t size = 0;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) != 0 && errno != ERANGE)
         size = 0;
-    if (!(peer->groups = malloc(size + sizeof primary)))
+    peer->groups = malloc(size + sizeof primary);
+    if (!peer->groups)
         return false;
     if (size && getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, peer->groups, &size) != 0)
         size = 0;

@@ -66,7 +66,8 @@ static int open_local(struct listeners *listeners, const char *path, bool is_pri
     if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode))
         return error_set(error, TFRD_ERROR_USAGE, "%s exists and is not a socket\n  choose another path", path);
     unlink(path);
-    if ((fd = address_bind(path)) >= 0) {
+    fd = address_bind(path);
+    if (fd >= 0) {
         add(listeners, fd, false);
         listeners->path = strdup(path);
     }

@@ -27,10 +27,13 @@ static void start(struct list *preloads, struct catalogue *catalogue, const stru
 {
     struct open_request request = {.skip = true};
     struct preload *preload = calloc(1, sizeof *preload);
-    if (!preload || !(preload->name = strdup(dataset->name)) || !access_dataset(&request, dataset) ||
+    if (!preload)
+        return;
+    preload->name = strdup(dataset->name);
+    if (!preload->name || !access_dataset(&request, dataset) ||
         !config_settings_of_service(config, &request.storage_settings)) {
         open_request_deinit(&request);
-        free(preload ? preload->name : NULL);
+        free(preload->name);
         free(preload);
         return;
     }

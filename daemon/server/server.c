@@ -63,9 +63,12 @@ int server_configure(struct config *config, const struct server_settings *settin
     }
     if (code || config->socket)
         return code;
-    if (settings->is_users_own && (code = address_of_own_daemon(own, error)))
+    if (!settings->is_users_own)
+        return config_set(config, "socket", ADDRESS_SYSTEM, "/", error);
+    code = address_of_own_daemon(own, error);
+    if (code)
         return code;
-    return config_set(config, "socket", settings->is_users_own ? own : ADDRESS_SYSTEM, "/", error);
+    return config_set(config, "socket", own, "/", error);
 }
 
 static void stop(struct server *server)
