@@ -99,6 +99,33 @@ static int check_indices(const struct choice *choice, struct indices_cursor curs
     return TFRD_OK;
 }
 
+static void count_indices_outside(struct choice *choice)
+{
+    const struct index_range *range = choice->ranges;
+    const struct index_range *end = range + choice->range_count;
+    struct indices_cursor cursor = first_of_indices(choice);
+    while (indices_next(&cursor)) {
+        while (range < end && range->end <= cursor.value)
+            range++;
+        if (range < end && range->start <= cursor.value)
+            continue;
+        if (choice->indices_outside == 0)
+            choice->first_outside = cursor.value;
+        choice->indices_outside++;
+    }
+}
+
+void choice_warn(const struct choice *choice, struct buffer *warnings)
+{
+    for (size_t i = 0; i < choice->measure_count; i++)
+        measure_warn(&choice->measures[i], warnings);
+    if (choice->indices_outside)
+        buffer_printf(warnings,
+                      "left out %" PRIu64 " of the indices for lying outside the split's slices; the first is %" PRIu64
+                      "; indices are @index values, which a slice does not renumber\n",
+                      choice->indices_outside, choice->first_outside);
+}
+
 /* What a portion has gathered, while the portions are cut. */
 struct tally {
     uint64_t blocks, rows, records, largest_bytes, largest_records;
@@ -307,6 +334,8 @@ int choice_new(struct choice **result, struct choice_request *request, const str
     request->indices = (struct buffer){0};
     int code = set_ranges(choice, context, error);
     choice->is_subset = is_sliced(choice, context->dataset) || choice->has_indices || request->where_count;
+    if (!code && is_sliced(choice, context->dataset))
+        count_indices_outside(choice);
     if (!code)
         code = add_measures(choice, request, context, error);
     bool is_needed = !code && (choice->is_subset || choice->measure_count);

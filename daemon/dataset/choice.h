@@ -27,6 +27,7 @@ struct choice {
     size_t range_count;
     bool has_indices;
     struct buffer indices;
+    uint64_t indices_outside, first_outside; /* of the ranges: how many, and the least */
 
     /* The conditions, the lengths of the packed outputs, the features to check, and what buckets go by */
     struct measure *measures;
@@ -53,6 +54,9 @@ int choice_new(struct choice **choice, struct choice_request *request, const str
                tfrd_error *error);
 void choice_free(struct choice *choice); /* takes NULL too */
 uint64_t choice_memory(const struct choice *choice);
+
+/* Appends a line for each thing in it that is likely to be a mistake. */
+void choice_warn(const struct choice *choice, struct buffer *warnings);
 
 /* The @index values of a block's records. */
 struct index_range choice_block_range(const struct dataset *dataset, uint32_t block);

@@ -132,8 +132,8 @@ static void gather_warnings(struct open_task *task)
     }
     if (task->opened.plan)
         append_lines(warnings, &task->opened.plan->warnings);
-    for (size_t i = 0; task->choice && i < task->choice->measure_count; i++)
-        measure_warn(&task->choice->measures[i], warnings);
+    if (task->choice)
+        choice_warn(task->choice, warnings);
     open_warn(dataset, warnings);
 }
 
@@ -261,7 +261,8 @@ static void start_preparing(struct open_task *task)
     if (!task->code)
         task->code = pins_check(pins_of(task), task->shards, task->shard_count, &task->error);
     if (!task->code) {
-        task->is_assembled = (task->opened.dataset = dataset_find(catalogue, task->shards, task->shard_count));
+        task->opened.dataset = dataset_find(catalogue, task->shards, task->shard_count);
+        task->is_assembled = task->opened.dataset != NULL;
         if (!task->is_assembled)
             task->code = dataset_new(&task->opened.dataset, catalogue, task->shards, task->shard_count, &task->error);
     }
@@ -297,9 +298,12 @@ static void scan_more(struct open_task *task)
         while (!scan->is_busy && !task->code && task->next_shard < task->shard_count) {
             *scan = (struct pending_scan){{.done = on_shard}, task, task->next_shard++};
             struct shard *shard = task->shards[scan->place];
-            if (shard->index)
+            if (shard->index) {
                 note_shard(task, scan->place, NULL);
-            else if (!(scan->is_busy = shard_await(shard, &scan->waiter)))
+                continue;
+            }
+            scan->is_busy = shard_await(shard, &scan->waiter);
+            if (!scan->is_busy)
                 task->code = error_memory(&task->error);
         }
         is_waiting |= scan->is_busy && scan->place < task->failed_shard;

@@ -68,6 +68,7 @@ def random_choice(draw, rows):
 
 @pytest.mark.threaded
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.filterwarnings("ignore:left out .* of the indices")
 def test_each_chosen_record_comes_once_over_ranks_and_resumes(table, seed):
     source, rows = table
     draw = random.Random(seed)
@@ -93,6 +94,7 @@ def test_each_chosen_record_comes_once_over_ranks_and_resumes(table, seed):
     assert sorted(seen) == chosen
 
 
+@pytest.mark.filterwarnings("ignore:left out .* of the indices")
 def test_the_order_and_the_state_of_a_choice_are_fixed(table):
     options = {"split": "[5%:]", "where": "label < 7", "indices": [*range(9000), 4000, 4000], "shuffle_buffer": "1KiB"}
     with tfrd.Loader(table[0], ["id"], seed=3, **options) as loader:
@@ -163,6 +165,11 @@ def test_a_bad_choice_fails_the_open_with_a_remedy(table, options, said):
 def test_a_condition_that_is_plainly_a_mistake_warns(table):
     with pytest.warns(tfrd.DataWarning, match=r"^where: length .* raw\(uint8\)"):
         tfrd.Loader(table[0], ["id"], where="lang | length <= 1").close()
+
+
+def test_indices_outside_the_slices_warn(table):
+    with pytest.warns(tfrd.DataWarning, match="left out 4 of the indices .* the first is 3;"):
+        assert column(table[0], "id", split="[20:30]+[5:10]", indices=[30, 3, 5, 10, 10, 29, 9]) == [5, 9, 29]
 
 
 def test_a_record_with_no_value_fails_the_open_or_is_counted(table):
@@ -334,6 +341,7 @@ def test_each_repeat_draws_anew_and_get_draws_as_its_epoch(tmp_path):
         assert (loader.get([2] * 20, epoch=epoch)["x"] == batch["x"]).all()
 
 
+@pytest.mark.filterwarnings("ignore:left out .* of the indices")
 def test_a_remote_loader_chooses_and_gets_alike(serve, own_daemon, table, tmp_path):
     options = {"split": "train[10%:]", "where": 'lang == "de"', "indices": range(0, 9000, 2)}
     wanted = ids(tfrd.Loader(table[0], ["id"], **options))
