@@ -300,6 +300,15 @@ def test_get_needs_a_part(corpora):
             loader.get([0])
 
 
+def test_get_draws_as_the_records_nth_coming(tmp_path):
+    source = [tfrd.Part(records.write(tmp_path / name, [{"x": list(range(5000))}] * 3), 1, name) for name in "ab"]
+    features = {"x": "x | random_slice(1)", "i": "@index", "p": "@part"}
+    with tfrd.Loader(source, features, epoch_size=30, seed=4) as loader:
+        (batch,) = loader
+        draws = batch["x"][(batch["i"] == 2) & (batch["p"] == 1)].ravel().tolist()
+        assert [loader.get([2], n, part=1)["x"].item() for n in range(5)] == draws and len(set(draws)) == 5
+
+
 def test_bad_mixes_fail_the_open_with_a_remedy(corpora, numbered, tmp_path):
     few, small, part = corpora["few"][0], corpora["small"][0], tfrd.Part
     padded = {"x": "list | pad(longest)"}
