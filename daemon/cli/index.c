@@ -73,7 +73,7 @@ static int run(int argc, char **argv)
 
     struct shards shards;
     tfrd_error error;
-    struct shards_options wanted = {.index_place = place, .stores_index = true};
+    struct shards_options wanted = {.index_place = place, .stores_index = true, .takes_all_sets = true};
     int code = shards_init_with(&shards, argv + optind, (size_t)(argc - optind), wanted, &error);
     if (!code)
         code = stores ? index_and_store(&shards, place, &error) : shards_index(&shards, false, &error);

@@ -201,7 +201,8 @@ int shards_init_with(struct shards *shards, char *const *entries, size_t count, 
                                               .limits = shards->limits,
                                               .settings = settings_of(&shards->inside->settings),
                                               .index_place = options.index_place,
-                                              .stores_index = options.stores_index};
+                                              .stores_index = options.stores_index,
+                                              .takes_all_sets = options.takes_all_sets};
     if (options.choice && choice_flags_are_given(options.choice))
         return open_choice(shards, options, error);
     code = source_init(&shards->source, &shards->request, error);

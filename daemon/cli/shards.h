@@ -21,9 +21,10 @@ struct shards {
 int shards_init(struct shards *shards, char *const *entries, size_t count, tfrd_error *error);
 
 struct shards_options {
-    const char *index_place; /* or NULL; borrowed, like the entries */
-    bool stores_index;       /* then that place may still be empty */
-    bool takes_all_splits;   /* of a folder that TFDS wrote, which is otherwise refused for its several sets */
+    const char *index_place;           /* or NULL; borrowed, like the entries */
+    bool stores_index;                 /* then that place may still be empty */
+    bool takes_all_sets;               /* of a folder, which is otherwise refused if it has several */
+    bool takes_all_splits;             /* the same, but only if TFDS wrote the folder */
     const struct choice_flags *choice; /* or NULL */
     bool skips_damage;                 /* with a choice */
 };

@@ -127,7 +127,7 @@ static int run(int argc, char **argv)
         return command_misuse(&command_verify, "name a source");
     tfrd_error error;
     int code = shards_init_with(&shards, argv + optind, (size_t)(argc - optind),
-                                (struct shards_options){.takes_all_splits = true}, &error);
+                                (struct shards_options){.takes_all_sets = true}, &error);
     if (!code)
         code = verify(&shards, &verification, &error);
     shards_deinit(&shards);

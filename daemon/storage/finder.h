@@ -21,6 +21,7 @@ struct source_request {
     struct bytes settings;     /* of storage/settings.h, for URLs */
     const char *index_place;   /* a folder or a URL that has the shards' stored index; or NULL */
     bool stores_index;         /* then that place may still be empty */
+    bool takes_all_sets;       /* a folder may hold several sets of shards */
     bool is_for_splits; /* the caller picks among sets and subfolders: several, gaps or an empty folder are no fault */
 };
 

@@ -53,7 +53,8 @@ static int add_folder(struct finder *finder, const char *folder, int depth)
     listing_deinit(&listing);
     if (!code)
         finder_drop_sidecars(finder, first);
-    if (code || is_partitioned || finder->request->lenient || finder->request->is_for_splits)
+    const struct source_request *request = finder->request;
+    if (code || is_partitioned || request->lenient || request->takes_all_sets || request->is_for_splits)
         return code;
     return shard_sets_refuse_several(finder_files(finder, first), finder_count(finder) - first, folder, finder->error);
 }

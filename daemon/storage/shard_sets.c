@@ -49,7 +49,7 @@ int shard_sets_refuse_several(const struct shard_file *files, size_t count, cons
     error_write(error, TFRD_ERROR_USAGE, "%s holds several sets of shards\n  name the one that you want:", folder);
     for (const struct set *set = sets; set < sets + set_count; set++)
         error_append(error, "\n    %.*s@%" PRIu64, (int)set->parts.prefix, set->path, set->parts.total);
-    error_append(error, "\n  or choose by name with split=; %s/* takes them all", folder);
+    error_append(error, "\n  or choose by name with split=, or --split in a command; %s/* takes them all", folder);
     return TFRD_ERROR_USAGE;
 }
 

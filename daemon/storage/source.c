@@ -20,7 +20,7 @@ static int explain_nothing(struct finder *finder, enum file_type type)
     if (type == FILE_FOLDER)
         return error_set(finder->error, TFRD_ERROR_NOT_FOUND,
                          "the folder %s holds no shards\n  hidden files, sidecars and subfolders are passed over; "
-                         "%s/** takes every subfolder too, and split= takes one by its name",
+                         "name a subfolder, or take them all with %s/**",
                          path, path);
     if (type == FILE_SPECIAL)
         return error_set(finder->error, TFRD_ERROR_USAGE,
