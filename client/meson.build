@@ -1,9 +1,13 @@
 client_sources = files(
   'batch.c',
+  'checkpoint.c',
+  'dialogue.c',
+  'get.c',
   'launch.c',
   'link.c',
   'loader.c',
   'opened.c',
+  'poller.c',
   'question.c',
   'rank.c',
   'receiver.c',

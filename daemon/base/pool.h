@@ -13,8 +13,8 @@
 
 struct job {
     struct list link;
-    void (*run)(struct job *job); /* on a worker */
-    void (*done)(struct job *job);              /* on the loop */
+    void (*run)(struct job *job);  /* on a worker */
+    void (*done)(struct job *job); /* on the loop */
     bool can_wait; /* its return need not wake the loop while its queue has more than enough jobs left */
     struct queue *queue;
     struct job *finished_before;
