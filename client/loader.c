@@ -60,9 +60,11 @@ int tfrd_open_begin(tfrd_loader **result, const tfrd_options *options, tfrd_erro
     if (!loader)
         return error_memory(error);
     poller_init(&loader->poller);
-    int code = dialogue_init(&loader->dialogue, options, address_of(options), error);
+    char room[PATH_MAX];
+    const char *address = address_of(options);
+    int code = dialogue_init(&loader->dialogue, options, address, error);
     if (!code)
-        code = receiver_init(&loader->receiver, &loader->dialogue, address_of(options), error);
+        code = receiver_init(&loader->receiver, &loader->dialogue, address, request_folder(options, room), error);
     if (!code)
         code = take_rank_options(loader, options, error);
     if (code) {

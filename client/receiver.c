@@ -7,10 +7,11 @@
 
 #define LAUNCH_AGAIN_US 500000
 
-int receiver_init(struct receiver *receiver, struct dialogue *dialogue, const char *address, tfrd_error *error)
+int receiver_init(struct receiver *receiver, struct dialogue *dialogue, const char *address, const char *folder,
+                  tfrd_error *error)
 {
     *receiver = (struct receiver){.dialogue = dialogue, .silence.timeout_us = 1000 * dialogue->options.timeout_ms};
-    return route_init(&receiver->route, address, error);
+    return route_init(&receiver->route, address, folder, error);
 }
 
 /* ---- The connection ---- */

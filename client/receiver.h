@@ -20,7 +20,8 @@ struct receiver {
 };
 
 /* The dialogue must last as long as it does. It needs no deinit. */
-int receiver_init(struct receiver *receiver, struct dialogue *dialogue, const char *address, tfrd_error *error);
+int receiver_init(struct receiver *receiver, struct dialogue *dialogue, const char *address, const char *folder,
+                  tfrd_error *error);
 
 /* Works until the source is open and, if batches are wanted, the first is there. Else TFRD_AGAIN, or the failure. */
 int receiver_wait(struct receiver *receiver, int timeout_ms, tfrd_error *error);

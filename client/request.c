@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -39,6 +40,7 @@ void tfrd_options_free(tfrd_options *options)
     strings_deinit(&options->names);
     strings_deinit(&options->expressions);
     strings_deinit(&options->conditions);
+    free(options->folder);
     free(options->split);
     free(options->bucket_by);
     writer_deinit(&options->parts);
@@ -105,6 +107,20 @@ static int set_features(tfrd_options *options, const char *value, tfrd_error *er
         "features can be set only to \"tfds\", not to \"%.100s\"\n  add others with tfrd_options_add_feature", value);
 }
 
+static int set_folder(tfrd_options *options, const char *value, tfrd_error *error)
+{
+    if (value[0] != '/' || strlen(value) >= PATH_MAX)
+        return error_set(error, TFRD_ERROR_USAGE, "folder must be an absolute path, not \"%.100s\"", value);
+    return set_text(&options->folder, value, error);
+}
+
+const char *request_folder(const tfrd_options *options, char room[PATH_MAX])
+{
+    if (options->folder)
+        return options->folder;
+    return getcwd(room, PATH_MAX) && room[0] == '/' ? room : "/";
+}
+
 int tfrd_options_set(tfrd_options *options, const char *name, const char *value, tfrd_error *error)
 {
     if (!options || !name || !value)
@@ -113,6 +129,8 @@ int tfrd_options_set(tfrd_options *options, const char *name, const char *value,
         return strings_add(&options->sources, value, error);
     if (strcmp(name, "features") == 0)
         return set_features(options, value, error);
+    if (strcmp(name, "folder") == 0)
+        return set_folder(options, value, error);
     if (strcmp(name, "split") == 0)
         return set_text(&options->split, value, error);
     if (strcmp(name, "bucket_by") == 0)
@@ -130,7 +148,10 @@ int tfrd_options_add_feature(tfrd_options *options, const char *name, const char
     if (!options || !name || !expression)
         return error_set(error, TFRD_ERROR_USAGE, "tfrd_options_add_feature takes no NULL");
     int code = strings_add(&options->names, name, error);
-    if (!code && (code = strings_add(&options->expressions, expression, error)))
+    if (code)
+        return code;
+    code = strings_add(&options->expressions, expression, error);
+    if (code)
         free(options->names.items[--options->names.count]);
     return code;
 }
@@ -167,6 +188,11 @@ static int write_remote(const tfrd_options *options, const char *address, struct
     const char *path = options->values.key_file[0] ? options->values.key_file : secure_getenv("TFRD_KEY_FILE");
     if (!path || !*path)
         return error_set(error, TFRD_ERROR_USAGE, "%s needs a key\n  give key_file, or set TFRD_KEY_FILE", address);
+    char joined[2 * PATH_MAX];
+    if (path[0] != '/' && options->folder) {
+        snprintf(joined, sizeof joined, "%s/%s", options->folder, path);
+        path = joined;
+    }
     char key[256];
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     ssize_t size = fd < 0 ? -1 : read(fd, key, sizeof key);
@@ -247,7 +273,7 @@ static void write_parts(const tfrd_options *options, struct writer *writer)
 int request_write(const tfrd_options *options, const char *address, struct writer *writer, tfrd_error *error)
 {
     char folder[PATH_MAX];
-    writer_put_text(writer, "folder", getcwd(folder, sizeof folder) && folder[0] == '/' ? folder : "/");
+    writer_put_text(writer, "folder", request_folder(options, folder));
     write_strings(writer, "source", &options->sources);
     if (options->values.index[0])
         writer_put_text(writer, "index", options->values.index);

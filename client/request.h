@@ -1,6 +1,8 @@
 /* What a loader is opened with. */
 #pragma once
 
+#include <limits.h>
+
 #include "proto/message.h"
 
 struct strings {
@@ -11,7 +13,8 @@ struct strings {
 struct tfrd_options {
     struct options values;
     struct strings sources, names, expressions;
-    char *split; /* or NULL */
+    char *folder; /* absolute, or NULL for the working directory */
+    char *split;  /* or NULL */
     struct strings conditions;
     uint8_t *indices; /* as on the wire, or NULL */
     size_t indices_size;
@@ -21,6 +24,9 @@ struct tfrd_options {
     abilities parts_need;
     bool has_world_size, has_nodes; /* rank="auto" heeds those that were set, even to their defaults */
 };
+
+/* Where a relative path starts from: the option, or else `room` with the working directory in it. */
+const char *request_folder(const tfrd_options *options, char room[PATH_MAX]);
 
 /* What a daemon must be able to do to serve it. */
 abilities request_needs(const tfrd_options *options);

@@ -15,14 +15,13 @@ static int use_own_daemon(struct route *route, tfrd_error *error)
 }
 
 /* The path is made absolute, because the program may change its folder before it reconnects. */
-static int use_given_daemon(struct route *route, const char *address, tfrd_error *error)
+static int use_given_daemon(struct route *route, const char *address, const char *folder, tfrd_error *error)
 {
-    char folder[PATH_MAX];
     int length;
     if (strstr(address, "://"))
         return error_set(error, TFRD_ERROR_USAGE, "address must be the path of a socket or tls://HOST:PORT, not \"%s\"",
                          address);
-    if (address[0] != '/' && getcwd(folder, sizeof folder))
+    if (address[0] != '/')
         length = snprintf(route->path, PATH_MAX, "%s/%s", folder, address);
     else
         length = snprintf(route->path, PATH_MAX, "%s", address);
@@ -32,13 +31,13 @@ static int use_given_daemon(struct route *route, const char *address, tfrd_error
     return TFRD_OK;
 }
 
-int route_init(struct route *route, const char *address, tfrd_error *error)
+int route_init(struct route *route, const char *address, const char *folder, tfrd_error *error)
 {
     *route = (struct route){.kind = ROUTE_SYSTEM, .path = ADDRESS_SYSTEM};
     if (strncmp(address, ADDRESS_TLS, strlen(ADDRESS_TLS)) == 0)
         return use_own_daemon(route, error);
     if (address[0])
-        return use_given_daemon(route, address, error);
+        return use_given_daemon(route, address, folder, error);
     if (access(ADDRESS_SYSTEM, F_OK) != 0)
         return use_own_daemon(route, error);
     return TFRD_OK;

@@ -34,8 +34,8 @@ struct route_failure {
     uint64_t now_us, timeout_us;
 };
 
-/* `address` is the option's value, and may be empty. */
-int route_init(struct route *route, const char *address, tfrd_error *error);
+/* `address` is the option's value, and may be empty. A relative one starts from `folder`. */
+int route_init(struct route *route, const char *address, const char *folder, tfrd_error *error);
 
 /* `error` says why the connection ended. Returns TFRD_OK if another, at `retry_us`, is worth trying. */
 int route_recover(struct route *route, struct route_failure failure, tfrd_error *error);

@@ -129,7 +129,8 @@ TFRD_API void tfrd_options_free(tfrd_options *options);
 
 /* Sets batch_size, shuffle, seed, shuffle_buffer, epochs, last_batch, rank, world_size, nodes, replicas, on_error,
  * packing, bucket_by, epoch_size, cache, prefetch, trace, index, address, key_file or timeout, from text: "256",
- * "true", "1GiB", "none". Each "source" adds a file, folder, glob, name@N or dataset name. Strings are copied. */
+ * "true", "1GiB", "none". Each "source" adds a file, folder, glob, name@N or dataset name. Relative paths count
+ * from "folder", which must be absolute, or else from the working directory at the open. Strings are copied. */
 TFRD_API int tfrd_options_set(tfrd_options *options, const char *name, const char *value, tfrd_error *error);
 
 /* With none added, a loader gives the configured dataset's features, or else every key as stored.
@@ -187,8 +188,8 @@ TFRD_API void tfrd_put_back(tfrd_loader *loader);
 TFRD_API int tfrd_peek(tfrd_loader *loader, int new_pass, tfrd_batch **batch, int timeout_ms, tfrd_error *error);
 
 /* Hands over one batch of the records with these @index values, in their order, and moves nothing. Random steps draw as
- * in `epoch`. `part` is -1 unless the loader mixes. After TFRD_AGAIN, a call with the same arguments goes on waiting.
- */
+ * in `epoch`. `part` is -1 unless the loader mixes, and `epoch` then counts the times through that part. After
+ * TFRD_AGAIN, a call with the same arguments goes on waiting. */
 TFRD_API int tfrd_get(tfrd_loader *loader, const int64_t *indices, size_t count, uint64_t epoch, int part,
                       tfrd_batch **batch, int timeout_ms, tfrd_error *error);
 

@@ -290,6 +290,7 @@ def test_blocks_with_nothing_chosen_are_not_read(daemon, table):
     assert daemon.status()["work"]["blocks_loaded"] <= 4
 
 
+@pytest.mark.filterwarnings("ignore:left out .* of the indices")
 def test_a_killed_daemon_changes_nothing(daemon, tmp_path):
     folder = write_splits(tmp_path, ["train-0", "val-0"])
     options = {"split": "val[2:]+train", "where": "id != 5", "indices": range(1, 20), "batch_size": 2, "prefetch": 1}

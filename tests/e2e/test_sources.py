@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import pickle
 import shutil
 import zlib
 from pathlib import Path
@@ -44,6 +45,23 @@ def test_a_folder_of_several_sets_is_refused_and_an_incomplete_set_warns(tmp_pat
         tfrd.Loader(tmp_path)
     with pytest.warns(tfrd.DataWarning, match="1 of 2"):
         assert column(tmp_path / "mnist-train.tfrecord@2", "id") == [1]
+    assert "--split" in cli("head", tmp_path, status=2).stderr
+    for command, said in (("verify", "2 good"), ("index", "2 records")):
+        result = cli(command, tmp_path)
+        assert said in result.stdout and "1 of 2" in result.stderr
+
+
+def test_a_copy_looks_for_relative_paths_where_the_original_did_and_then_in_its_own_directory(
+    daemon, tmp_path, monkeypatch
+):
+    shard(tmp_path / "first [1]/data/a", 7)
+    monkeypatch.chdir(tmp_path / "first [1]")
+    pickled = pickle.dumps(tfrd.Loader("data/*", ["id"]))
+    monkeypatch.chdir(daemon.folder.parent)
+    assert ids(pickle.loads(pickled)) == column("data", "id", folder=tmp_path / "first [1]") == [7]
+    assert column(tmp_path / "first [1]/data", "id", folder=daemon.folder.name, address="socket") == [7]
+    monkeypatch.chdir((tmp_path / "first [1]").rename(tmp_path / "second"))
+    assert ids(pickle.loads(pickled)) == [7]
 
 
 @pytest.mark.parametrize("source", ["nothing", "nothing-*", "nothing@4", "."])

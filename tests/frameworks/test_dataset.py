@@ -3,6 +3,7 @@
 import collections
 import copy
 import io
+import json
 import pickle
 
 import numpy as np
@@ -65,6 +66,7 @@ def test_a_subclass_has_its_own_items_under_a_data_loader(numbered):
         lambda record: record == {"id": 5, "label": 0},
         lambda record: (record.pop("id"), record.get("label"), "id" in record),
         lambda record: pickle.loads(pickle.dumps(record)),
+        lambda record: json.dumps(record, default=int),
     ],
 )
 def test_a_record_of_a_whole_batch_acts_as_a_plain_dict(numbered, use):
@@ -95,6 +97,7 @@ def test_records_that_are_changed_reordered_or_joined_collate_as_such(numbered):
         ({"indices": torch.tensor([900, 2, 350, 41, 2]), "where": "label != 3", "split": "[:50%]"}, [2, 41, 2]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:left out 1 of the indices")
 def test_item_i_is_the_ith_chosen_record(numbered, options, expected):
     assert numbers(tfrd.torch.Dataset(numbered, ["id"], **options)) == list(expected)
 
@@ -110,6 +113,13 @@ def test_it_survives_fork_pickling_and_a_killed_daemon_and_refuses_other_data(da
     records.write(source, [{"id": -i} for i in range(100)])
     with pytest.raises(tfrd.DataError, match="has changed"):
         pickle.loads(pickle.dumps(dataset))[0]
+
+
+def test_a_relative_source_outlasts_a_change_of_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dataset = tfrd.torch.Dataset(records.write("data/a", [{"id": i} for i in range(5)]))
+    monkeypatch.chdir("data")
+    assert numbers(copy.deepcopy(dataset)) == ids(DataLoader(dataset, num_workers=1)) == list(range(5))
 
 
 def png(width):

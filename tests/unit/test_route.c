@@ -16,14 +16,14 @@ static int fail_at(struct route *route, enum ending ending, int code, bool has_o
 START_TEST(an_address_chooses_the_route)
 {
     struct route route;
-    assert_ok(route_init(&route, "/some/socket", &error), &error);
+    assert_ok(route_init(&route, "/some/socket", "/folder", &error), &error);
     ck_assert(route.kind == ROUTE_GIVEN);
     ck_assert_str_eq(route.path, "/some/socket");
-    assert_ok(route_init(&route, "socket", &error), &error);
-    ck_assert(route.path[0] == '/');
-    assert_ok(route_init(&route, "tls://host:1", &error), &error);
+    assert_ok(route_init(&route, "socket", "/folder", &error), &error);
+    ck_assert_str_eq(route.path, "/folder/socket");
+    assert_ok(route_init(&route, "tls://host:1", "/folder", &error), &error);
     ck_assert(route.kind == ROUTE_OWN);
-    ck_assert_int_eq(route_init(&route, "tcp://host:1", &error), TFRD_ERROR_USAGE);
+    ck_assert_int_eq(route_init(&route, "tcp://host:1", "/folder", &error), TFRD_ERROR_USAGE);
 }
 END_TEST
 

@@ -58,14 +58,26 @@ def _option_text(name: str, value: Any) -> bytes:
     return _encode(str(value), name)
 
 
-def settled_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """With a choice that the caller can no longer change, since a copy of the loader opens it again."""
+def _settled_choice(options: Mapping[str, Any]) -> dict[str, Any]:
     kept = {**options}
     if isinstance(kept.get("where"), Iterable) and not isinstance(kept["where"], str | bytes):
         kept["where"] = list(kept["where"])
     if kept.get("indices") is not None:
         kept["indices"] = index_array(kept["indices"]).copy()
     return kept
+
+
+def _absolute_folder(folder: Any) -> str:
+    path = os.fsdecode(os.path.expanduser(_encode("" if folder is None else folder, "folder")))
+    try:
+        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path).removesuffix("/") or "/"
+    except FileNotFoundError:  # the working directory was removed
+        return "/"
+
+
+def settled_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With a choice and a folder that the caller can no longer change, since a copy of the loader opens again."""
+    return {**_settled_choice(options), "folder": _absolute_folder(options.get("folder"))}
 
 
 def _choice_of(part: Part) -> dict[str, Any]:
@@ -80,7 +92,7 @@ def settled_source(source: Any) -> Any:
         return source
     return [
         dataclasses.replace(
-            part, source=settled(part.source), features=settled(part.features), **settled_options(_choice_of(part))
+            part, source=settled(part.source), features=settled(part.features), **_settled_choice(_choice_of(part))
         )
         for part in parts
     ]

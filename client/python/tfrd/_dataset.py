@@ -18,7 +18,10 @@ from ._records import TRACES, ArrayLoader, SecondLoader, first_good, outputs_of_
 from ._tensors import tensors
 from ._transform import Failure, check_function
 
-_OPTIONS = ("split", "where", "indices", "on_error", "seed", "cache", "index", "address", "key_file", "timeout")
+_OPTIONS = (
+    *("split", "where", "indices", "on_error", "seed", "cache"),
+    *("index", "address", "key_file", "folder", "timeout"),
+)
 _NO_STREAM = {"trace": True, "shuffle": False, "batch_size": 1, "prefetch": 1}  # it asks the daemon for the least
 
 
@@ -39,7 +42,7 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
     `transform` makes of it. Random steps draw from torch's generator. It reads at random, so it suits data that the
     page cache or a fast disk holds.
 
-    options: a loader's split, where, indices, on_error, seed, cache, index, address, key_file and timeout.
+    options: a loader's split, where, indices, on_error, seed, cache, index, address, key_file, folder and timeout.
     """
 
     def __init__(

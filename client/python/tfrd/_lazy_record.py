@@ -52,7 +52,9 @@ for _name in _DICT_METHODS:
 
 
 def lazy_records(columns: dict[str, torch.Tensor], count: int) -> list[Any]:
-    records = [_UnfilledRecord() for _ in range(count)]
+    # C code such as json's takes a dict with no entries for empty, and calls none of its methods.
+    keys = dict.fromkeys(columns, NotImplemented)
+    records = [_UnfilledRecord(keys) for _ in range(count)]
     for row, record in enumerate(records):
         record.columns, record.row = columns, row
     return records

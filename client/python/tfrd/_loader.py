@@ -20,7 +20,7 @@ import numpy as np
 from . import _job, _native
 from ._arguments import Features, Source, fill_options, is_mix, settled, settled_options, settled_source
 from ._batch import Batch, Output, Unpacker
-from ._errors import DataWarning, UsageError
+from ._errors import DataWarning, NotFoundError, UsageError
 from ._indices import Indices, index_array
 from ._progress import Progress
 
@@ -63,7 +63,7 @@ class Loader:
     options, with their defaults: batch_size=32, shuffle=True, seed=0, shuffle_buffer="1GiB", epochs=1,
         last_batch="keep", rank=0, world_size=1, nodes=1, replicas=1, on_error="raise", cache=True, prefetch=None,
         index=None, address=None, key_file=None, timeout=60, split=None, where=None, indices=None, packing="split",
-        bucket_by=None, epoch_size=None.
+        bucket_by=None, epoch_size=None, folder=None.
     """
 
     _handle = ctypes.c_void_p()
@@ -206,7 +206,8 @@ class Loader:
     def get(self, indices: Indices, epoch: int = 0, part: int | None = None) -> Batch:
         """One batch of the records with these @index values, chosen or not, in the order given. Nothing moves.
 
-        Random steps draw as in `epoch`. A mix needs the number of a `part`."""
+        Random steps draw as in `epoch`. A mix needs the number of a `part`, and `epoch` then counts the times through
+        that part, since a record may come many times in one epoch of the mix, or never."""
         array, handed = index_array(indices, "the indices of get"), ctypes.create_string_buffer(_HANDED.size)
         arguments = array.ctypes.data, len(array), _whole(epoch, "an epoch", 62), _part_number(part), handed, _SLICE_MS
         while self._call("get", *arguments) == _native.AGAIN:
@@ -346,6 +347,9 @@ class Loader:
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
         source, features, options, state, *was_mid_epoch = pickled  # version 0.1 pickled four
-        Loader.__init__(self, source, features, **options)
+        try:
+            Loader.__init__(self, source, features, **options)
+        except NotFoundError:  # another machine may have the shards under its own working directory
+            Loader.__init__(self, source, features, **{**options, "folder": None})
         self.load_state_dict(state)
         self._was_copied_mid_epoch = any(was_mid_epoch)
