@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import os
 import zlib
 from typing import NamedTuple
@@ -19,6 +20,17 @@ class Job(NamedTuple):
 
     def open(self, **where):
         return tfrd.Loader(self.source, self.features, **self.options, **where)
+
+    def get(self, loader, batch):
+        """Asks again for the records of a batch, in reverse; in a mix, for those of its first record's part."""
+        if "part" not in batch:
+            return loader.get(batch["index"][::-1], epoch=batch.epoch)
+        part = int(batch["part"][0])
+        return loader.get(batch["index"][batch["part"] == part][::-1], epoch=batch.epoch, part=part)
+
+    @property
+    def packs(self):
+        return "packing" in self.options
 
 
 def write_links(folder, rows, shards, compress=bytes):
@@ -69,9 +81,12 @@ PAGES = [{"x": "page | raw(uint8)"}, {"x": "page | raw(uint8) | truncate(256) | 
 DOCUMENTS = [{"x": "tokens | ragged", "text": "text"}, {"x": "tokens | pad(longest)"}]
 PICTURES = [{"x": "picture | image | random_resized_crop(32, 32)"}, {"x": "picture | image | resize(48, 48)"}]
 FEATURES = {"plain": PAGES, "gzip": PAGES, "documents": DOCUMENTS, "zlib": DOCUMENTS, "pictures": PICTURES}
+RECORDS = {"plain": 8 * 4096, "gzip": 32 * 4096, "documents": 3 * 4000, "zlib": 4 * 4000, "pictures": 10 * 60}
+PACKED = {"x": "tokens | truncate(200) | append(1) | pack(256)", "segments": "@segments(x)"}
+TWIN = {"plain": "gzip", "gzip": "plain", "documents": "zlib", "zlib": "documents", "pictures": "pictures"}
 
 
-def choose_job(name, data, rng):
+def choose_plain_job(name, data, rng):
     world_size, nodes = rng.choice([(1, 1), (1, 1), (4, 1), (4, 2), (6, 3)])
     options = {
         "batch_size": rng.choice([4, 8] if name == "pictures" else [7, 64, 256]),
@@ -89,6 +104,43 @@ def choose_job(name, data, rng):
     return Job(data[name], {"index": "@index", **rng.choice(FEATURES[name])}, options)
 
 
+def as_it_is(job, name, data, rng):
+    return job
+
+
+def with_a_slice(job, name, data, rng):
+    return job._replace(options={**job.options, "split": rng.choice(["[:90%]", "[10%:30%]+[-25%:]"])})
+
+
+def with_a_condition(job, name, data, rng):
+    where = "picture | image | length > 200" if name == "pictures" else f"id | hash(3) != {rng.randrange(3)}"
+    return job._replace(options={**job.options, "split": "[:25%]", "where": where})
+
+
+def with_indices(job, name, data, rng):
+    return job._replace(options={**job.options, "indices": rng.choices(range(RECORDS[name]), k=2000)})
+
+
+def with_buckets(job, name, data, rng):
+    size = "tokens | length" if FEATURES[name] is DOCUMENTS else "id"
+    return job._replace(options={**job.options, "split": "[:25%]", "bucket_by": size, "shuffle_buffer": "8MiB"})
+
+
+def mixed(job, name, data, rng):
+    parts = [tfrd.Part(data[name], 3, name="all"), tfrd.Part(data[TWIN[name]], 1, split="[:10%]", where="id >= 5")]
+    return job._replace(source=parts, features={**job.features, "part": "@part"})
+
+
+def packed(job, name, data, rng):
+    """Only documents have tokens, so it reads those instead: one set of them, or a mix of both."""
+    source = rng.choice([data["documents"], data["zlib"], {data["documents"]: 1, data["zlib"]: 2}])
+    return Job(source, {"index": "@index", **PACKED}, {**job.options, "packing": rng.choice(["split", "whole"])})
+
+
+# Their number has no factor in common with that of the datasets, so that every pair comes up.
+VARIATIONS = [as_it_is, mixed, with_a_condition, as_it_is, packed, with_buckets, with_a_slice, with_indices]
+
+
 def choose_jobs(count, data, rng):
-    names = list(data)
-    return [choose_job(names[i % len(names)], data, rng) for i in range(count)]
+    pairs = itertools.islice(zip(itertools.cycle(data), itertools.cycle(VARIATIONS)), count)
+    return [vary(choose_plain_job(name, data, rng), name, data, rng) for name, vary in pairs]

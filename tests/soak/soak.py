@@ -22,6 +22,7 @@ import tfrd
 from soak import jobs
 
 STEPS = 60  # of each job that are known; a trainer then goes back to one of them
+GET_EVERY = 10  # steps
 PATIENCE = 600  # seconds, after which a trainer that gets no batch is a finding
 
 
@@ -36,12 +37,13 @@ def describe(batch):
 
 
 def read_quietly(job, address):
-    """Each of the job's first batches, with the state from which it comes."""
+    """Each of the job's first batches, with the state from which it comes and, for some, what a get gives."""
     with job.open(address=address) as loader:
         state = loader.state_dict()
         steps = []
         for batch in itertools.islice(loader, STEPS):
-            steps.append((state, describe(batch)))
+            gets = len(steps) % GET_EVERY == 0 and not job.packs
+            steps.append((state, describe(batch), describe(job.get(loader, batch)) if gets else None))
             state = loader.state_dict()
         return steps
 
@@ -53,18 +55,21 @@ class Trainer(threading.Thread):
         super().__init__(daemon=True)
         self.job, self.expected, self.where, self.pause, self.is_over = job, expected, where, pause, is_over
         self.rng = random.Random(seed)
-        self.batches = 0
+        self.batches = self.gets = 0
         self.failure = None
 
     def read_from(self, loader, first):
         loader.load_state_dict(self.expected[first][0])
         held = collections.deque(maxlen=self.rng.choice([1, 1, 12]))
-        for (_, expected), batch in zip(self.expected[first:], loader, strict=False):
+        for (_, expected, got), batch in zip(self.expected[first:], loader, strict=False):
             held.append((batch, expected))
             self.batches += 1
             if self.is_over.wait(self.pause * self.rng.random()):
                 break
             assert describe(held[0][0]) == held[0][1], "a batch differs from the quiet daemon's"
+            if got:
+                assert describe(self.job.get(loader, batch)) == got, "a get differs from the quiet daemon's"
+                self.gets += 1
         assert all(describe(batch) == expected for batch, expected in held), "a batch that was held has changed"
 
     def run(self):
@@ -74,7 +79,7 @@ class Trainer(threading.Thread):
                     for _ in range(self.rng.randrange(1, 6)):
                         self.read_from(loader, self.rng.choice([0, self.rng.randrange(STEPS)]))
         except BaseException:
-            self.failure = f"{self.job} at {self.where}\n{traceback.format_exc()}"
+            self.failure = f"{self.job!s:.2000} at {self.where}\n{traceback.format_exc()}"
 
 
 def real_memory(pid):
@@ -200,6 +205,7 @@ for batch in tfrd.Loader({self.data["gzip"]!r}, {jobs.PAGES[0]}, batch_size=256,
         if os.environ["TFRD_BUILD"].endswith("release"):  # a sanitiser's own memory is not the daemon's to count
             assert self.peak <= 1.1 * self.limit, f"{self.peak >> 20} MiB under a limit of {self.limit >> 20}"
         return (
-            f"{sum(trainer.batches for trainer in self.trainers)} batches for {len(self.trainers)} loaders, "
+            f"{sum(trainer.batches for trainer in self.trainers)} batches and "
+            f"{sum(trainer.gets for trainer in self.trainers)} gets for {len(self.trainers)} loaders, "
             f"{self.faults.total()} faults, at most {self.peak / self.limit:.2f} times the memory limit"
         )
