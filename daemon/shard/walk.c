@@ -105,7 +105,8 @@ static bool read_more(struct walk *walk, size_t wanted)
         size_t chunk = READ_CHUNK;
         if (walk->input.compression == COMPRESSION_NONE) /* a byte more than is left, to meet the end */
             chunk = MIN(chunk - 1, walk->reader.file->identity.size - walk->input.produced) + 1;
-        walk->is_out_of_memory = !make_room(walk, chunk + FRAME_SLACK);
+        if (!walk->is_out_of_memory) /* it stays so, or a record that did not fit would pass for one that is cut */
+            walk->is_out_of_memory = !make_room(walk, chunk + FRAME_SLACK);
         if (walk->is_out_of_memory || is_cancelled(walk))
             return false;
         input_point(&walk->input, walk->offset);
