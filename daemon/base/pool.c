@@ -5,9 +5,12 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <time.h>
 #include <unistd.h>
 
 #define LONG_JOB_MS 50
+#define ASLEEP_NS 300000000 /* without any CPU time, after which a job is taken to wait for something */
+#define MOST_ASLEEP 1024
 #define RESTED_LEAD_NS 10000000 /* by which a queue that comes back from a rest may overtake the busy ones */
 
 static size_t ready_jobs(const struct queue *queue)
@@ -143,7 +146,7 @@ static int start_thread(struct pool *pool)
 static void wake_and_unlock(struct pool *pool, size_t count)
 {
     size_t can_run = MIN(pool->ready_jobs, pool->most_running - MIN(pool->running, pool->most_running));
-    while (pool->started - pool->running < can_run && pool->started < pool->most_threads) {
+    while (pool->started - pool->running < can_run && pool->started < pool->capacity) {
         if (start_thread(pool))
             break; /* the threads that there are do the work */
     }
@@ -153,15 +156,32 @@ static void wake_and_unlock(struct pool *pool, size_t count)
         pthread_cond_signal(&pool->has_work);
 }
 
+static bool is_asleep(struct worker *worker, uint64_t now_ns)
+{
+    clockid_t clock;
+    struct timespec time;
+    if (pthread_getcpuclockid(worker->thread, &clock) != 0 || clock_gettime(clock, &time) != 0)
+        return false;
+    uint64_t cpu_ns = (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+    if (cpu_ns != worker->cpu_ns)
+        worker->cpu_moved_ns = now_ns;
+    worker->cpu_ns = cpu_ns;
+    return now_ns - worker->cpu_moved_ns > ASLEEP_NS;
+}
+
 static void discount_long_jobs(uv_timer_t *timer)
 {
     struct pool *pool = container_of(timer, struct pool, long_job_timer);
     pthread_mutex_lock(&pool->lock);
     uint64_t now_ns = uv_hrtime();
-    unsigned long_jobs = 0;
-    for (const struct worker *worker = pool->workers; worker < pool->workers + pool->started; worker++)
-        long_jobs += worker->job_start_ns && now_ns - worker->job_start_ns > LONG_JOB_MS * UINT64_C(1000000);
-    pool->most_running = pool->threads + long_jobs;
+    unsigned long_jobs = 0, asleep = 0;
+    for (struct worker *worker = pool->workers; worker < pool->workers + pool->started; worker++) {
+        if (worker->job_start_ns && now_ns - worker->job_start_ns > LONG_JOB_MS * UINT64_C(1000000)) {
+            long_jobs++;
+            asleep += is_asleep(worker, now_ns);
+        }
+    }
+    pool->most_running = MIN(pool->threads + long_jobs, pool->most_threads + asleep);
     wake_and_unlock(pool, long_jobs);
     if (pool->finished) /* one that could wait has waited long enough */
         eventfd_write(pool->wakeup_fd, 1);
@@ -203,11 +223,13 @@ static int listen_for_jobs(struct pool *pool, uv_loop_t *loop)
 int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned threads, unsigned most_threads)
 {
     assert(threads > 0 && threads <= most_threads);
+    unsigned capacity = threads < most_threads ? most_threads + MOST_ASLEEP : threads;
     *pool = (struct pool){.name = name,
                           .threads = threads,
                           .most_threads = most_threads,
                           .most_running = threads,
-                          .workers = calloc(most_threads, sizeof *pool->workers),
+                          .capacity = capacity,
+                          .workers = calloc(capacity, sizeof *pool->workers),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .has_work = PTHREAD_COND_INITIALIZER};
     list_init(&pool->ready_queues);

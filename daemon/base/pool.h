@@ -38,12 +38,14 @@ struct queue {
 struct worker {
     struct pool *pool;
     pthread_t thread;
-    uint64_t job_start_ns; /* or 0; the pool's lock guards it */
+    uint64_t job_start_ns;         /* or 0; the pool's lock guards it */
+    uint64_t cpu_ns, cpu_moved_ns; /* its CPU time as last seen in a long job, and when that was new */
 };
 
 struct pool {
     const char *name;
     unsigned threads, most_threads, started;
+    unsigned capacity; /* of `workers` */
     struct worker *workers;
     struct queue common; /* for jobs that belong to no party */
     size_t pending;
@@ -64,7 +66,8 @@ struct pool {
 };
 
 /* Runs `threads` jobs at a time. One that has run for long stops counting, up to `most_threads` in all, so that a huge
- * record or a page that never comes takes no worker from other queues.
+ * record takes no worker from other queues. If `most_threads` is the larger, jobs that sleep for long, as on a page
+ * that never comes, do not count against it either.
  *
  * Starts the first thread, so that a job can always run. Returns 0 or an errno value. */
 int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned threads, unsigned most_threads);

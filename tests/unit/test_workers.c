@@ -85,19 +85,22 @@ START_TEST(a_stalled_device_takes_no_worker_from_another_or_from_an_open)
     finish();
 }
 
-START_TEST(a_job_that_hangs_stops_counting_against_the_workers)
+START_TEST(jobs_that_hang_stop_counting_against_the_workers)
 {
-    struct test_job hanging, other;
+    struct test_job hanging[30], other;
     struct queue queues[2];
     sem_t gate;
     sem_init(&gate, 0, 0);
-    start(1);
-    queue_init(&queues[0], &workers.pools[WORK_FILL], 1);
+    start(3);
+    ck_assert_uint_lt(workers.pools[WORK_FILL].most_threads, ARRAY_SIZE(hanging));
+    queue_init(&queues[0], &workers.pools[WORK_FILL], ARRAY_SIZE(hanging));
     queue_init(&queues[1], &workers.pools[WORK_FILL], 1);
-    queue_submit(&queues[0], prepare(&hanging, &gate));
+    for (size_t i = 0; i < ARRAY_SIZE(hanging); i++)
+        queue_submit(&queues[0], prepare(&hanging[i], &gate));
     queue_submit(&queues[1], prepare(&other, NULL));
     await(&other);
-    sem_post(&gate);
+    for (size_t i = 0; i < ARRAY_SIZE(hanging); i++)
+        sem_post(&gate);
     finish();
 }
 
@@ -128,4 +131,4 @@ START_TEST(the_queue_that_has_had_least_time_is_served_first)
 }
 
 UNIT_MAIN("workers", a_stalled_device_takes_no_worker_from_another_or_from_an_open,
-          a_job_that_hangs_stops_counting_against_the_workers, the_queue_that_has_had_least_time_is_served_first)
+          jobs_that_hang_stop_counting_against_the_workers, the_queue_that_has_had_least_time_is_served_first)
