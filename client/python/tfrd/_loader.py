@@ -96,6 +96,7 @@ class Loader:
             while _native.call("open_wait", self._handle, _SLICE_MS) == _native.AGAIN:
                 info = self._info()
                 progress.update(info.scanned, info.to_scan)
+                self._warn(stacklevel=4)
         finally:
             progress.clear()
         info = self._info()
@@ -188,7 +189,9 @@ class Loader:
                 del batch
             elif code == _native.END:
                 return
-            elif code != _native.AGAIN:
+            elif code == _native.AGAIN:
+                self._warn(stacklevel=4)  # of what it waits for
+            else:
                 Loader._guard(self)
                 raise failure.exception()
         raise overtaken()
