@@ -41,15 +41,27 @@ void writer_begin(struct writer *writer, const char *type)
     writer_put_text(writer, "type", type);
 }
 
-void writer_end(struct writer *writer)
+static void end_frame(struct writer *writer, size_t to_follow)
 {
     if (writer->failed)
         return;
-    uint32_t length = htole32((uint32_t)(writer->bytes.size - writer->start - MESSAGE_HEADER));
+    uint32_t length = htole32((uint32_t)(writer->bytes.size - writer->start - MESSAGE_HEADER + to_follow));
     writer->largest = MAX(writer->largest, writer->bytes.size - writer->start);
     uint16_t fields = htobe16(writer->fields);
     memcpy(writer->bytes.data + writer->start, &length, sizeof length);
     memcpy(writer->bytes.data + writer->start + MESSAGE_HEADER + 1, &fields, sizeof fields);
+}
+
+void writer_end(struct writer *writer)
+{
+    end_frame(writer, 0);
+}
+
+void writer_end_with_bytes(struct writer *writer, const char *key, size_t size)
+{
+    writer_key(writer, key);
+    msgpack_pack_bin(&writer->packer, size);
+    end_frame(writer, size);
 }
 
 void writer_text(struct writer *writer, const char *text)

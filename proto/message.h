@@ -29,6 +29,9 @@ void writer_deinit(struct writer *writer);
 void writer_begin(struct writer *writer, const char *type);
 void writer_end(struct writer *writer);
 
+/* Ends the message with a field whose bytes the caller sends by itself, straight after what is written. */
+void writer_end_with_bytes(struct writer *writer, const char *key, size_t size);
+
 /* Starts a field of the message, whose value is written next. */
 void writer_key(struct writer *writer, const char *key);
 

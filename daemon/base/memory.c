@@ -175,6 +175,11 @@ bool memory_allow_lasting(struct memory *memory, uint64_t bytes)
     return true;
 }
 
+bool memory_may_allow_later(const struct memory *memory, uint64_t bytes)
+{
+    return memory->promised > 0 && bytes <= memory->budget.limit;
+}
+
 void memory_waiter_init(struct memory_waiter *waiter, void (*retry)(struct memory_waiter *waiter))
 {
     *waiter = (struct memory_waiter){.retry = retry};
@@ -210,10 +215,19 @@ void memory_set_limit(struct memory *memory, uint64_t limit)
     memory_repay(memory);
 }
 
+void memory_set_client_limits(struct memory *memory, uint64_t client_memory, uint64_t user_memory)
+{
+    memory->is_user_limit_set = user_memory > 0;
+    memory->for_one = (struct named_limit){"client_memory", client_memory ? client_memory : UINT64_MAX};
+    if (user_memory && user_memory < memory->for_one.bytes)
+        memory->for_one = (struct named_limit){"user_memory", user_memory};
+}
+
 void memory_init(struct memory *memory, struct workers *workers, uint64_t limit)
 {
     *memory = (struct memory){.workers = workers, .machine_bytes = cgroup_memory()};
     memory->trim = (struct cleanup){.run = run_trim, .done = on_trimmed};
+    memory_set_client_limits(memory, 0, 0);
     budget_init(&memory->budget, NULL, limit);
     budget_init(&memory->passing, &memory->budget, UINT64_MAX);
     for (size_t rank = 0; rank < RECLAIM_RANKS; rank++)

@@ -33,6 +33,12 @@ struct memory_waiter {
     void (*retry)(struct memory_waiter *waiter); /* called on the first in line, after room was sought for it */
 };
 
+/* A limit with the name of its setting, for messages. */
+struct named_limit {
+    const char *setting;
+    uint64_t bytes;
+};
+
 struct memory {
     struct workers *workers;
     struct budget budget;
@@ -41,7 +47,9 @@ struct memory {
     uint64_t promised;        /* to loaders, all told */
     unsigned repay_tries;
     uint64_t machine_bytes;
-    uint64_t turn_ms; /* for which a waiter leaves a loader that is at work alone */
+    struct named_limit for_one; /* the less of client_memory and user_memory, as far as the configuration sets them */
+    bool is_user_limit_set;     /* it then covers what loaders share, too */
+    uint64_t turn_ms;           /* for which a waiter leaves a loader that is at work alone */
     struct list reclaimers[RECLAIM_RANKS];
     struct list waiters;
     uv_timer_t retry_timer, expiry_timer;
@@ -53,6 +61,9 @@ struct memory {
 void memory_init(struct memory *memory, struct workers *workers, uint64_t limit);
 void memory_deinit(struct memory *memory);
 void memory_set_limit(struct memory *memory, uint64_t limit);
+
+/* Either is 0 if the configuration does not set it. */
+void memory_set_client_limits(struct memory *memory, uint64_t client_memory, uint64_t user_memory);
 
 /* Frees all that is kept for later, and starts no more timers. */
 void memory_wind_down(struct memory *memory);
@@ -69,6 +80,9 @@ uint64_t memory_lasting_bytes(const struct memory *memory);
 /* Says whether `bytes` more of those may be charged. That depends on what has been promised, and never on what
  * happens to be in use: if need be the limit is passed for a moment, until others have given back. */
 bool memory_allow_lasting(struct memory *memory, uint64_t bytes);
+
+/* After that has said no: whether it might say yes once other loaders have closed. */
+bool memory_may_allow_later(const struct memory *memory, uint64_t bytes);
 
 /* Reclaims, now and over the next moments, whatever is in use beyond the limit. */
 void memory_repay(struct memory *memory);

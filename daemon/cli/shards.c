@@ -74,7 +74,7 @@ static int start_workers(struct shards *shards, tfrd_error *error)
         return error_system(error, failure, "cannot start the workers");
     memory_init(&inside->memory, &inside->workers, INT64_MAX);
     catalogue_init(&inside->catalogue, &inside->memory, shards->limits, shards->cache_folder);
-    datasets_offer_idle(&inside->catalogue);
+    datasets_init(&inside->catalogue);
     uv_timer_init(&inside->loop, &inside->timer);
     uv_timer_start(&inside->timer, on_timer, REDRAW_MS, REDRAW_MS);
     inside->is_started = true;
@@ -407,7 +407,15 @@ int shards_summarise(const struct shards *shards, struct summary *summary, tfrd_
     if (shards->chosen.is_subset)
         return summarise_chosen(shards, summary, error);
     struct dataset *dataset;
-    int code = dataset_new(&dataset, &shards->inside->catalogue, shards->inside->listed, shards->source.count, error);
+    struct shard_list list;
+    if (!shard_list_init(&list, shards->source.count))
+        return error_memory(error);
+    for (size_t i = 0; i < shards->source.count; i++) {
+        shard_list_add(&list, shard_ref(shards->inside->listed[i]));
+        shard_list_count(&list, i);
+    }
+    int code = dataset_new(&dataset, &shards->inside->catalogue, &list, error);
+    shard_list_deinit(&list, &shards->inside->catalogue);
     if (code)
         return code;
     code = dataset_assemble(dataset, &shards->limits, error);

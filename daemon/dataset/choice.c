@@ -138,8 +138,7 @@ static bool end_portion(const struct choice *choice, struct portion *portion, st
     row_bytes += (choice->length_count + choice->has_buckets) * sizeof(uint32_t);
     portion->memory = 2 * (tally->rows * row_bytes + tally->records / 8 + tally->blocks * sizeof(struct planned_block));
     portion->memory += tally->largest_records * (choice->measure_count + 2) * 2 * sizeof(uint32_t);
-    if (choice->measure_count)
-        portion->memory += measurer_memory(tally->largest_bytes, tally->largest_records, tally->is_remote);
+    portion->reading_memory = measurer_memory(tally->largest_bytes, tally->largest_records, tally->is_remote);
     *tally = (struct tally){0};
     return buffer_append(list, portion, sizeof *portion);
 }

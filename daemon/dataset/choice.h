@@ -16,6 +16,7 @@ struct portion {
     struct indices_cursor indices; /* before the first that lies in it */
     uint64_t bytes;                /* of the blocks that have such a record */
     uint64_t memory;               /* about the most that its job takes */
+    uint64_t reading_memory;       /* and besides, if it has to read blocks */
 };
 
 struct choice {

@@ -33,6 +33,7 @@ struct choice_pass {
     atomic_bool cancel;
     atomic_uint_least64_t progress;
 
+    struct queue queue;    /* of its own, so that it waits for no scan when its measures are in the cache */
     struct list sift_jobs; /* in the order of their portions */
     size_t sift_job_count, next_portion;
     size_t running; /* jobs of either kind */
@@ -173,15 +174,14 @@ static void on_sifted(struct job *job)
 {
     struct sift_job *sift_job = container_of(job, struct sift_job, job);
     sift_job->is_sifted = true;
+    memory_note_heap_freed(sift_job->request.dataset->catalogue->memory, sift_job->request.portion->reading_memory);
     note_returned(sift_job->pass);
 }
 
-static int refuse_memory(const struct memory *memory, uint64_t bytes, tfrd_error *error)
+static int refuse_memory(const struct catalogue *catalogue, uint64_t bytes, tfrd_error *error)
 {
-    return error_set(error, TFRD_ERROR_LIMIT,
-                     "choosing the records needs %s, which does not fit what is left of the daemon's %s\n"
-                     "  raise memory in its configuration, or `tfrd serve --memory`",
-                     quantity_size(bytes).text, quantity_size(memory->budget.limit).text);
+    error_write(error, TFRD_ERROR_LIMIT, "choosing the records needs %s, which", quantity_size(bytes).text);
+    return catalogue_refuse(catalogue, bytes, error);
 }
 
 /* Only the first takes memory from others. */
@@ -193,7 +193,7 @@ static int start_sifting(struct choice_pass *pass, tfrd_error *error)
         const struct portion *portion = &pass->choice->portions[pass->next_portion];
         bool is_first = pass->sift_job_count == 0;
         if (is_first && portion->memory > catalogue->memory->budget.limit)
-            return refuse_memory(catalogue->memory, portion->memory, error);
+            return refuse_memory(catalogue, portion->memory, error);
         if (!memory_make_room(catalogue->memory, portion->memory, RECLAIM_CACHED) && !is_first)
             return TFRD_OK;
         struct sift_job *job = malloc(sizeof *job);
@@ -210,9 +210,7 @@ static int start_sifting(struct choice_pass *pass, tfrd_error *error)
         pass->sift_job_count++;
         pass->next_portion++;
         pass->running++;
-        const struct shard_file *file =
-            &pass->dataset->shards[pass->dataset->shard_of_block[portion->first_block]]->file;
-        workers_submit_read(catalogue->workers, WORK_SCAN, file_queue(file), file_queue_depth(file), &job->job);
+        queue_submit(&pass->queue, &job->job);
     }
     return TFRD_OK;
 }
@@ -303,7 +301,7 @@ static int pass_new(struct choice_pass **result, struct dataset *dataset, struct
     struct budget *budget = &catalogue->memory->budget;
     uint64_t bytes = rows_cost(choice->blocks, choice->packing) + choice_memory(choice);
     if (!memory_allow_lasting(catalogue->memory, bytes))
-        return refuse_memory(catalogue->memory, bytes, error);
+        return refuse_memory(catalogue, bytes, error);
     struct choice_pass *pass = malloc(sizeof *pass);
     struct rows *rows = rows_new(choice->blocks, choice->packing, budget, catalogue->cache_folder);
     if (!pass || !rows) {
@@ -316,6 +314,7 @@ static int pass_new(struct choice_pass **result, struct dataset *dataset, struct
     memcpy(rows->key, choice->key, sizeof rows->key);
     row_planner_init(&pass->planner, rows, &choice->sizes, budget);
     charge_force(&pass->charge, &catalogue->memory->passing, choice_memory(choice));
+    queue_init(&pass->queue, &catalogue->workers->pools[WORK_SCAN], PORTIONS_A_THREAD * catalogue->workers->threads);
     list_init(&pass->waiters);
     list_init(&pass->sift_jobs);
     list_append(&dataset->passes, &pass->link);

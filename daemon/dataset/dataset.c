@@ -3,22 +3,16 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "proto/quantity.h"
 
 #define MAX_IDLE 4
 
 static void dataset_free(struct dataset *dataset)
 {
-    struct catalogue_listener *listener = dataset->catalogue->listener;
+    struct shard_list shards = {dataset->shards, dataset->shard_count};
     list_remove(&dataset->link);
-    for (size_t i = 0; i < dataset->shard_count; i++) {
-        if (--dataset->shards[i]->datasets == 0 && listener)
-            listener->on_shard_unused(listener, dataset->shards[i]);
-        shard_unref(dataset->shards[i]);
-    }
+    shard_list_deinit(&shards, dataset->catalogue);
     charge_refund(&dataset->charge);
     schema_deinit(&dataset->schema);
-    free(dataset->shards);
     free(dataset->first_block);
     free(dataset->first_index);
     free(dataset->shard_of_block);
@@ -74,27 +68,21 @@ struct dataset *dataset_find(struct catalogue *catalogue, struct shard *const *s
     return NULL;
 }
 
-int dataset_new(struct dataset **result, struct catalogue *catalogue, struct shard *const *shards, size_t count,
-                tfrd_error *error)
+int dataset_new(struct dataset **result, struct catalogue *catalogue, struct shard_list *shards, tfrd_error *error)
 {
-    size_t blocks = 0;
-    uint64_t record_bytes = 0;
-    for (size_t i = 0; i < count; i++) {
-        blocks += shards[i]->index->block_count;
-        record_bytes += shards[i]->index->totals.bytes;
-    }
+    size_t count = shards->count, blocks = shards->blocks;
     uint64_t bytes = count * (2 * sizeof(uint64_t) + sizeof(uint32_t)) + blocks * sizeof(uint32_t);
-    if (blocks >= UINT32_MAX || !memory_allow_lasting(catalogue->memory, bytes + rows_cost(blocks, PACKING_NONE)))
-        return error_set(error, TFRD_ERROR_LIMIT,
-                         "the list of the dataset's %zu blocks does not fit the daemon's %s\n"
-                         "  raise memory in its configuration, or `tfrd serve --memory`",
-                         blocks, quantity_size(catalogue->memory->budget.limit).text);
+    uint64_t with_rows = blocks < UINT32_MAX ? bytes + rows_cost(blocks, PACKING_NONE) : UINT64_MAX;
+    if (!memory_allow_lasting(catalogue->memory, with_rows)) {
+        error_write(error, TFRD_ERROR_LIMIT, "the list of the dataset's %zu blocks", blocks);
+        return catalogue_refuse(catalogue, with_rows, error);
+    }
     struct dataset *dataset = malloc(sizeof *dataset);
     if (!dataset)
         return error_memory(error);
     *dataset = (struct dataset){.catalogue = catalogue,
                                 .references = 1,
-                                .shards = calloc(count + 1, sizeof *shards),
+                                .index_bytes = shards->index_bytes + with_rows,
                                 .first_block = calloc(count + 1, sizeof(uint32_t)),
                                 .first_index = calloc(count + 1, sizeof(uint64_t)),
                                 .shard_of_block = calloc(blocks + 1, sizeof(uint32_t)),
@@ -103,18 +91,14 @@ int dataset_new(struct dataset **result, struct catalogue *catalogue, struct sha
     list_init(&dataset->tables);
     list_init(&dataset->passes);
     schema_init(&dataset->schema);
-    if (!dataset->shards || !dataset->first_block || !dataset->first_index || !dataset->shard_of_block ||
-        !dataset->rows) {
+    if (!dataset->first_block || !dataset->first_index || !dataset->shard_of_block || !dataset->rows) {
         dataset_free(dataset);
         return error_memory(error);
     }
     charge_force(&dataset->charge, &catalogue->memory->budget, bytes);
-    for (; dataset->shard_count < count; dataset->shard_count++) {
-        struct shard *shard = shard_ref(shards[dataset->shard_count]);
-        dataset->shards[dataset->shard_count] = shard;
-        shard->dataset_bytes = record_bytes;
-        shard->datasets++;
-    }
+    dataset->shards = shards->all;
+    dataset->shard_count = count;
+    *shards = (struct shard_list){0};
     *result = dataset;
     return TFRD_OK;
 }
@@ -150,6 +134,8 @@ int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_
             dataset->fingerprint = random_derive(dataset->fingerprint, index->fingerprint);
     }
     dataset->first_index[dataset->shard_count] = dataset->records + dataset->skipped;
+    for (size_t i = 0; i < dataset->shard_count; i++)
+        dataset->shards[i]->dataset_bytes = dataset->bytes;
     rows->skipped = dataset->skipped;
     rows->fingerprint = dataset->fingerprint;
     dataset->blocks = (struct dataset_blocks){block, rows->unit_rows, rows->unit_bytes, rows->nominal_bytes};
@@ -209,8 +195,9 @@ static bool reclaim_idle(struct reclaimer *reclaimer, uint64_t bytes)
     return free_one_idle(container_of(reclaimer, struct catalogue, idle_datasets));
 }
 
-void datasets_offer_idle(struct catalogue *catalogue)
+void datasets_init(struct catalogue *catalogue)
 {
+    shard_lists_init(catalogue);
     catalogue->idle_datasets.reclaim = reclaim_idle;
     memory_add_reclaimer(catalogue->memory, &catalogue->idle_datasets, RECLAIM_CACHED);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "dataset/rows.h"
-#include "dataset/shard.h"
+#include "dataset/shard_list.h"
 #include "record/schema.h"
 
 /* Running totals over the blocks: `count` + 1 of each. */
@@ -18,6 +18,8 @@ struct dataset {
     struct catalogue *catalogue;
     size_t references;
     struct charge charge;
+    uint64_t index_bytes; /* of memory, for its shards' indexes and its own lists */
+    uint64_t counted_in;  /* the serial of the last sum of those that has it */
 
     struct shard **shards;
     size_t shard_count;
@@ -61,9 +63,8 @@ void dataset_list_chosen(const struct dataset *dataset, const struct rows *rows,
 /* A reference to the dataset that has exactly these shards, or NULL. */
 struct dataset *dataset_find(struct catalogue *catalogue, struct shard *const *shards, size_t count);
 
-/* Makes one that nobody else can find yet, with references to the shards, which have their indexes. */
-int dataset_new(struct dataset **dataset, struct catalogue *catalogue, struct shard *const *shards, size_t count,
-                tfrd_error *error);
+/* Makes one that nobody else can find yet, of shards that have all been counted. It takes them, unless it fails. */
+int dataset_new(struct dataset **dataset, struct catalogue *catalogue, struct shard_list *shards, tfrd_error *error);
 
 /* On a worker. */
 int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_error *error);
@@ -76,5 +77,5 @@ struct dataset *dataset_ref(struct dataset *dataset);
 /* One whose indexes could not be saved is kept a while after its last user, to spare the next one a scan. */
 void dataset_unref(struct dataset *dataset);
 
-/* Has those given up when memory is short. */
-void datasets_offer_idle(struct catalogue *catalogue);
+/* Has those given up when memory is short. Call it once, after catalogue_init. */
+void datasets_init(struct catalogue *catalogue);

@@ -13,6 +13,7 @@
 #define CHECKED_AT_ONCE 8 /* an output may be large */
 #define RUN_BLOCKS 32     /* that are read from far away in one request */
 #define RUN_BYTES (4 * MiB)
+#define FIRST_SCRATCH (2 * MiB) /* at most: the plan's guess may be far too high */
 #define VALID_NAME "@valid"
 
 enum { VALUE_COLUMN, VALID_COLUMN };
@@ -194,6 +195,22 @@ void measurer_move(struct measurer *measurer, uint32_t block)
     measurer->facts = &shard->index->blocks[block - dataset->first_block[number]];
 }
 
+static int refuse_memory(tfrd_error *error)
+{
+    return error_set(error, TFRD_ERROR_LIMIT,
+                     "the values of a few records do not fit the daemon's memory\n"
+                     "  raise memory in its configuration, or `tfrd serve --memory`");
+}
+
+/* Raises one part of its grant to `bytes`, and may wait for that. */
+static int reserve(struct measurer *measurer, uint64_t *granted, uint64_t bytes, tfrd_error *error)
+{
+    if (bytes > *granted && !scan_grant_reserve(measurer->grant, bytes - *granted))
+        return refuse_memory(error);
+    *granted = MAX(*granted, bytes);
+    return TFRD_OK;
+}
+
 static bool is_read(const struct measurer *measurer)
 {
     return measurer->first_read <= measurer->block && measurer->block < measurer->end_read;
@@ -225,6 +242,8 @@ static int read_blocks(struct measurer *measurer, uint32_t end_wanted, tfrd_erro
         end++;
     uint64_t entries = all->unit_rows[end] - all->unit_rows[first] + (end - first);
     measurer->first_read = measurer->end_read = first;
+    if (reserve(measurer, &measurer->granted_reading, measurer->reading_memory, error))
+        return error->code;
     tfrd_error ignored; /* the blocks are then copied */
     if (!measurer->mapping && !shard_is_copied(measurer->dataset->shards[measurer->shard]) &&
         file_map(measurer->shard_request.file, &measurer->mapping, &ignored))
@@ -262,12 +281,14 @@ static int fill(struct measurer *measurer, const struct plan *plan, const struct
 {
     static const atomic_bool never;
     struct cache_counters counters = {0};
-    uint64_t bytes = MAX(measurer->slot.capacity, plan->slot_bytes);
+    uint64_t bytes = MAX(measurer->granted_slot, plan->slot_bytes);
+    uint64_t scratch = MIN(plan->working_bytes, FIRST_SCRATCH);
     for (;;) {
-        if (bytes > MAX(plan->working_memory, plan->slot_bytes))
-            return error_set(error, TFRD_ERROR_LIMIT,
-                             "the values of a few records do not fit the daemon's memory\n"
-                             "  raise memory in its configuration, or `tfrd serve --memory`");
+        if (bytes > MAX(MAX(plan->working_memory, plan->slot_bytes), measurer->granted_slot))
+            return refuse_memory(error);
+        if (reserve(measurer, &measurer->granted_slot, bytes, error) ||
+            reserve(measurer, &measurer->granted_scratch, scratch, error))
+            return error->code;
         if (!buffer_reserve(&measurer->slot, bytes))
             return error_memory(error);
         struct fill_task task = {.rows = rows,
@@ -277,11 +298,15 @@ static int fill(struct measurer *measurer, const struct plan *plan, const struct
                                  .slot_bytes = bytes,
                                  .extents = filled->extents,
                                  .counters = &counters,
-                                 .cancel = &never};
+                                 .cancel = &never,
+                                 .working_bytes = measurer->granted_scratch};
         int code = fill_run(plan, measurer->workspace, &task, &filled->result, error);
-        if (code || filled->result.bytes <= bytes)
+        bool lacks_scratch = filled->result.working_bytes > measurer->granted_scratch;
+        if (code || (filled->result.bytes <= bytes && !lacks_scratch))
             return code;
-        bytes = filled->result.bytes;
+        bytes = MAX(bytes, filled->result.bytes);
+        if (lacks_scratch)
+            scratch = filled->result.working_bytes + filled->result.working_bytes / 4;
     }
 }
 

@@ -49,6 +49,11 @@ struct measurer {
     struct index_request shard_request;
     bool spares_reading; /* no block is read only to say more of a record */
 
+    /* It takes memory only for numbers that are not in the cache. The caller sets the first two. */
+    struct scan_grant *grant;
+    uint64_t reading_memory; /* what measurer_memory gives for its blocks */
+    uint64_t granted_reading, granted_slot, granted_scratch;
+
     /* The block in hand */
     uint32_t block, shard;
     const struct index_block *facts;

@@ -17,6 +17,7 @@ daemon_sources += files(
   'rows.c',
   'scan_memory.c',
   'shard.c',
+  'shard_list.c',
   'sift.c',
   'split.c',
   'split_name.c',

@@ -10,9 +10,8 @@
 #include "dataset/tfds_features.h"
 #include "storage/settings.h"
 
-#define SHARDS_A_TURN 1024 /* that the loop takes in before it serves others again */
-#define MAX_SCANS 64       /* at a time, for one open */
-#define MOST_MISCOUNTS 4   /* that are warned of */
+#define MAX_SCANS 64     /* at a time, for one open */
+#define MOST_MISCOUNTS 4 /* that are warned of */
 
 struct pending_scan {
     struct shard_waiter waiter;
@@ -23,7 +22,8 @@ struct pending_scan {
 
 struct open_task {
     struct job job;
-    struct deferred more_shards;
+    struct deferred more_shards, more_scans;
+    struct cleanup cleanup;
     struct catalogue *catalogue;
     struct open_request request;
     struct limits limits;
@@ -37,8 +37,8 @@ struct open_task {
 
     struct split split;
     struct split_source found;
-    struct shard **shards;
-    size_t shard_count, next_shard;
+    struct shard_list shards; /* until a new dataset takes them */
+    size_t next_shard;
     size_t failed_shard; /* the first that is known to fail the open, or SIZE_MAX */
     uint64_t done_bytes, total_bytes;
     struct pending_scan scans[MAX_SCANS];
@@ -79,9 +79,24 @@ static struct bytes pins_of(const struct open_task *task)
     return (struct bytes){task->request.pins.data, task->request.pins.size};
 }
 
+static void clear_task(struct cleanup *cleanup)
+{
+    struct open_task *task = container_of(cleanup, struct open_task, cleanup);
+    buffer_deinit(&task->opened.pins);
+    buffer_deinit(&task->opened.warnings);
+    split_source_deinit(&task->found);
+    open_request_deinit(&task->request);
+}
+
+static void free_task(struct cleanup *cleanup)
+{
+    free(container_of(cleanup, struct open_task, cleanup));
+}
+
 static void finish(struct open_task *task)
 {
     list_remove(&task->more_shards.link);
+    list_remove(&task->more_scans.link);
     for (size_t i = 0; i < MAX_SCANS; i++) {
         if (task->scans[i].is_busy)
             shard_stop_waiting(&task->scans[i].waiter);
@@ -95,14 +110,9 @@ static void finish(struct open_task *task)
         dataset_unref(task->opened.dataset);
         plan_free(task->opened.plan);
     }
-    for (size_t i = 0; i < task->shard_count; i++)
-        shard_unref(task->shards[i]);
-    free(task->shards);
-    buffer_deinit(&task->opened.pins);
-    buffer_deinit(&task->opened.warnings);
-    split_source_deinit(&task->found);
-    open_request_deinit(&task->request);
-    free(task);
+    shard_list_deinit(&task->shards, task->catalogue);
+    task->cleanup = (struct cleanup){.run = clear_task, .done = free_task};
+    workers_clean_up(task->catalogue->workers, &task->cleanup);
 }
 
 static void submit(struct open_task *task, void (*run)(struct job *), void (*done)(struct job *))
@@ -190,7 +200,9 @@ static int prepare(struct open_task *task, tfrd_error *error)
 {
     const struct open_request *request = &task->request;
     struct dataset *dataset = task->opened.dataset;
-    int code = task->is_assembled ? TFRD_OK : dataset_assemble(dataset, &task->limits, error);
+    int code = pins_check(pins_of(task), dataset->shards, dataset->shard_count, error);
+    if (!code && !task->is_assembled)
+        code = dataset_assemble(dataset, &task->limits, error);
     if (code || !request->batch_size)
         return code;
     code = open_check_records(dataset, error);
@@ -258,13 +270,11 @@ static void on_prepared(struct job *job)
 static void start_preparing(struct open_task *task)
 {
     struct catalogue *catalogue = task->catalogue;
-    if (!task->code)
-        task->code = pins_check(pins_of(task), task->shards, task->shard_count, &task->error);
     if (!task->code) {
-        task->opened.dataset = dataset_find(catalogue, task->shards, task->shard_count);
+        task->opened.dataset = dataset_find(catalogue, task->shards.all, task->shards.count);
         task->is_assembled = task->opened.dataset != NULL;
         if (!task->is_assembled)
-            task->code = dataset_new(&task->opened.dataset, catalogue, task->shards, task->shard_count, &task->error);
+            task->code = dataset_new(&task->opened.dataset, catalogue, &task->shards, &task->error);
     }
     if (task->code)
         finish(task);
@@ -275,8 +285,10 @@ static void start_preparing(struct open_task *task)
 /* Of several bad shards the first is reported, whichever scan ends first. */
 static void note_shard(struct open_task *task, size_t place, const tfrd_error *error)
 {
-    const struct shard *shard = task->shards[place];
+    const struct shard *shard = task->shards.all[place];
     task->done_bytes += shard->file.identity.size;
+    if (!error)
+        shard_list_count(&task->shards, place);
     if (place > task->failed_shard || (!error && (task->request.skip || !shard->index->totals.skipped)))
         return;
     if (error)
@@ -289,26 +301,40 @@ static void note_shard(struct open_task *task, size_t place, const tfrd_error *e
 
 static void on_shard(struct shard_waiter *waiter, const tfrd_error *error);
 
-static void scan_more(struct open_task *task)
+static bool has_more_to_scan(const struct open_task *task)
 {
-    unsigned depth = task->shard_count ? file_queue_depth(&task->shards[0]->file) : 0;
+    return !task->code && task->next_shard < task->shards.count;
+}
+
+static void scan_next(struct open_task *task, struct pending_scan *scan)
+{
+    *scan = (struct pending_scan){{.done = on_shard}, task, task->next_shard++};
+    struct shard *shard = task->shards.all[scan->place];
+    if (shard->index) {
+        note_shard(task, scan->place, NULL);
+        return;
+    }
+    scan->is_busy = shard_await(shard, &scan->waiter);
+    if (!scan->is_busy)
+        task->code = error_memory(&task->error);
+}
+
+static void scan_more(struct deferred *deferred)
+{
+    struct open_task *task = container_of(deferred, struct open_task, more_scans);
+    unsigned depth = task->shards.count ? file_queue_depth(&task->shards.all[0]->file) : 0;
     size_t most = MIN(MAX(task->catalogue->workers->threads + 1, depth), MAX_SCANS);
+    size_t end = task->next_shard + SHARDS_A_TURN;
     bool is_waiting = false;
+    list_remove(&deferred->link);
     for (struct pending_scan *scan = task->scans; scan < task->scans + most; scan++) {
-        while (!scan->is_busy && !task->code && task->next_shard < task->shard_count) {
-            *scan = (struct pending_scan){{.done = on_shard}, task, task->next_shard++};
-            struct shard *shard = task->shards[scan->place];
-            if (shard->index) {
-                note_shard(task, scan->place, NULL);
-                continue;
-            }
-            scan->is_busy = shard_await(shard, &scan->waiter);
-            if (!scan->is_busy)
-                task->code = error_memory(&task->error);
-        }
+        while (!scan->is_busy && has_more_to_scan(task) && task->next_shard < end)
+            scan_next(task, scan);
         is_waiting |= scan->is_busy && scan->place < task->failed_shard;
     }
-    if (!is_waiting)
+    if (has_more_to_scan(task) && task->next_shard == end)
+        workers_defer_to_next_turn(task->catalogue->workers, deferred);
+    else if (!is_waiting)
         start_preparing(task);
 }
 
@@ -317,7 +343,7 @@ static void on_shard(struct shard_waiter *waiter, const tfrd_error *error)
     struct pending_scan *scan = container_of(waiter, struct pending_scan, waiter);
     scan->is_busy = false;
     note_shard(scan->task, scan->place, error);
-    scan_more(scan->task);
+    scan_more(&scan->task->more_scans);
 }
 
 static void run_find(struct job *job)
@@ -335,23 +361,22 @@ static void get_shards(struct deferred *deferred)
 {
     struct open_task *task = container_of(deferred, struct open_task, more_shards);
     const struct source *source = &task->found.source;
-    size_t end = MIN(task->shard_count + SHARDS_A_TURN, source->count);
-    for (; task->shards && task->shard_count < end; task->shard_count++) {
-        const struct shard_file *file = &source->files[task->shard_count];
-        task->shards[task->shard_count] = shard_get(task->catalogue, file);
-        if (!task->shards[task->shard_count])
+    size_t end = MIN(task->shards.count + SHARDS_A_TURN, source->count);
+    while (task->shards.count < end) {
+        const struct shard_file *file = &source->files[task->shards.count];
+        struct shard *shard = shard_get(task->catalogue, file);
+        if (!shard)
             break;
+        shard_list_add(&task->shards, shard);
         task->total_bytes += file->identity.size;
     }
-    if (task->shards && task->shard_count == source->count) {
-        scan_more(task);
-    } else if (task->shards && task->shard_count == end) {
+    if (task->shards.count == source->count) {
+        scan_more(&task->more_scans);
+    } else if (task->shards.count == end) {
         workers_defer_to_next_turn(task->catalogue->workers, deferred);
     } else {
-        task->code = error_set(&task->error, TFRD_ERROR_LIMIT,
-                               "the list of %zu shards does not fit the daemon's memory\n"
-                               "  raise memory in its configuration, or `tfrd serve --memory`",
-                               source->count);
+        error_write(&task->error, TFRD_ERROR_LIMIT, "the list of %zu shards", source->count);
+        task->code = catalogue_refuse(task->catalogue, source->count * sizeof(struct shard), &task->error);
         finish(task);
     }
 }
@@ -364,7 +389,11 @@ static void on_found(struct job *job)
         finish(task);
         return;
     }
-    task->shards = calloc(task->found.source.count + 1, sizeof *task->shards);
+    if (!shard_list_init(&task->shards, task->found.source.count)) {
+        task->code = error_memory(&task->error);
+        finish(task);
+        return;
+    }
     get_shards(&task->more_shards);
 }
 
@@ -385,6 +414,7 @@ struct open_task *open_start(struct catalogue *catalogue, struct open_request *r
                                .failed_shard = SIZE_MAX};
     *request = (struct open_request){0};
     deferred_init(&task->more_shards, get_shards);
+    deferred_init(&task->more_scans, scan_more);
     submit(task, run_find, on_found);
     return task;
 }
@@ -427,5 +457,5 @@ void open_describe_wait(const struct open_task *task, char *text, size_t size)
     else if (task->is_choosing)
         snprintf(text, size, "its records to be chosen");
     else
-        snprintf(text, size, "its shards to be %s", task->shards ? "put together" : "listed");
+        snprintf(text, size, "its shards to be %s", task->next_shard ? "put together" : "listed");
 }

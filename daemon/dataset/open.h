@@ -38,7 +38,8 @@ struct opened {
     struct buffer pins, warnings;     /* a warning a line */
 };
 
-/* `opened` is NULL on failure. The task is gone once this returns. */
+/* `opened` is NULL on failure, whose code is TFRD_AGAIN as catalogue_refuse says. The task is gone once this returns.
+ */
 typedef void open_callback(void *context, struct opened *opened, const tfrd_error *error);
 
 /* Takes the request, also on failure. Returns NULL for want of memory. */

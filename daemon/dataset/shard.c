@@ -23,6 +23,8 @@ struct shard_scan {
     bool must_scan;
     atomic_bool is_reading; /* and not waiting for a worker or for memory */
     struct scan_grant grant;
+    struct named_limit limit; /* on what it takes for long records */
+    uint64_t grown_bytes;     /* that it has asked for to that end */
     struct index *index;
     int code;
     tfrd_error error;
@@ -138,13 +140,32 @@ static void run_load(struct job *job)
     drop_large_schema(scan->index);
 }
 
-static bool reserve(void *context, uint64_t bytes)
+static bool reserve(struct shard_scan *scan, uint64_t bytes)
 {
-    struct shard_scan *scan = context;
     scan->is_reading = false;
     bool is_granted = scan_grant_reserve(&scan->grant, bytes);
     scan->is_reading = true;
     return is_granted;
+}
+
+static bool grow(void *context, uint64_t bytes)
+{
+    struct shard_scan *scan = context;
+    scan->grown_bytes += bytes;
+    return scan->grown_bytes <= scan->limit.bytes && reserve(scan, bytes);
+}
+
+static void explain_limit(struct shard_scan *scan)
+{
+    const char *path = scan->shard->file.path;
+    if (scan->grown_bytes > scan->limit.bytes)
+        error_write(&scan->error, TFRD_ERROR_LIMIT,
+                    "%s: scanning its longest record does not fit the daemon's %s, which is %s\n"
+                    "  raise that in its configuration, or run `tfrd index --beside` first",
+                    path, scan->limit.setting, quantity_size(scan->limit.bytes).text);
+    else if (scan->grant.charge.bytes > scan->grant.scans->memory->budget.limit / 2)
+        error_append(&scan->error, "\n  scanning %s needs room for its longest record: raise the daemon's memory",
+                     path);
 }
 
 static void run_scan(struct job *job)
@@ -153,15 +174,15 @@ static void run_scan(struct job *job)
     const struct shard_file *file = &scan->shard->file;
     scan_grant_init(&scan->grant, &scan->shard->catalogue->scans, file_queue(file), &scan->cancel);
     struct index_request request = scan->request;
-    request.reserve = reserve;
+    scan->grown_bytes = 0;
+    request.reserve = grow;
     request.reserve_context = scan;
     if (reserve(scan, index_scan_memory(file, &request.limits)))
         scan->code = index_obtain(&scan->index, &request, &scan->error);
     else
         scan->code = error_memory(&scan->error);
-    if (scan->code == TFRD_ERROR_LIMIT && scan->grant.charge.bytes > scan->grant.scans->memory->budget.limit / 2)
-        error_append(&scan->error, "\n  scanning %s needs room for its longest record: raise the daemon's memory",
-                     file->path);
+    if (scan->code == TFRD_ERROR_LIMIT)
+        explain_limit(scan);
     scan_grant_deinit(&scan->grant);
     drop_large_schema(scan->index);
 }
@@ -188,10 +209,8 @@ static int adopt_index(struct shard *shard, struct index *index, tfrd_error *err
         shard->blocks = calloc(index->block_count + 1, sizeof *shard->blocks);
     if (!shard->blocks) {
         index_free(index);
-        return error_set(error, TFRD_ERROR_LIMIT,
-                         "%s: its index does not fit what is left of the daemon's %s\n"
-                         "  raise memory in its configuration, or `tfrd serve --memory`",
-                         shard->file.path, quantity_size(catalogue->memory->budget.limit).text);
+        error_write(error, TFRD_ERROR_LIMIT, "%s: its index", shard->file.path);
+        return catalogue_refuse(catalogue, bytes, error);
     }
     charge_force(&shard->charge, &catalogue->memory->budget, bytes);
     shard->index = index;
@@ -234,6 +253,7 @@ bool shard_await(struct shard *shard, struct shard_waiter *waiter)
         if (!scan)
             return false;
         *scan = (struct shard_scan){{.done = on_scanned}, shard, shard_index_request(shard)};
+        scan->limit = shard->catalogue->memory->for_one;
         scan->request.cancel = &scan->cancel;
         scan->request.progress = &scan->progress;
         shard->scan = scan;

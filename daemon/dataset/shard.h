@@ -10,10 +10,10 @@ struct shard {
     struct catalogue *catalogue;
     struct shard_file file;
     size_t references;
-    size_t datasets;        /* that have it */
-    uint64_t dataset_bytes; /* of the latest of those */
-    bool is_listed;         /* later opens can find it */
-    int64_t modified_ns;    /* as last seen */
+    size_t datasets;                     /* that have it, or are being opened with it */
+    atomic_uint_least64_t dataset_bytes; /* of the latest of those to be assembled */
+    bool is_listed;                      /* later opens can find it */
+    int64_t modified_ns;                 /* as last seen */
 
     struct index *index; /* NULL until it is obtained; immutable then */
     struct charge charge;

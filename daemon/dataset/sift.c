@@ -244,9 +244,16 @@ int sift(const struct sift_request *request, struct sifted *sifted, tfrd_error *
     struct buffer scratch = {0};
     bool ok = measurer_init(&sifter.measurer, request->dataset, choice->measures, choice->measure_count,
                             &request->shard_request);
+    const struct dataset *dataset = request->dataset;
+    const struct shard *first = dataset->shards[dataset->shard_of_block[request->portion->first_block]];
+    struct scan_grant grant;
+    scan_grant_init(&grant, &dataset->catalogue->scans, file_queue(&first->file), request->shard_request.cancel);
+    sifter.measurer.grant = &grant;
+    sifter.measurer.reading_memory = request->portion->reading_memory;
     sifter.measurer.spares_reading = choice->skip;
     int code = ok ? sift_blocks(&sifter, request, &scratch) : error_memory(error);
     measurer_deinit(&sifter.measurer);
     buffer_deinit(&scratch);
+    scan_grant_deinit(&grant);
     return code;
 }

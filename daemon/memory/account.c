@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "memory/block_cache.h"
+#include "memory/probe.h"
 
 #define IDLE_MS 1000
 #define SMALL_SHARE 64 /* a request for less than this part of the memory need not stand in line, if it fits */
@@ -189,11 +190,35 @@ static bool is_within(const struct need *need, const struct need *promise)
            need->blocks.lanes_cost <= promise->blocks.lanes_cost;
 }
 
+/* Of the datasets that the sum with this serial does not have yet. */
+static uint64_t index_bytes(const struct account *account, uint64_t serial)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; account->parts && i < account->parts->count; i++) {
+        struct dataset *dataset = account->parts->all[i].dataset;
+        bytes += dataset->counted_in == serial ? 0 : dataset->index_bytes;
+        dataset->counted_in = serial;
+    }
+    return bytes;
+}
+
+static void add_indexes(struct room *room, const struct account *account)
+{
+    uint64_t serial = ++account->accounts->index_sums;
+    room->user_pays_for_shared = account->accounts->memory->is_user_limit_set;
+    room->own_indexes = index_bytes(account, serial);
+    list_for_each (other, &account->accounts->list, struct account, link) {
+        if (other->budget->parent == account->budget->parent && other->promise.slot_count)
+            room->user_indexes += index_bytes(other, serial);
+    }
+}
+
 int account_check(const struct account *account, const struct need *need, bool is_open, tfrd_error *error)
 {
     if (is_within(need, &account->promise))
         return TFRD_OK;
     struct room room = room_for(account->accounts, account);
+    add_indexes(&room, account);
     return admission_check(need, &room, is_open, error);
 }
 
@@ -349,6 +374,8 @@ void account_note_batch(struct account *account)
 void account_note_work(struct account *account)
 {
     account->used_ms = now_ms(account->accounts);
+    if (account->probe)
+        probe_abandon(account->probe);
     if (!account->has_had_turn || account->recalled)
         account->accounts->turn_progress_ms = account->used_ms;
 }
@@ -392,6 +419,8 @@ void account_deinit(struct account *account)
 {
     assert(account->side_bytes == 0);
     assert(list_is_empty(&account->holdings) && account->slot_bytes == 0 && account->working_bytes == 0);
+    if (account->probe)
+        probe_abandon(account->probe);
     withdraw_promise(account);
     memory_stop_waiting(account->accounts->memory, &account->waiter);
     list_remove(&account->after_cleanups.link);

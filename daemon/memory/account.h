@@ -6,10 +6,11 @@
 #pragma once
 
 #include "base/memory.h"
-#include "dataset/dataset.h"
+#include "dataset/part.h"
 #include "memory/admission.h"
 
 struct block_cache;
+struct probe;
 
 /* All loaders' accounts. */
 struct accounts {
@@ -18,6 +19,7 @@ struct accounts {
     struct list list;
     uint64_t slot_bytes, working_bytes; /* that they hold */
     uint64_t turn_progress_ms;          /* when a turn last came nearer its end */
+    uint64_t index_sums;                /* ever made */
     struct account_reclaimer {
         struct reclaimer reclaimer;
         struct accounts *accounts;
@@ -44,8 +46,9 @@ enum lack { LACK_NOTHING, LACK_PROMISE, LACK_SLOTS, LACK_WORKING_SPACE, LACK_BLO
 struct account {
     struct list link;
     struct accounts *accounts;
-    struct budget *budget; /* the client's, which lies in its user's */
-    bool caches;           /* its copied blocks are worth keeping after use */
+    struct budget *budget;     /* the client's, which lies in its user's */
+    bool caches;               /* its copied blocks are worth keeping after use */
+    const struct parts *parts; /* that it reads, or NULL; its loader sets this */
     struct need promise;
     uint64_t slot_bytes, working_bytes; /* that it holds */
     struct account *owner;              /* or NULL: whose budget it shares. It then has no promise */
@@ -63,6 +66,7 @@ struct account {
     bool has_untouched; /* memory that it was given, and may not have used yet */
     struct deferred after_cleanups;
     uint64_t used_ms;
+    struct probe *probe; /* or NULL: of the blocks that its jobs read, until one of those returns */
 };
 
 /* Adds `bytes` of a dataset's blocks, that are read in windows of `window_bytes` and in `lanes` lanes at once. It

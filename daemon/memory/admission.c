@@ -7,11 +7,6 @@
 #define BEYOND_ANY_LIMIT (UINT64_C(1) << 56) /* sums of a few of these do not overflow */
 #define MORE_MEMORY "give the daemon more with `tfrd serve --memory` or in its configuration"
 
-struct limit {
-    const char *setting;
-    uint64_t bytes;
-};
-
 uint64_t need_slot_bytes(const struct need *need)
 {
     uint64_t bytes;
@@ -27,12 +22,12 @@ uint64_t need_turn_bytes(const struct need *need, uint64_t spill)
     return need->working_bytes + blocks->lanes_cost - (can_spill ? blocks->lanes_copied - SPILL_STAGING : 0);
 }
 
-static struct limit smaller(struct limit a, struct limit b)
+static struct named_limit smaller(struct named_limit a, struct named_limit b)
 {
     return b.bytes < a.bytes ? b : a;
 }
 
-static int refuse_slots(const struct need *need, struct limit limit, tfrd_error *error)
+static int refuse_slots(const struct need *need, struct named_limit limit, tfrd_error *error)
 {
     return error_set(error, TFRD_ERROR_LIMIT,
                      "%" PRIu64 " slots of %s for batches, with %s of working space, do not fit the daemon's %s, "
@@ -41,14 +36,25 @@ static int refuse_slots(const struct need *need, struct limit limit, tfrd_error 
                      limit.setting, quantity_size(limit.bytes).text, limit.setting);
 }
 
-static int refuse_windows(const struct need *need, uint64_t needed, const char *whose, struct limit limit,
+static int refuse_windows(const struct need *need, uint64_t needed, const char *whose, struct named_limit limit,
                           tfrd_error *error)
 {
+    return error_set(
+        error, TFRD_ERROR_LIMIT,
+        "a shuffle buffer of %s needs %s, which does not fit the %s's %s, %s\n"
+        "  lower shuffle_buffer, though a window has at least 32 blocks, or 128 MiB of compressed shards;\n"
+        "  or " MORE_MEMORY,
+        quantity_size(need->blocks.window_bytes).text, quantity_size(needed).text, whose, limit.setting,
+        quantity_size(limit.bytes).text);
+}
+
+static int refuse_indexes(const struct room *room, uint64_t besides, struct named_limit limit, tfrd_error *error)
+{
     return error_set(error, TFRD_ERROR_LIMIT,
-                     "a shuffle buffer of %s needs %s, which does not fit the %s's %s, %s\n"
-                     "  lower shuffle_buffer, or " MORE_MEMORY,
-                     quantity_size(need->blocks.window_bytes).text, quantity_size(needed).text, whose, limit.setting,
-                     quantity_size(limit.bytes).text);
+                     "the source's indexes take %s and the loader %s more, which does not fit the daemon's %s, %s\n"
+                     "  name fewer shards, or raise %s in the daemon's configuration",
+                     quantity_size(room->own_indexes).text, quantity_size(besides).text, limit.setting,
+                     quantity_size(limit.bytes).text, limit.setting);
 }
 
 static int refuse_lanes(const struct need *need, const struct room *room, tfrd_error *error)
@@ -63,9 +69,11 @@ static int refuse_lanes(const struct need *need, const struct room *room, tfrd_e
 
 static int check_alone(const struct need *need, const struct room *room, bool is_open, tfrd_error *error)
 {
-    struct limit memory = {"memory", room->memory};
-    struct limit for_blocks = smaller(memory, (struct limit){"client_memory", room->client_memory});
-    struct limit for_slots = smaller(for_blocks, (struct limit){"user_memory", room->user_memory});
+    struct named_limit memory = {"memory", room->memory};
+    struct named_limit for_blocks = smaller(memory, (struct named_limit){"client_memory", room->client_memory});
+    struct named_limit for_slots = smaller(for_blocks, (struct named_limit){"user_memory", room->user_memory});
+    if (room->user_pays_for_shared)
+        for_blocks = for_slots;
     uint64_t slots = room->own_fixed + need_slot_bytes(need);
     if (slots + need->working_bytes > for_slots.bytes)
         return refuse_slots(need, for_slots, error);
@@ -73,10 +81,12 @@ static int check_alone(const struct need *need, const struct room *room, bool is
     /* Mapped blocks cost the budget little, but must fit the page cache. */
     if (need->blocks.window_bytes > room->machine_memory)
         return refuse_windows(need, need->blocks.window_bytes, "machine",
-                              (struct limit){"memory", room->machine_memory}, error);
+                              (struct named_limit){"memory", room->machine_memory}, error);
     uint64_t in_one_lane = slots + need->working_bytes + need->blocks.cost;
     if (is_open && in_one_lane > for_blocks.bytes)
         return refuse_windows(need, in_one_lane, "daemon", for_blocks, error);
+    if (is_open && in_one_lane + room->own_indexes > for_blocks.bytes && for_blocks.bytes < room->memory)
+        return refuse_indexes(room, in_one_lane, for_blocks, error);
     if (slots + need_turn_bytes(need, room->spill) <= room->memory)
         return TFRD_OK;
     if (in_one_lane <= room->memory)
@@ -84,7 +94,8 @@ static int check_alone(const struct need *need, const struct room *room, bool is
     return refuse_windows(need, in_one_lane, "daemon", memory, error);
 }
 
-static int refuse_for_now(const struct room *room, uint64_t own, uint64_t total, struct limit limit, tfrd_error *error)
+static int refuse_for_now(const struct room *room, uint64_t own, uint64_t total, struct named_limit limit,
+                          tfrd_error *error)
 {
     error_write(error, TFRD_ERROR_LIMIT,
                 "the loader needs %s, and %s of the daemon's %s, which is %s, is kept for %s\n"
@@ -102,11 +113,13 @@ int admission_check(const struct need *need, const struct room *room, bool is_op
         return code;
     uint64_t slots = need_slot_bytes(need), turn = need_turn_bytes(need, room->spill);
     uint64_t own = room->own_fixed + slots + need->working_bytes;
-    if (own + room->user_others > room->user_memory)
-        return refuse_for_now(room, own, own + room->user_others, (struct limit){"user_memory", room->user_memory},
-                              error);
+    uint64_t for_user = own + room->user_others;
+    if (room->user_pays_for_shared)
+        for_user += room->own_indexes + room->user_indexes;
+    if (for_user > room->user_memory)
+        return refuse_for_now(room, own, for_user, (struct named_limit){"user_memory", room->user_memory}, error);
     uint64_t total = room->fixed + room->others_slots + slots + MAX(turn, room->others_turn);
     if (total > room->memory)
-        return refuse_for_now(room, slots + turn, total, (struct limit){"memory", room->memory}, error);
+        return refuse_for_now(room, slots + turn, total, (struct named_limit){"memory", room->memory}, error);
     return TFRD_OK;
 }

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "base/macro.h"
+#include "base/memory.h"
 #include "proto/error.h"
 
 /* The memory through which blocks go into the spill file. */
@@ -34,6 +34,10 @@ struct room {
     uint64_t others_slots, others_turn; /* the sum, and the largest need_turn_bytes */
     uint64_t user_others;               /* slots and tables of the same user's other loaders */
     bool is_alone;
+
+    /* What loaders share counts against user_memory only if the configuration sets that. */
+    bool user_pays_for_shared;
+    uint64_t own_indexes, user_indexes; /* of the loader's datasets, and of the user's further ones */
 };
 
 /* Saturates. */

@@ -5,6 +5,7 @@
 
 #include "memory/block_load.h"
 #include "memory/placement.h"
+#include "memory/probe.h"
 #include "memory/shard_check.h"
 
 #define AHEAD_RETRY_MS 100
@@ -26,6 +27,7 @@ struct block_set {
     bool was_taken_back;
     bool has_copies_in_memory, has_spilled;
     uint64_t memory_bytes; /* of its blocks, of which others may hold some too */
+    uint64_t copied_bytes; /* the part of that which it was the one to copy */
     size_t users, jobs, checks;
     size_t claimed, loaded; /* the blocks before these places are being loaded, and are ready */
     uint64_t retry_ms;      /* when to try reading it ahead again */
@@ -59,6 +61,7 @@ static void drop_blocks(struct block_set *set)
         entry->block = NULL;
     }
     set->memory_bytes = 0;
+    set->copied_bytes = 0;
     charge_refund(&set->staging);
 }
 
@@ -252,14 +255,40 @@ static void on_loaded(struct job *job)
 
 /* ---- Holding ---- */
 
+static enum give_back_result give_back(struct holding *holding, enum reclaim_rank rank);
+
+/* NULL for a holding of another kind. */
+static const struct block_set *set_of(const struct holding *holding)
+{
+    return holding->give_back == give_back ? container_of(holding, struct block_set, holding) : NULL;
+}
+
+/* What a user_memory that is set leaves for more copies. */
+static uint64_t room_of_user(const struct account *account)
+{
+    if (!account->accounts->memory->is_user_limit_set)
+        return UINT64_MAX;
+    const struct budget *user = account->budget->parent;
+    uint64_t used = user->used;
+    list_for_each (other, &account->accounts->list, struct account, link) {
+        if (other->budget->parent != user)
+            continue;
+        list_for_each (holding, &other->holdings, struct holding, link)
+            used += set_of(holding) ? set_of(holding)->copied_bytes : 0;
+    }
+    return user->limit - MIN(used, user->limit);
+}
+
 static bool get_blocks(struct block_set *set)
 {
     struct placer placer = {set->account, .may_take_from_idle = !set->was_taken_back,
-                            .may_overdraw = set->account->may_overdraw && set->urgency == BLOCKS_NEEDED};
+                            .may_overdraw = set->account->may_overdraw && set->urgency == BLOCKS_NEEDED,
+                            .most_copied = room_of_user(set->account)};
     if (!placement_get_blocks(&placer, set->entries, set->count)) {
         drop_blocks(set);
         return false;
     }
+    set->copied_bytes = placer.copied;
     if (placer.has_spilled)
         charge_force(&set->staging, &memory_of(set)->passing, SPILL_STAGING);
     return true;
@@ -422,12 +451,31 @@ uint64_t block_set_progress(const struct block_set *set)
     return set->loaded + set->state + set->read_progress;
 }
 
+void block_sets_probe(struct account *account)
+{
+    if (account->probe)
+        return;
+    struct buffer blocks = {0};
+    list_for_each (holding, &account->holdings, struct holding, link) {
+        const struct block_set *set = set_of(holding);
+        for (size_t i = 0; set && set->users && i < set->count; i++) {
+            struct block *block = set->entries[i].block;
+            if (block->mapping && buffer_append(&blocks, &block, sizeof block))
+                block_ref(block);
+        }
+    }
+    if (blocks.size)
+        probe_start(&account->probe, account->accounts->memory->workers, &blocks);
+}
+
 const struct shard *block_sets_awaited_shard(const struct account *account)
 {
+    if (account->probe)
+        return account->probe->current;
     list_for_each (holding, &account->holdings, struct holding, link) {
-        if (holding->give_back != give_back)
+        const struct block_set *set = set_of(holding);
+        if (!set)
             continue;
-        const struct block_set *set = container_of(holding, struct block_set, holding);
         if (set->urgency == BLOCKS_NEEDED && set->state == SET_CHECKING)
             return set->being_checked;
         if (set->urgency == BLOCKS_NEEDED && set->state == SET_LOADING) {

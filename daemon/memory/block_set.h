@@ -48,5 +48,8 @@ void block_set_unuse(struct block_set *set);
 /* Grows while it loads. */
 uint64_t block_set_progress(const struct block_set *set);
 
-/* A shard whose reading holds up one of an account's needed sets, or NULL. */
+/* Looks for a mapped page that does not come, in the sets that the account's jobs are reading. */
+void block_sets_probe(struct account *account);
+
+/* A shard whose reading holds up one of an account's needed sets, or its probe; or NULL. */
 const struct shard *block_sets_awaited_shard(const struct account *account);

@@ -8,6 +8,7 @@ daemon_sources += files(
   'image_set.c',
   'mapping.c',
   'placement.c',
+  'probe.c',
   'run_cache.c',
   'shard_check.c',
   'slab.c',

@@ -24,7 +24,7 @@ static struct block *get_copy(struct placer *placer, const struct wanted_block *
 {
     struct accounts *accounts = placer->account->accounts;
     struct block_cache *cache = accounts->blocks;
-    if (!placer->has_spilled) {
+    if (!placer->has_spilled && placer->copied < placer->most_copied) {
         struct block *block;
         cache->kept_free = tables_to_come + room_for_others(accounts);
         do
@@ -64,6 +64,7 @@ bool placement_get_blocks(struct placer *placer, struct wanted_block *wanted, si
             one->block = block_cache_get(cache, one->shard, one->number, PLACE_IN_MEMORY);
         if (!one->block)
             return false;
+        placer->copied += one->block->spill_run ? 0 : cost.copied;
     }
     return !placer->has_spilled || memory_make_room(cache->memory, SPILL_STAGING, RECLAIM_DECODED);
 }

@@ -17,7 +17,11 @@ struct placer {
      * another's, or slow trainers would take it from each other for ever. */
     bool may_take_from_idle;
     bool may_overdraw;
-    bool has_spilled; /* out */
+    uint64_t most_copied; /* into memory, beyond which the spill file is preferred */
+
+    /* The outcome */
+    uint64_t copied;
+    bool has_spilled;
 };
 
 /* What the blocks that are not in the cache would cost. */

@@ -37,7 +37,8 @@ static enum give_back_result give_back(struct holding *holding, enum reclaim_ran
     struct slab *slab = slab_ref(slots->slab);
     bool client_has_lost = false;
 
-    for (size_t slot = 0; slot < slab->slot_count; slot++) {
+    slots->stays_small = slots->slot_return == SLOTS_COPIED;
+    for (size_t slot = 0; slab->has_claims && slot < slab->slot_count; slot++) {
         bool is_revoked = slab_revoke(slab, slot);
         client_has_lost |= is_revoked && slots->states[slot] == SLOT_LENT;
     }
@@ -48,12 +49,12 @@ static enum give_back_result give_back(struct holding *holding, enum reclaim_ran
     return result;
 }
 
-void slots_init(struct slots *slots, struct account *account, bool has_claims,
+void slots_init(struct slots *slots, struct account *account, enum slot_return slot_return,
                 void (*on_taken_back)(struct slots *slots, bool client_has_lost))
 {
     *slots = (struct slots){.holding = {.size = borrowed_bytes, .give_back = give_back},
                             .account = account,
-                            .has_claims = has_claims,
+                            .slot_return = slot_return,
                             .on_taken_back = on_taken_back};
     account_add_holding(account, &slots->holding);
 }
@@ -66,20 +67,23 @@ void slots_deinit(struct slots *slots)
 
 size_t slots_promised(const struct slots *slots)
 {
-    return slots->slab && !slots->has_claims ? slots->slab->slot_count : LEAST_SLOTS;
+    return slots->slab && slots->slot_return == SLOTS_KEPT ? slots->slab->slot_count : LEAST_SLOTS;
 }
 
 size_t slots_affordable(const struct slots *slots, struct slot_wish wish)
 {
+    if (slots->stays_small)
+        return LEAST_SLOTS;
     const struct account *account = slots->account;
+    bool has_claims = slots->slot_return == SLOTS_CLAIMED;
     uint64_t limit = account->accounts->memory->budget.limit;
     uint64_t bytes = account_room(account) + account->slot_bytes;
     if (!wish.is_explicit) {
         uint64_t left = limit - MIN(limit, account->accounts->slot_bytes - account->slot_bytes);
         uint64_t share = MIN(account->budget->limit / 4, left / MODEST_SHARE);
-        bytes = MIN(slots->has_claims ? bytes : bytes / 4, share);
-    } else if (!slots->has_claims) {
-        bytes /= 2; /* they can never be taken back */
+        bytes = MIN(has_claims ? bytes : bytes / 4, share);
+    } else if (!has_claims) {
+        bytes /= 2; /* they are slow to come back, or never do */
     }
     return CLAMP(bytes / wish.slot_bytes, LEAST_SLOTS, MAX(wish.count, LEAST_SLOTS));
 }
@@ -90,7 +94,7 @@ static int make_slab(struct slots *slots, size_t count, uint64_t slot_bytes, tfr
     slots->free = calloc(count, sizeof *slots->free);
     int code = slots->states && slots->free ? TFRD_OK : error_memory(error);
     if (!code)
-        code = slab_new(&slots->slab, slots->account, count, slot_bytes, slots->has_claims, error);
+        code = slab_new(&slots->slab, slots->account, count, slot_bytes, slots->slot_return == SLOTS_CLAIMED, error);
     if (code) {
         slots_drop(slots);
         return code;
@@ -143,8 +147,9 @@ bool slots_release(struct slots *slots, uint64_t slab_number, uint64_t slot)
     if (slab_number > slots->number || !slots->slab || slot >= slots->slab->slot_count ||
         slots->states[slot] < SLOT_LENT)
         return false;
-    if (slots->has_claims)
+    if (slots->slab->has_claims)
         slab_offer(slots->slab, slot);
+    slots->stays_small = false;
     slots_put_back(slots, slot);
     return true;
 }

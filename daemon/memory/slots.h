@@ -1,5 +1,6 @@
 /* One loader's slab, and who has each of its slots. Three slots are promised. The rest are borrowed, and are taken
- * back by replacing the slab with a smaller one; but a client that makes no claims keeps all that it was given. */
+ * back by replacing the slab with a smaller one; but a local client that makes no claims keeps all that it was given.
+ */
 #pragma once
 
 #include "memory/slab.h"
@@ -7,10 +8,18 @@
 #define HELD_SLOTS 2 /* a training loop holds this batch and the last */
 #define LEAST_SLOTS (HELD_SLOTS + 1)
 
+/* How borrowed slots can be had back from a client. */
+enum slot_return {
+    SLOTS_KEPT,    /* never: it may be reading any that it was lent */
+    SLOTS_CLAIMED, /* it claims each batch before it reads it */
+    SLOTS_COPIED,  /* it is sent copies, so a slot is needed only until its batch has gone */
+};
+
 struct slots {
     struct holding holding;
     struct account *account;
-    bool has_claims;
+    enum slot_return slot_return;
+    bool stays_small; /* until the client has come to the latest slab, so that copies do not pile up while it sleeps */
 
     /* The slab is gone, and with it the batches that were not yet published. If the client has lost some too, it will
      * ask for them again with a new start. */
@@ -30,7 +39,7 @@ struct slot_wish {
     bool is_explicit;    /* the user has asked for them, so they may take more than a modest share */
 };
 
-void slots_init(struct slots *slots, struct account *account, bool has_claims,
+void slots_init(struct slots *slots, struct account *account, enum slot_return slot_return,
                 void (*on_taken_back)(struct slots *slots, bool client_has_lost));
 void slots_deinit(struct slots *slots);
 

@@ -59,14 +59,20 @@ static void on_poll_closed(uv_handle_t *handle)
     connection->handlers->on_closed(connection);
 }
 
-/* A long message is not refused for memory that loaders happen to have in use: they give it back. */
+/* A long message is not refused for memory that loaders happen to have in use. The daemon's is given back. A client's
+ * or a user's limit may be all borrowed for slots, so messages may pass it by half. */
 static bool charge_input(struct connection *connection, uint64_t bytes)
 {
     struct memory *memory = connection->network->memory;
     memory_make_room(memory, bytes, RECLAIM_BORROWED);
     if (charge_take(&connection->charge, connection->budget, bytes))
         return true;
-    if (budget_lacking(connection->budget, bytes) != &memory->budget || !memory_allow_lasting(memory, bytes))
+    for (const struct budget *budget = connection->budget; budget->parent; budget = budget->parent) {
+        uint64_t limit = budget->limit, total = budget->used + bytes;
+        if (total > limit && total - limit > limit / 2)
+            return false;
+    }
+    if (!memory_allow_lasting(memory, bytes))
         return false;
     charge_force(&connection->charge, connection->budget, bytes);
     return true;
@@ -165,6 +171,10 @@ static void start_last_turn(struct connection *connection);
 static void finish_turn(struct job *job)
 {
     struct connection *connection = container_of(job, struct connection, turn.job);
+    if (connection->outbox.has_moved)
+        connection->moved_ms = memory_now_ms(connection->network->memory);
+    connection->outbox.has_moved = false;
+    outbox_release_sent(&connection->outbox);
     if (connection_is_open(connection))
         take_outcome(connection);
     connection->turn.is_running = false;
@@ -179,8 +189,10 @@ static void finish_turn(struct job *job)
 static void start_turn(struct connection *connection, bool reads)
 {
     assert(!connection->turn.is_running);
-    if (outbox_is_drained(&connection->outbox) && !connection->output.failed)
+    if (outbox_is_drained(&connection->outbox) && !connection->output.failed) {
         outbox_refill(&connection->outbox, &connection->output, &connection->attachments);
+        connection->moved_ms = memory_now_ms(connection->network->memory);
+    }
     connection->turn = (struct connection_turn){.job = {.run = run_turn, .done = finish_turn},
                                                 .is_running = true,
                                                 .reads = reads,
@@ -289,9 +301,30 @@ void connection_attach_fd(struct connection *connection, int fd)
         close(fd);
 }
 
-void connection_attach_payload(struct connection *connection, struct slab *slab, size_t slot, size_t size)
+void connection_attach_payload(struct connection *connection, struct bytes bytes, void *owner,
+                               void (*release)(void *owner))
 {
-    struct attachment payload = {.fd = -1, .slab = slab, .data = slab_slot(slab, slot), .size = size};
-    if (size && attach(connection, payload))
-        slab_ref(slab);
+    struct attachment payload = {.fd = -1, .owner = owner, .release = release, .data = bytes.data, .size = bytes.size};
+    if (bytes.size == 0 || !attach(connection, payload))
+        release(owner);
+}
+
+static bool has_other_payload(const struct buffer *attachments, const void *except)
+{
+    const struct attachment *all = (const struct attachment *)attachments->data;
+    for (size_t i = 0; i < attachments->size / sizeof *all; i++) {
+        if (all[i].owner && all[i].owner != except)
+            return true;
+    }
+    return false;
+}
+
+uint64_t connection_payload_wait_ms(const struct connection *connection, const void *except)
+{
+    if (connection->turn.is_running || outbox_is_drained(&connection->outbox))
+        return 0;
+    if (!has_other_payload(&connection->outbox.attachments, except) &&
+        !has_other_payload(&connection->attachments, except))
+        return 0;
+    return memory_now_ms(connection->network->memory) - connection->moved_ms;
 }

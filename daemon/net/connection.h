@@ -5,6 +5,7 @@
  * takes them on a worker, which is lent the transport, the inbox and the outbox meanwhile. */
 #pragma once
 
+#include "base/bytes.h"
 #include "base/memory.h"
 #include "net/inbox.h"
 #include "net/outbox.h"
@@ -66,6 +67,7 @@ struct connection {
     struct buffer attachments; /* of `output` */
 
     struct connection_turn turn;
+    uint64_t moved_ms; /* when it last sent something, or had nothing to send */
     struct transport transport;
     struct inbox inbox;
     struct outbox outbox;
@@ -93,5 +95,10 @@ void connection_send_frames(struct connection *connection, const void *frames, s
 /* Passes `fd`, and closes it, with the next message that is written. */
 void connection_attach_fd(struct connection *connection, int fd);
 
-/* Sends the start of a slot after the messages written so far. */
-void connection_attach_payload(struct connection *connection, struct slab *slab, size_t slot, size_t size);
+/* Sends bytes from where they lie, after the messages written so far. Their owner is released once they have gone or
+ * never will, which may be at once. */
+void connection_attach_payload(struct connection *connection, struct bytes bytes, void *owner,
+                               void (*release)(void *owner));
+
+/* For how long the peer has read nothing, if a payload of any owner but `except` waits for it; else 0. */
+uint64_t connection_payload_wait_ms(const struct connection *connection, const void *except);

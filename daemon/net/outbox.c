@@ -3,7 +3,24 @@
 #include <assert.h>
 #include <unistd.h>
 
+#include "base/macro.h"
+
 #define LARGEST_KEPT (64 * KiB)
+
+static void release_payload(struct attachment *attachment)
+{
+    void *owner = attachment->owner;
+    attachment->owner = NULL;
+    if (owner)
+        attachment->release(owner);
+}
+
+void outbox_release_sent(struct outbox *outbox)
+{
+    struct attachment *all = (struct attachment *)outbox->attachments.data;
+    while (outbox->released < outbox->next_attachment)
+        release_payload(&all[outbox->released++]);
+}
 
 void attachments_clear(struct buffer *attachments)
 {
@@ -11,7 +28,7 @@ void attachments_clear(struct buffer *attachments)
     for (size_t i = 0; i < attachments->size / sizeof *all; i++) {
         if (all[i].fd >= 0)
             close(all[i].fd);
-        slab_unref(all[i].slab);
+        release_payload(&all[i]);
     }
     attachments->size = 0;
 }
@@ -104,6 +121,7 @@ ssize_t outbox_send(struct outbox *outbox, struct transport *transport, size_t m
         if (put < 0)
             return put;
         moved += (size_t)put;
+        outbox->has_moved = true;
     }
     return transport_flush(transport);
 }

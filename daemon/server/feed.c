@@ -1,5 +1,6 @@
 #include "server/feed.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "server/parts_message.h"
@@ -9,12 +10,13 @@
 
 #define STALLED_SCAN_BEATS (10 * BEATS_A_SECOND)
 #define LEAST_PATIENCE_MS 2000 /* for loaders that are just closing */
+#define UNREAD_MS 2000         /* for which a client that reads nothing may keep memory that another waits for */
 #define STALL_MS 120000        /* work that shows no progress for this long no longer counts as life */
 
 /* A relay passes a message on only when all its batches have come, so this is what a broken link can waste. */
 #define REMOTE_MESSAGE_BYTES (64 * KiB)
 
-enum feed_state { FEED_OPENING, FEED_ADMITTING, FEED_STREAMING, FEED_STOPPED };
+enum feed_state { FEED_OPENING, FEED_AWAITING_ROOM, FEED_ADMITTING, FEED_STREAMING, FEED_STOPPED };
 
 struct feed {
     struct producer producer;
@@ -29,6 +31,10 @@ struct feed {
     struct buffer pins, warnings; /* of the open, until it is admitted */
     bool makes_claims;            /* a client that makes claims also understands "stalled" */
     uint64_t patience_ms;
+
+    struct buffer request;  /* the message, for as long as the open may have to start over */
+    tfrd_error refusal;     /* while it awaits room */
+    uint64_t promised_then; /* to others, when it was refused */
 
     uint64_t progress, progress_ms; /* the work's count, and when it last changed */
     uint64_t still_beats;           /* since then, while it opens */
@@ -86,6 +92,11 @@ static void write_item(struct writer *writer, const struct batch *batch, size_t 
     }
 }
 
+static void release_slab(void *slab)
+{
+    slab_unref(slab);
+}
+
 static void send_batches(struct feed *feed, struct batch *const *batches, size_t count)
 {
     struct session *session = feed->session;
@@ -100,8 +111,10 @@ static void send_batches(struct feed *feed, struct batch *const *batches, size_t
         write_item(output, batches[i], feed->stream.plan->extent_count);
     session_end_message(session);
 
-    for (size_t i = 0; session_is_remote(session) && i < count; i++)
-        connection_attach_payload(&session->connection, batches[i]->slab, batches[i]->slot, batches[i]->bytes);
+    for (size_t i = 0; session_is_remote(session) && i < count; i++) {
+        struct bytes payload = {slab_slot(batches[i]->slab, batches[i]->slot), batches[i]->bytes};
+        connection_attach_payload(&session->connection, payload, slab_ref(batches[i]->slab), release_slab);
+    }
 }
 
 static void on_batches(struct stream_listener *listener, struct batch *const *batches, size_t count)
@@ -190,12 +203,13 @@ static void send_opened(struct feed *feed)
     if (mix)
         writer_put_text(output, "mix", mix);
     free(mix);
-    writer_put_bytes(output, "pins", feed->pins.data, feed->pins.size);
     writer_key(output, "outputs");
     msgpack_pack_array(&output->packer, stream->plan->column_count);
     for (size_t i = 0; i < stream->plan->column_count; i++)
         write_output(output, &stream->plan->columns[i].output);
-    session_end_message(feed->session);
+    struct buffer pins = feed->pins;
+    feed->pins = (struct buffer){0};
+    session_end_message_with(feed->session, "pins", (struct bytes){pins.data, pins.size}, pins.data, free);
 }
 
 static void on_admitted(struct stream_listener *listener, const tfrd_error *error)
@@ -210,15 +224,48 @@ static void on_admitted(struct stream_listener *listener, const tfrd_error *erro
     buffer_deinit(&feed->warnings);
 }
 
+static enum slot_return slot_return_of(const struct feed *feed)
+{
+    if (session_is_remote(feed->session))
+        return SLOTS_COPIED;
+    return feed->makes_claims ? SLOTS_CLAIMED : SLOTS_KEPT;
+}
+
+static void forget_request(struct feed *feed)
+{
+    if (feed->request.size)
+        explicit_bzero(feed->request.data, feed->request.size); /* it may hold credentials */
+    buffer_deinit(&feed->request);
+    charge_refund(&feed->charge);
+}
+
+static void refuse(struct feed *feed, const tfrd_error *error)
+{
+    feed->state = FEED_STOPPED;
+    session_send_error(feed->session, 0, error);
+}
+
+/* Its indexes or tables do not fit beside what others were promised. It starts over when that is less. */
+static void await_room(struct feed *feed, const tfrd_error *error)
+{
+    feed->state = FEED_AWAITING_ROOM;
+    feed->refusal = *error;
+    feed->refusal.code = TFRD_ERROR_LIMIT;
+    feed->promised_then = feed->engine->memory.promised;
+}
+
 static void on_opened(void *context, struct opened_parts *opened, const tfrd_error *failure)
 {
     struct feed *feed = context;
     struct session *session = feed->session;
     feed->task = NULL;
-    charge_refund(&feed->charge);
+    if (!opened && failure->code == TFRD_AGAIN) {
+        await_room(feed, failure);
+        return;
+    }
+    forget_request(feed);
     if (!opened) {
-        feed->state = FEED_STOPPED;
-        session_send_error(session, 0, failure);
+        refuse(feed, failure);
         return;
     }
 
@@ -234,7 +281,7 @@ static void on_opened(void *context, struct opened_parts *opened, const tfrd_err
                                               on_failure,
                                               on_gone,
                                               .is_distant = session_is_remote(session),
-                                              .makes_claims = feed->makes_claims && !session_is_remote(session),
+                                              .slot_return = slot_return_of(feed),
                                               .patience_ms = feed->patience_ms};
     session_ref(session); /* until on_gone */
     for (size_t i = 0; i < opened->parts.count; i++) {
@@ -244,6 +291,37 @@ static void on_opened(void *context, struct opened_parts *opened, const tfrd_err
     if (stream_open(&feed->stream, feed->engine, &feed->listener, &opened->parts, session->options, &session->budget,
                     &error))
         session_send_error(session, 0, &error);
+}
+
+static int start_open(struct feed *feed, const struct message *message, tfrd_error *error)
+{
+    struct parts_request request;
+    uint64_t inherited_bytes;
+    int code = parts_request_read(&request, feed->session, message, &inherited_bytes, error);
+    if (code) {
+        parts_request_deinit(&request);
+        return code;
+    }
+    charge_refund(&feed->charge);
+    charge_force(&feed->charge, &feed->session->budget, 2 * message->frame_size + inherited_bytes);
+    feed->task = parts_open_start(&feed->engine->catalogue, &request, on_opened, feed);
+    if (!feed->task)
+        return error_memory(error);
+    feed->state = FEED_OPENING;
+    return TFRD_OK;
+}
+
+static void start_over(struct feed *feed)
+{
+    struct message message;
+    tfrd_error error;
+    if (!message_parse(&message, feed->request.data, feed->request.size)) {
+        refuse(feed, &feed->refusal);
+        return;
+    }
+    if (start_open(feed, &message, &error))
+        refuse(feed, &error);
+    message_deinit(&message);
 }
 
 /* ---- What the client asks ---- */
@@ -284,6 +362,54 @@ static void send_stall(struct feed *feed, const tfrd_error *stall)
     session_end_message(feed->session);
 }
 
+static enum stream_life beat_opening(struct feed *feed, uint64_t *progress, uint64_t *total, tfrd_error *stall)
+{
+    parts_open_progress(feed->task, progress, total);
+    const struct open_task *open = parts_open_awaited(feed->task);
+    const struct shard *shard = open ? open_awaited_shard(open) : NULL;
+    bool is_queued = shard && shard_activity(shard) == SHARD_QUEUED; /* behind others' scans, which is no fault */
+    feed->still_beats = *progress == feed->progress && !is_queued ? feed->still_beats + 1 : 0;
+    if (is_queued)
+        feed->progress_ms = session_now_ms(feed->session);
+    if (!shard || file_queue_depth(&shard->file) || feed->still_beats <= STALLED_SCAN_BEATS)
+        return STREAM_WORKS;
+    error_write(stall, TFRD_ERROR_UNAVAILABLE, "the scan has stalled: its disk or mount does not answer");
+    error_locate(stall, shard->file.path, -1, -1);
+    return STREAM_STALLS;
+}
+
+static enum stream_life beat_awaiting_room(struct feed *feed)
+{
+    feed->progress_ms = session_now_ms(feed->session);
+    if (feed->engine->memory.promised < feed->promised_then) {
+        start_over(feed);
+    } else if (feed->patience_ms < BEAT_MS) {
+        refuse(feed, &feed->refusal);
+    } else {
+        feed->patience_ms -= BEAT_MS;
+        return STREAM_WORKS;
+    }
+    return feed->state == FEED_OPENING ? STREAM_WORKS : STREAM_OWES_NOTHING;
+}
+
+/* A large answer, or slots that were taken back, are free only once they have been sent. */
+static bool withholds_memory(const struct feed *feed)
+{
+    return memory_first_waiter(&feed->engine->memory) &&
+           connection_payload_wait_ms(&feed->session->connection, feed->stream.slots.slab) > UNREAD_MS;
+}
+
+static enum stream_life beat_streaming(struct feed *feed, uint64_t *progress, tfrd_error *stall)
+{
+    if (withholds_memory(feed)) {
+        session_cut(feed->session, "it reads nothing, and another loader waits for the memory of what it was sent");
+        return STREAM_OWES_NOTHING;
+    }
+    enum stream_life batches = stream_beat(&feed->stream, progress, stall);
+    enum stream_life answer = questions_beat(&feed->questions, progress, stall);
+    return answer == STREAM_OWES_NOTHING ? batches : answer; /* a client that has asked waits for that alone */
+}
+
 /* Tells a client that may be waiting that work goes on. */
 static bool feed_beat(struct producer *producer)
 {
@@ -291,31 +417,21 @@ static bool feed_beat(struct producer *producer)
     uint64_t now_ms = session_now_ms(feed->session);
     uint64_t progress = 0, total = 0;
     tfrd_error stall;
-    if (feed->state == FEED_OPENING) {
-        parts_open_progress(feed->task, &progress, &total);
-        const struct open_task *open = parts_open_awaited(feed->task);
-        const struct shard *shard = open ? open_awaited_shard(open) : NULL;
-        bool is_queued = shard && shard_activity(shard) == SHARD_QUEUED; /* behind others' scans, which is no fault */
-        feed->still_beats = progress == feed->progress && !is_queued ? feed->still_beats + 1 : 0;
-        if (is_queued)
-            feed->progress_ms = now_ms;
-        if (feed->makes_claims && shard && !file_queue_depth(&shard->file) && feed->still_beats > STALLED_SCAN_BEATS) {
-            (void)error_set(&stall, TFRD_ERROR_UNAVAILABLE, "the scan has stalled: its disk or mount does not answer");
-            error_locate(&stall, shard->file.path, -1, -1);
-            send_stall(feed, &stall);
-            return true;
-        }
-    } else {
-        enum stream_life life = stream_beat(&feed->stream, &progress, &stall);
-        bool owes_answer = questions_are_working(&feed->questions, &progress);
-        if (life == STREAM_OWES_NOTHING && !owes_answer) {
-            feed->progress = UINT64_MAX; /* so that the next work counts as progress */
-            return false;
-        }
-        if (life == STREAM_STALLS && feed->makes_claims) {
-            send_stall(feed, &stall);
-            return true;
-        }
+    enum stream_life life;
+    if (feed->state == FEED_OPENING)
+        life = beat_opening(feed, &progress, &total, &stall);
+    else if (feed->state == FEED_AWAITING_ROOM)
+        life = beat_awaiting_room(feed);
+    else
+        life = beat_streaming(feed, &progress, &stall);
+
+    if (life == STREAM_OWES_NOTHING) {
+        feed->progress = UINT64_MAX; /* so that the next work counts as progress */
+        return false;
+    }
+    if (life == STREAM_STALLS && feed->makes_claims) {
+        send_stall(feed, &stall);
+        return true;
     }
     if (progress != feed->progress)
         feed->progress_ms = now_ms;
@@ -331,8 +447,11 @@ static void feed_describe(const struct producer *producer, struct producer_statu
     status->state = feed->state == FEED_STREAMING ? "open" : "opening";
     if (feed->state == FEED_OPENING && parts_open_awaited(feed->task))
         open_describe_wait(parts_open_awaited(feed->task), status->waits_for, sizeof status->waits_for);
+    if (feed->state == FEED_AWAITING_ROOM)
+        snprintf(status->waits_for, sizeof status->waits_for, "memory that is kept for other loaders");
     if (feed->state == FEED_ADMITTING || feed->state == FEED_STREAMING)
         stream_describe_wait(&feed->stream, status->waits_for, sizeof status->waits_for);
+    questions_describe_wait(&feed->questions, status->waits_for, sizeof status->waits_for);
 }
 
 static bool feed_reads(const struct producer *producer, const struct dataset *dataset)
@@ -356,7 +475,8 @@ static void feed_close(struct producer *producer)
     struct feed *feed = container_of(producer, struct feed, producer);
     if (feed->state == FEED_OPENING)
         parts_open_cancel(feed->task);
-    else if (feed->state != FEED_STOPPED && questions_close(&feed->questions))
+    bool has_stream = feed->state == FEED_ADMITTING || feed->state == FEED_STREAMING;
+    if (has_stream && questions_close(&feed->questions))
         stream_close(&feed->stream);
     feed->state = FEED_STOPPED;
 }
@@ -364,7 +484,7 @@ static void feed_close(struct producer *producer)
 static void feed_free(struct producer *producer)
 {
     struct feed *feed = container_of(producer, struct feed, producer);
-    charge_refund(&feed->charge);
+    forget_request(feed);
     buffer_deinit(&feed->pins);
     buffer_deinit(&feed->warnings);
     free(feed);
@@ -389,18 +509,7 @@ int feed_open(struct session *session, struct engine *engine, const struct messa
     feed->makes_claims = message_number(message, "claims", 0);
     bool is_reconnect = message_field(message, "pins", MSGPACK_OBJECT_BIN);
     feed->patience_ms = is_reconnect ? UINT64_MAX : MAX(message_number(message, "patience", 0), LEAST_PATIENCE_MS);
-
-    struct parts_request request;
-    uint64_t inherited_bytes;
-    int code = parts_request_read(&request, session, message, &inherited_bytes, error);
-    if (code) {
-        parts_request_deinit(&request);
-        return code;
-    }
-    charge_force(&feed->charge, &session->budget, message->frame_size + inherited_bytes);
-    feed->task = parts_open_start(&engine->catalogue, &request, on_opened, feed);
-    if (!feed->task)
+    if (!buffer_append(&feed->request, message->frame, message->frame_size))
         return error_memory(error);
-    feed->state = FEED_OPENING;
-    return TFRD_OK;
+    return start_open(feed, message, error);
 }

@@ -17,7 +17,7 @@ static int read_open(struct open_request *request, const struct session *session
         .skip = session->options->skip,
         .choice.packs_whole = session->options->packs_whole,
         .trace = session->options->trace,
-        .working_memory = MIN(session->budget.limit, config->memory / 2),
+        .working_memory = MIN(MIN(session->budget.limit, session->user->budget.limit), config->memory / 2),
     };
     return access_request(request, message, &session->peer, session_is_owner(session), config, error);
 }

@@ -1,11 +1,13 @@
 #include "server/questions.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "config/config.h"
 #include "order/mix.h"
 
-#define MOST_CHOSEN (64 * KiB) /* in one answer */
+#define MOST_CHOSEN (64 * KiB)  /* in one answer */
+#define MOST_COPIED (256 * KiB) /* a larger batch is sent from where it lies, and stays charged until it has gone */
 
 static struct writer *begin_answer(struct questions *questions)
 {
@@ -32,15 +34,15 @@ static bool end_work(struct questions *questions)
     return !is_closing;
 }
 
-static void on_fetched(void *context, const struct fetched *fetched, const tfrd_error *error)
+static void end_get(void *context)
 {
     struct questions *questions = context;
-    if (!end_work(questions))
-        return;
-    if (!fetched) {
-        answer_with_error(questions, error);
-        return;
-    }
+    fetcher_release(questions->fetcher);
+    end_work(questions);
+}
+
+static struct writer *begin_batch(struct questions *questions, const struct fetched *fetched)
+{
     const struct plan *plan = fetched->plan;
     struct writer *output = begin_answer(questions);
     writer_put_number(output, "skipped", fetched->skipped);
@@ -54,8 +56,25 @@ static void on_fetched(void *context, const struct fetched *fetched, const tfrd_
         msgpack_pack_uint64(&output->packer, fetched->extents[i].offset);
         msgpack_pack_uint64(&output->packer, fetched->extents[i].count);
     }
-    writer_put_bytes(output, "data", fetched->data.data, fetched->data.size);
-    session_end_message(questions->session);
+    return output;
+}
+
+static void on_fetched(void *context, const struct fetched *fetched, const tfrd_error *error)
+{
+    struct questions *questions = context;
+    if (questions->state == QUESTIONS_CLOSING) {
+        end_get(questions);
+    } else if (!fetched) {
+        answer_with_error(questions, error);
+        end_get(questions);
+    } else if (fetched->data.size <= MOST_COPIED) {
+        writer_put_bytes(begin_batch(questions, fetched), "data", fetched->data.data, fetched->data.size);
+        session_end_message(questions->session);
+        end_get(questions);
+    } else {
+        begin_batch(questions, fetched);
+        session_end_message_with(questions->session, "data", fetched->data, questions, end_get);
+    }
 }
 
 static int start_get(struct questions *questions, const struct message *message, const struct part *part,
@@ -175,10 +194,18 @@ int questions_take(struct questions *questions, const struct message *message, c
     return TFRD_OK;
 }
 
-bool questions_are_working(const struct questions *questions, uint64_t *progress)
+enum stream_life questions_beat(struct questions *questions, uint64_t *progress, tfrd_error *stall)
 {
     if (questions->state != QUESTIONS_BUSY)
-        return false;
-    *progress += questions->number + (questions->fetcher ? fetcher_progress(questions->fetcher) : 0);
-    return true;
+        return STREAM_OWES_NOTHING;
+    *progress += questions->number;
+    return questions->fetcher && fetcher_beat(questions->fetcher, progress, stall) ? STREAM_STALLS : STREAM_WORKS;
+}
+
+void questions_describe_wait(const struct questions *questions, char *text, size_t size)
+{
+    if (questions->state != QUESTIONS_BUSY)
+        return;
+    if (!questions->fetcher || !fetcher_describe_wait(questions->fetcher, text, size))
+        snprintf(text, size, "workers");
 }

@@ -5,6 +5,7 @@
 #include "dataset/part.h"
 #include "server/session.h"
 #include "stream/fetcher.h"
+#include "stream/stream.h"
 
 struct questions {
     struct session *session;
@@ -33,5 +34,8 @@ bool message_is_question(const struct message *message);
 int questions_take(struct questions *questions, const struct message *message, const struct parts *parts,
                    tfrd_error *error);
 
-/* Whether an answer is owed, and then a count that grows while the work goes on. */
-bool questions_are_working(const struct questions *questions, uint64_t *progress);
+/* As stream_beat, but it adds to `progress`. */
+enum stream_life questions_beat(struct questions *questions, uint64_t *progress, tfrd_error *stall);
+
+/* Writes what a question waits for, if one is in hand. */
+void questions_describe_wait(const struct questions *questions, char *text, size_t size);

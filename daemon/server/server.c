@@ -105,6 +105,7 @@ static void adopt(struct server *server, struct config *config)
     *old = *config;
     log_warnings(old);
     engine_reconfigure(&server->engine, old->memory, old->limits);
+    memory_set_client_limits(&server->engine.memory, old->client_memory, old->user_memory);
     preloads_start(&server->preloads, &server->engine.catalogue, &server->config);
     log_info("reloaded the configuration");
 }
@@ -282,6 +283,7 @@ static int init(struct server *server, tfrd_error *error)
         return error_system(error, -failure, "cannot start the loop");
     if (engine_init(&server->engine, &server->loop, &engine, error))
         return error->code;
+    memory_set_client_limits(&server->engine.memory, config->client_memory, config->user_memory);
     return sessions_init(&server->sessions, &handlers, &server->engine.memory, config, server->settings.is_users_own,
                          error);
 }

@@ -73,6 +73,15 @@ void session_end_message(struct session *session)
     session->has_spoken = true;
 }
 
+void session_end_message_with(struct session *session, const char *key, struct bytes bytes, void *owner,
+                              void (*release)(void *owner))
+{
+    writer_end_with_bytes(&session->connection.output, key, bytes.size);
+    connection_send(&session->connection);
+    session->has_spoken = true;
+    connection_attach_payload(&session->connection, bytes, owner, release);
+}
+
 static void log_failure(const struct session *session, const tfrd_error *error)
 {
     const struct peer *peer = &session->peer;
@@ -91,6 +100,14 @@ void session_send_error(struct session *session, uint64_t run, const tfrd_error 
     session_end_message(session);
     if (run == 0)
         close_session(session);
+}
+
+void session_cut(struct session *session, const char *reason)
+{
+    tfrd_error error;
+    error_write(&error, TFRD_ERROR_LIMIT, "is cut off until it connects again: %s", reason);
+    log_failure(session, &error);
+    close_session(session);
 }
 
 void session_send_warning(struct session *session, const char *text)

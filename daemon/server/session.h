@@ -2,6 +2,7 @@
  * takes all its later messages. Whatever it does wrong ends this session and no other. It belongs to the loop. */
 #pragma once
 
+#include "memory/slab.h"
 #include "net/connection.h"
 #include "server/producer.h"
 #include "server/users.h"
@@ -95,6 +96,13 @@ static inline uint64_t session_now_ms(const struct session *session)
 /* A message is written between these two. */
 struct writer *session_begin_message(struct session *session, const char *type);
 void session_end_message(struct session *session);
+
+/* Ends it instead with a field that is sent from where it lies, as connection_attach_payload says. */
+void session_end_message_with(struct session *session, const char *key, struct bytes bytes, void *owner,
+                              void (*release)(void *owner));
+
+/* Ends the session without a word, so that the client connects again when it next wants something. */
+void session_cut(struct session *session, const char *reason);
 
 /* With a `run` of 0 it is about the session, which it ends. */
 void session_send_error(struct session *session, uint64_t run, const tfrd_error *error);

@@ -9,7 +9,7 @@ int engine_init(struct engine *engine, uv_loop_t *loop, const struct engine_sett
     memory_init(&engine->memory, &engine->workers, settings->memory);
     catalogue_init(&engine->catalogue, &engine->memory, settings->limits, settings->cache_folder);
     block_cache_init(&engine->blocks, &engine->catalogue, settings->spill);
-    datasets_offer_idle(&engine->catalogue);
+    datasets_init(&engine->catalogue);
     image_sets_init(&engine->images, &engine->memory);
     accounts_init(&engine->accounts, &engine->memory, &engine->blocks);
     return TFRD_OK;

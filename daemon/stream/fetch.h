@@ -23,8 +23,9 @@ struct fetch_request {
 struct fetch {
     struct fetch_request request;
     struct charge charge;
-    uint64_t owed_bytes; /* to be charged before its next step */
-    struct plan *plan;   /* for its number of rows */
+    uint64_t owed_bytes;    /* to be charged before its next step */
+    uint64_t prepaid_bytes; /* of the charge, for frames that are not yet copied */
+    struct plan *plan;      /* for its number of rows */
     size_t count;
     uint64_t *key_room;
     uint64_t *keys;        /* each an @index and a row, ascending */

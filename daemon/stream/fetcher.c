@@ -22,18 +22,21 @@ enum fetcher_state {
     FETCHER_COPYING,
     FETCHER_GROWING, /* waits for the memory that the fill lacked */
     FETCHER_FILLING,
+    FETCHER_DONE, /* until it is released */
 };
 
 struct fetcher {
     enum fetcher_state state;
     struct account account;
     struct deferred advance;
+    struct queue queue; /* of its own, so that a long request holds up no other */
     struct job job;
     atomic_bool cancel;
     fetch_callback *callback;
     void *context;
     struct fill_workspace *workspace;
     uint64_t progress;
+    struct stall_watch watch;
     struct fetch fetch;
 };
 
@@ -52,6 +55,11 @@ static void run_job(struct job *job)
         fetch_copy_round(fetch);
     if (fetcher->state != FETCHER_SORTING && !fetch->code && fetch->end == fetch->count)
         fetch_fill(fetch, fetcher->workspace, &fetcher->cancel);
+}
+
+static uint64_t list_bytes(const struct fetch *fetch)
+{
+    return fetch->count * (3 * sizeof(uint64_t) + sizeof *fetch->rows);
 }
 
 static void fetch_deinit(struct fetch *fetch)
@@ -74,39 +82,57 @@ static void drop_blocks(struct fetcher *fetcher)
     account_settle(&fetcher->account);
 }
 
-static void release(struct fetcher *fetcher)
+static void refund(struct fetcher *fetcher, uint64_t bytes)
 {
-    account_refund_working(&fetcher->account, &fetcher->fetch.charge, fetcher->fetch.charge.bytes);
-    account_note_rest(&fetcher->account);
-    fetcher->account.waiter.goes_first = false;
+    account_refund_working(&fetcher->account, &fetcher->fetch.charge, bytes);
 }
 
-/* The callback may start another request, or free the fetcher. */
+/* Keeps only the batch. The callback may free the fetcher. */
 static void finish(struct fetcher *fetcher)
 {
+    struct fetch *fetch = &fetcher->fetch;
     drop_blocks(fetcher);
     list_remove(&fetcher->advance.link);
-    release(fetcher);
-    struct fetch fetch = fetcher->fetch;
-    if (fetcher->cancel && !fetch.code)
-        fetch.code = error_set(&fetch.error, TFRD_ERROR_USAGE, "the request was cancelled");
-    fetcher->state = FETCHER_IDLE;
-    struct bytes data = {(uint8_t *)round_up((uintptr_t)fetch.slot, OUTPUT_ALIGNMENT), fetch.result.bytes};
-    struct fetched fetched = {fetch.plan, fetch.extents, data, fetch.result.skipped};
-
-    fetcher->callback(fetcher->context, fetch.code ? NULL : &fetched, &fetch.error);
-    fetch_deinit(&fetch);
+    account_note_rest(&fetcher->account);
+    fetcher->account.waiter.goes_first = false;
+    buffer_deinit(&fetch->frames);
+    refund(fetcher, fetch->charge.bytes - MIN(fetch->charge.bytes, fetch->slot_bytes + list_bytes(fetch)));
+    if (fetcher->cancel && !fetch->code)
+        fetch->code = error_set(&fetch->error, TFRD_ERROR_USAGE, "the request was cancelled");
+    fetcher->state = FETCHER_DONE;
+    struct bytes data = {(uint8_t *)round_up((uintptr_t)fetch->slot, OUTPUT_ALIGNMENT), fetch->result.bytes};
+    struct fetched fetched = {fetch->plan, fetch->extents, data, fetch->result.skipped};
+    fetcher->callback(fetcher->context, fetch->code ? NULL : &fetched, &fetch->error);
 }
 
-/* TFRD_AGAIN while it waits its turn. A small request is never refused, and takes nothing from a busy trainer as long
- * as the limit is passed only by a little. */
-static int take_memory(struct fetcher *fetcher, uint64_t bytes, tfrd_error *error)
+void fetcher_release(struct fetcher *fetcher)
+{
+    assert(fetcher->state == FETCHER_DONE);
+    refund(fetcher, fetcher->fetch.charge.bytes);
+    fetch_deinit(&fetcher->fetch);
+    fetcher->state = FETCHER_IDLE;
+}
+
+static uint64_t small_bytes(const struct account *account)
+{
+    return MIN(account->accounts->memory->budget.limit, account->budget->limit) / SMALL_SHARE;
+}
+
+static uint64_t round_bytes(const struct account *account)
+{
+    return MIN(ROUND_BYTES, account->accounts->memory->budget.limit / SMALL_SHARE);
+}
+
+/* TFRD_AGAIN while it waits its turn, which comes when `spare` bytes more are free too. A small request is never
+ * refused, and takes nothing from a busy trainer as long as the limit is passed only by a little. */
+static int take_memory(struct fetcher *fetcher, uint64_t bytes, uint64_t spare, tfrd_error *error)
 {
     struct account *account = &fetcher->account;
     struct memory *memory = account->accounts->memory;
     struct charge *charge = &fetcher->fetch.charge;
-    uint64_t limit = memory->budget.limit, total = charge->bytes + bytes;
-    uint64_t small = MIN(limit, account->budget->limit) / SMALL_SHARE;
+    uint64_t limit = memory->budget.limit, total = charge->bytes + bytes, small = small_bytes(account);
+    if (bytes == 0)
+        return TFRD_OK;
     if (total > small && total > account_most_beside(account))
         return error_set(error, TFRD_ERROR_LIMIT,
                          "get: %zu records need at least %s, and the daemon's memory has %s beside its loaders' slots\n"
@@ -116,10 +142,39 @@ static int take_memory(struct fetcher *fetcher, uint64_t bytes, tfrd_error *erro
 
     memory_make_room(memory, bytes, RECLAIM_DECODED);
     bool slips_in = total <= small && memory->budget.used + bytes <= limit + limit / OVERDRAFT_SHARE;
-    if (!slips_in && !account_need(account, bytes, LACK_WORKING_SPACE))
+    if (!slips_in && !account_need(account, bytes + spare, LACK_WORKING_SPACE))
         return TFRD_AGAIN;
     account_charge_working(account, charge, bytes);
     account->waiter.goes_first = total > small;
+    return TFRD_OK;
+}
+
+/* Requests that each hold a part of what they need would wait for each other. So a large one starts only when there is
+ * also room for frames of the usual size, which it takes, and for a round of blocks. */
+static int take_first_memory(struct fetcher *fetcher, tfrd_error *error)
+{
+    struct fetch *fetch = &fetcher->fetch;
+    const struct dataset *dataset = fetch->request.dataset;
+    uint64_t frames = fetch->count * divide_up(dataset->bytes, dataset->records);
+    if (fetch->owed_bytes + frames <= small_bytes(&fetcher->account))
+        return take_memory(fetcher, fetch->owed_bytes, 0, error);
+    uint64_t most = account_most_beside(&fetcher->account);
+    uint64_t left = most - MIN(most, fetch->owed_bytes);
+    uint64_t spare = MIN(round_bytes(&fetcher->account) + SPILL_STAGING, left);
+    fetch->prepaid_bytes = MIN(frames, left - spare);
+    return take_memory(fetcher, fetch->owed_bytes + fetch->prepaid_bytes, spare, error);
+}
+
+static int pay_for_frames(struct fetcher *fetcher, uint64_t bytes, tfrd_error *error)
+{
+    struct fetch *fetch = &fetcher->fetch;
+    uint64_t prepaid = MIN(bytes, fetch->prepaid_bytes);
+    int code = take_memory(fetcher, bytes - prepaid, 0, error);
+    if (code)
+        return code;
+    fetch->prepaid_bytes -= prepaid;
+    if (fetch->end == fetch->count)
+        refund(fetcher, fetch->prepaid_bytes);
     return TFRD_OK;
 }
 
@@ -145,7 +200,7 @@ static void widen_working_space(struct fetch *fetch, uint64_t bytes)
 static void submit(struct fetcher *fetcher, enum fetcher_state state)
 {
     fetcher->state = state;
-    workers_submit(workers_of(fetcher), WORK_FILL, &fetcher->job);
+    queue_submit(&fetcher->queue, &fetcher->job);
 }
 
 static void on_blocks_ready(void *context)
@@ -157,7 +212,7 @@ static int begin_round(struct fetcher *fetcher, tfrd_error *error)
 {
     struct fetch *fetch = &fetcher->fetch;
     const struct dataset *dataset = fetch->request.dataset;
-    uint64_t bytes = 0, most_bytes = MIN(ROUND_BYTES, fetcher->account.accounts->memory->budget.limit / 16);
+    uint64_t bytes = 0, most_bytes = round_bytes(&fetcher->account);
     size_t most = MIN(fetch->count - fetch->end, ROUND_BLOCKS), count = 0;
     fetch->blocks = block_set_new(&fetcher->account, most, on_blocks_ready, NULL);
     if (!fetch->blocks)
@@ -215,7 +270,7 @@ static int load_round(struct fetcher *fetcher, tfrd_error *error)
         return code;
     if (fetch->block_count)
         block_set_use(fetch->blocks);
-    code = take_memory(fetcher, find_rows(fetch), error);
+    code = pay_for_frames(fetcher, find_rows(fetch), error);
     if (!code)
         submit(fetcher, FETCHER_COPYING);
     else if (fetch->block_count)
@@ -232,7 +287,8 @@ static void go_on(struct fetcher *fetcher, enum fetcher_state state)
 static int pay_and_go_on(struct fetcher *fetcher, tfrd_error *error)
 {
     struct fetch *fetch = &fetcher->fetch;
-    int code = take_memory(fetcher, fetch->owed_bytes, error);
+    bool is_first = fetcher->state == FETCHER_STARTING;
+    int code = is_first ? take_first_memory(fetcher, error) : take_memory(fetcher, fetch->owed_bytes, 0, error);
     if (code)
         return code;
     fetch->owed_bytes = 0;
@@ -313,6 +369,7 @@ struct fetcher *fetcher_new(struct account *owner, fetch_callback *callback, voi
     }
     deferred_init(&fetcher->advance, advance);
     account_init_beside(&fetcher->account, owner, on_turn);
+    queue_init(&fetcher->queue, &workers_of(fetcher)->pools[WORK_FILL], 1);
     return fetcher;
 }
 
@@ -346,7 +403,7 @@ static int prepare(struct fetcher *fetcher, tfrd_error *error)
 {
     struct fetch *fetch = &fetcher->fetch;
     size_t count = fetch->count;
-    fetch->owed_bytes = count * (3 * sizeof(uint64_t) + sizeof *fetch->rows);
+    fetch->owed_bytes = list_bytes(fetch);
     int code = plan_resize(&fetch->plan, fetch->request.plan, count, error);
     if (code)
         return code;
@@ -369,6 +426,7 @@ int fetcher_start(struct fetcher *fetcher, const struct fetch_request *request, 
     *fetch = (struct fetch){.request = *request, .count = request->indices.size / sizeof(uint64_t)};
     assert(fetcher->state == FETCHER_IDLE && fetch->count > 0 && fetch->count <= MAX_GET_ROWS);
     fetcher->cancel = false;
+    fetcher->watch = (struct stall_watch){0};
     fetcher->account.run++;
     int code = prepare(fetcher, error);
     if (code)
@@ -384,8 +442,21 @@ void fetcher_cancel(struct fetcher *fetcher)
     on_turn(&fetcher->account);
 }
 
-uint64_t fetcher_progress(const struct fetcher *fetcher)
+bool fetcher_beat(struct fetcher *fetcher, uint64_t *progress, tfrd_error *stall)
 {
+    struct account *account = &fetcher->account;
     bool is_loading = fetcher->state == FETCHER_LOADING && fetcher->fetch.blocks;
-    return fetcher->progress + (is_loading ? block_set_progress(fetcher->fetch.blocks) : 0);
+    uint64_t work = fetcher->progress + (is_loading ? block_set_progress(fetcher->fetch.blocks) : 0);
+    uint64_t beats = stall_watch_beat(&fetcher->watch, account, work);
+    if (stall_report(account, beats, stall)) {
+        account_note_rest(account);
+        return true;
+    }
+    *progress += work + (stall_is_waiting(account) ? beats : 0);
+    return false;
+}
+
+bool fetcher_describe_wait(const struct fetcher *fetcher, char *text, size_t size)
+{
+    return stall_describe(&fetcher->account, text, size);
 }

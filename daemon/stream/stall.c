@@ -3,20 +3,31 @@
 #include <stdio.h>
 
 #include "memory/block_set.h"
+#include "memory/probe.h"
 #include "proto/quantity.h"
 #include "storage/traffic.h"
 
 #define STALLED_BEATS (2 * BEATS_A_SECOND)
+#define PROBE_BEATS BEATS_A_SECOND
 
-uint64_t stall_watch_beat(struct stall_watch *watch, const struct account *account, uint64_t progress)
+bool stall_is_waiting(const struct account *account)
+{
+    return account->lack != LACK_NOTHING || block_sets_awaited_shard(account);
+}
+
+uint64_t stall_watch_beat(struct stall_watch *watch, struct account *account, uint64_t progress)
 {
     const struct shard *shard = block_sets_awaited_shard(account);
     if (shard)
         progress += workers_reads_finished(account->accounts->memory->workers, WORK_LOAD, file_queue(&shard->file));
     if (shard && file_queue_depth(&shard->file))
         progress += traffic_signs_of_life(); /* a read from a URL gives up by itself */
+    if (account->probe)
+        progress += account->probe->progress;
     watch->beats = progress == watch->progress ? watch->beats + 1 : 0;
     watch->progress = progress;
+    if (watch->beats % PROBE_BEATS == PROBE_BEATS - 1 && !stall_is_waiting(account))
+        block_sets_probe(account);
     return watch->beats;
 }
 
@@ -42,5 +53,5 @@ bool stall_describe(const struct account *account, char *text, size_t size)
                  uses[account->lack]);
     else if (shard)
         snprintf(text, size, "a read of %s", shard->file.path);
-    return account->lack != LACK_NOTHING || shard;
+    return stall_is_waiting(account);
 }

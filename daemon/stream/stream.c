@@ -109,7 +109,7 @@ static void admit(struct stream *stream)
 {
     tfrd_error error;
     int code = promise(stream, &error);
-    if (code == TFRD_AGAIN && stream->watch.beats * (1000 / BEATS_A_SECOND) < stream->listener->patience_ms)
+    if (code == TFRD_AGAIN && stream->watch.beats * BEAT_MS < stream->listener->patience_ms)
         return;
     stream->state = STREAM_STOPPED;
     stream->listener->on_admitted(stream->listener, code ? &error : NULL);
@@ -336,7 +336,8 @@ int stream_open(struct stream *stream, struct engine *engine, struct stream_list
     deferred_init(&stream->pump, pump);
     list_init(&stream->batches);
     account_init(&stream->account, &engine->accounts, budget, options->cache, on_turn);
-    slots_init(&stream->slots, &stream->account, listener->makes_claims, on_slots_taken_back);
+    stream->account.parts = &stream->parts;
+    slots_init(&stream->slots, &stream->account, listener->slot_return, on_slots_taken_back);
     int code = reader_init(&stream->reader, &stream->parts, options, &stream->account, error);
     if (!code && !list_sources(stream, options->cache))
         code = error_memory(error);
@@ -433,7 +434,7 @@ enum stream_life stream_beat(struct stream *stream, uint64_t *progress, tfrd_err
         account_note_rest(&stream->account);
         return STREAM_STALLS;
     }
-    if (stream->account.lack != LACK_NOTHING || block_sets_awaited_shard(&stream->account))
+    if (stall_is_waiting(&stream->account))
         *progress += beats;
     return STREAM_WORKS;
 }

@@ -19,8 +19,8 @@ struct stream_listener {
     void (*on_failure)(struct stream_listener *listener, const tfrd_error *error); /* it then waits for a new start */
     void (*on_gone)(struct stream_listener *listener); /* after stream_close, when its last job has returned */
 
-    bool is_distant;      /* its slots take a round trip over a network to come back */
-    bool makes_claims;    /* on the batches that it reads */
+    bool is_distant; /* its slots take a round trip over a network to come back */
+    enum slot_return slot_return;
     uint64_t patience_ms; /* for which its open waits for other loaders to close */
 };
 

@@ -8,12 +8,14 @@ import mmap
 import os
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from support.daemon import cli, wait_for
+from support import wire
+from support.daemon import cli, free_port, wait_for
 from support.reading import ids, take
 
 import tfrd
@@ -161,6 +163,25 @@ def test_batches_are_taken_back_from_a_sleeping_trainer_but_never_those_it_holds
     assert rest == [(list(range(i, i + 4)), [i // 100] * 4) for i in range(12, 1000, 4)]
 
 
+def test_slots_are_taken_back_from_a_remote_trainer(serve, own_daemon, numbered, tmp_path):
+    listen = f"127.0.0.1:{free_port()}"
+    cli("keygen", tmp_path / "key")
+    (tmp_path / "conf").write_text(
+        f"[server]\nmemory = 64MiB\nuser_memory = 100%\nlisten = {listen}\nkey_file = key\n"
+        f"[dataset numbered]\nsource = {numbered}\nallow = @remote, {os.getuid()}\n"
+    )
+    daemon = serve("--config", tmp_path / "conf")
+    remote = {"address": f"tls://{listen}", "key_file": tmp_path / "key"}
+    batches = iter(tfrd.Loader("numbered", WIDE, batch_size=4, shuffle=False, prefetch=50, **remote))
+    held = [next(batches) for _ in range(3)]
+    assert daemon.status()["memory"]["slots"] > 25 * MiB
+    with tfrd.Loader("numbered", WIDE, batch_size=64, timeout=2) as newcomer:
+        assert newcomer.peek().size == 64
+    rest = [(batch["id"].tolist(), batch["x"][:, :10].argmax(1).tolist()) for batch in [*held, *take(batches, 50)]]
+    assert rest == [(list(range(i, i + 4)), [i // 100] * 4) for i in range(0, 212, 4)]
+    assert_within_limit(daemon)
+
+
 def test_an_open_waits_for_a_loader_to_close_and_is_refused_after_its_timeout(tight, numbered):
     daemon = tight("64MiB")
     first = tfrd.Loader(numbered, WIDE, batch_size=50)
@@ -204,6 +225,77 @@ def test_a_long_request_is_read_while_a_neighbour_has_borrowed_all_the_memory(ti
     neighbour = tfrd.Loader(numbered, WIDE, batch_size=1, prefetch=1000)
     neighbour.peek()
     assert tfrd.Loader(numbered, ["id"], prefetch=1).get(np.arange(300_000) % 1000).size == 300_000
+
+
+def test_a_long_request_is_read_while_its_own_user_has_borrowed_all_that_it_may(tight, numbered):
+    tight("256MiB", user_memory="64MiB")
+    neighbour = tfrd.Loader(numbered, WIDE, batch_size=1, prefetch=1000)
+    neighbour.peek()
+    assert tfrd.Loader(numbered, ["id"], prefetch=1).get(np.arange(300_000) % 1000).size == 300_000
+
+
+def test_large_gets_at_once_take_turns_and_their_answers_are_inside_the_limit(tight, large):
+    daemon = tight("64MiB")
+    loaders = [tfrd.Loader(large, RAW, batch_size=1, prefetch=1) for _ in range(4)]
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda loader: ids([loader.get(range(4500))]), loaders)) == [list(range(4500))] * 4
+    assert_within_limit(daemon)
+
+
+def test_a_large_answer_is_not_copied(tight, numbered):
+    daemon = tight("64MiB")
+    assert tfrd.Loader(numbered, WIDE, batch_size=1).get(range(200))["x"][199, 1] == 1
+    assert (real_memory(daemon, "VmHWM") or 0) < 1.1 * 64 * MiB
+
+
+def test_a_client_that_does_not_read_its_answer_loses_it_to_one_that_waits(tight, numbered):
+    daemon = tight("64MiB")
+    with wire.connect(daemon.address) as sleeper:
+        request = wire.frame("open", source=[str(numbered)], folder="/", features=WIDE, options={"batch_size": "1"})
+        sleeper.sendall(wire.HELLO + request)
+        wire.read_until(sleeper, b"opened")
+        sleeper.sendall(wire.frame("get", number=1, indices=np.arange(200).tobytes()))
+        wire.read_until(sleeper, b"answer")
+        assert tfrd.Loader(numbered, WIDE, batch_size=50).peek().size == 50
+    assert "is cut off" in daemon.log()
+    assert_within_limit(daemon)
+
+
+def test_an_open_whose_indexes_do_not_fit_beside_a_promise_waits_too(tight, numbered, tmp_path):
+    folder = tmp_path.joinpath(*["long" * 60] * 12)  # a shard's path is part of what it costs
+    folder.mkdir(parents=True)
+    first = write(folder / "0.tfrecord", [{"id": 0}])
+    for number in range(1, 500):
+        os.link(first, folder / f"{number}.tfrecord")
+    daemon = tight("16MiB")
+    neighbour = tfrd.Loader(numbered, WIDE, batch_size=20)
+    with ThreadPoolExecutor() as threads:
+        records = threads.submit(lambda: tfrd.Loader(folder).records)
+        wait_for(lambda: records.done() or "memory that is kept for other loaders" in waits(daemon), "the open")
+        neighbour.close()
+        assert records.result() == 500
+
+
+@pytest.mark.parametrize("setting", ["client_memory", "user_memory"])
+def test_the_limits_of_a_client_and_a_user_cover_scans_windows_and_indexes(tight, copied, tmp_path, setting):
+    tight("256MiB", **{setting: "8MiB"})
+    long = write(tmp_path / "long.tfrecord", [{"id": 1}, {"id": 2, "s": bytes(20 * MiB)}])
+    with pytest.raises(tfrd.LimitError, match=f"longest record does not fit the daemon's {setting}"):
+        tfrd.Loader(long, ["id"], on_error="skip")  # it is no damage
+    with pytest.raises(tfrd.LimitError, match=f"(?s){setting}.*lower shuffle_buffer"):
+        tfrd.Loader(copied, ["id"], shuffle_buffer="16MiB")
+    one = write(tmp_path / "one.tfrecord", [{"id": 1}])
+    with pytest.raises(tfrd.LimitError, match=f"indexes take.*{setting}"):
+        tfrd.Loader([one] * 10_000, ["id"], shuffle=False)
+
+
+def test_windows_beyond_a_users_limit_go_to_the_spill_file(tight, zipped):
+    daemon = tight("256MiB", user_memory="40MiB")
+    needs_spill(daemon)
+    loaders = [tfrd.Loader(source, ["id"], batch_size=100, prefetch=1) for source in zipped]
+    assert [loader.peek().size for loader in loaders] == [100] * 5
+    memory = daemon.status()["memory"]
+    assert memory["spilled"] > 0 and memory["used"] < 50 * MiB
 
 
 def test_slots_that_must_grow_wait_for_memory_and_shrink_again(tight, numbered, tmp_path):
@@ -258,6 +350,21 @@ def test_a_get_is_charged_for_its_working_space(tight, tmp_path):
     assert (loader.get([0, 8, 1])["x"] == [9, 99, 199]).all()
     assert daemon.status()["memory"]["peak"] > 2200 * 2200 * 3
     assert_within_limit(daemon)
+
+
+def test_choosing_by_large_images_is_inside_the_limit(tight, tmp_path):
+    first = write(tmp_path / "0.tfrecord", [{"p": picture(2200), "s": bytes(MiB)}] * 2)
+    for number in range(1, 8):
+        os.link(first, tmp_path / f"{number}.tfrecord")
+    daemon = tight("64MiB", threads=16)
+
+    def count(rows):
+        where = f"p | image | length > {rows}"
+        return tfrd.Loader(tmp_path / "*.tfrecord", INDEX, where=where).records
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(count, range(3))) == [16] * 3
+    assert (real_memory(daemon, "VmHWM") or 0) < 1.1 * 64 * MiB + 16 * MiB  # it counts the mapped shards too
 
 
 def test_trainers_take_turns_at_working_space(tight, tmp_path):
@@ -331,7 +438,7 @@ def stalling_daemon(serve, tmp_path):
     library = tmp_path / "stall.so"
     program = Path(__file__).with_name("stall.c")
     subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, program], check=True)
-    return serve("--threads", 1, env={"LD_PRELOAD": str(library)})
+    return serve("--threads", 1, env={"LD_PRELOAD": str(library), "MAPPED_FILE": str(tmp_path / "b.mapped")})
 
 
 def test_a_trainer_is_told_which_file_stalls_and_goes_on_afterwards(stalling_daemon, copied, numbered):
@@ -346,8 +453,30 @@ def test_a_trainer_is_told_which_file_stalls_and_goes_on_afterwards(stalling_dae
     assert seen + ids(loader) == list(range(24000))
 
 
+def test_a_get_is_told_which_file_stalls(stalling_daemon, copied):
+    loader = tfrd.Loader(copied, INDEX, timeout=0.5)
+    named = "/300.tfrecord: reading has stalled"
+    with stalled(copied / "300.tfrecord.stall"), pytest.raises(tfrd.UnavailableError, match=named):
+        loader.get([300 * 60])
+    assert ids([loader.get([300 * 60])]) == [300 * 60]
+
+
+def test_a_mapped_page_that_does_not_come_is_named_too(stalling_daemon, large, numbered, tmp_path):
+    shards = sorted(Path(large).glob("train-*"))
+    os.link(shards[1], tmp_path / "b.mapped")
+    loader = tfrd.Loader([shards[0], tmp_path / "b.mapped", shards[2]], RAW, epochs=None, timeout=0.5)
+    batches = iter(loader)
+    next(batches)
+    with stalled(tmp_path / "b.mapped.stall"):
+        with pytest.raises(tfrd.UnavailableError, match=r"/b.mapped: reading has stalled"):
+            for _ in batches:
+                pass
+        assert len(ids(tfrd.Loader(numbered, ["id"]))) == 1000
+
+
 def test_a_warm_open_does_not_wait_for_scans(stalling_daemon, numbered, tmp_path):
     cli("index", numbered, env=stalling_daemon.env)
+    assert tfrd.Loader(numbered, ["id"], where="label < 3").records == 300
     cold = [write(tmp_path / f"{number}.tfrecord", [{"id": number}]) for number in range(20)]
     with contextlib.ExitStack() as stack:
         for path in cold:
@@ -357,6 +486,7 @@ def test_a_warm_open_does_not_wait_for_scans(stalling_daemon, numbered, tmp_path
             thread.start()
         wait_for(lambda: sum("a scan of" in (text or "") for text in waits(stalling_daemon)) == 20, "the scans")
         assert len(ids(tfrd.Loader(numbered, ["id"]))) == 1000
+        assert len(ids(tfrd.Loader(numbered, ["id"], split="[10%:]", where="label < 3"))) == 200
     for thread in opens:
         thread.join()
 
