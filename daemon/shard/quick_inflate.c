@@ -35,13 +35,29 @@ struct quick_inflater {
     struct inflate_state state;
 };
 
+/* After the last block, ISA-L 2.32 hands back the bytes that it read ahead and forgets the odd bits. Nothing then says
+ * where the next block starts. */
+static bool keeps_bits_after_block(struct inflate_state *state)
+{
+    uint8_t empty_block[] = {0x03, 0x00}, output[1]; /* 10 bits, so 6 are left */
+    isal_inflate_init(state);
+    state->next_in = empty_block;
+    state->avail_in = sizeof empty_block;
+    state->next_out = output;
+    state->avail_out = sizeof output;
+    return isal_inflate(state) == ISAL_DECOMP_OK && state->block_state == ISAL_BLOCK_FINISH &&
+           state->read_in_length == 6;
+}
+
 struct quick_inflater *quick_inflater_new(bool is_gzip)
 {
     struct quick_inflater *inflater = malloc(sizeof *inflater);
-    if (inflater) {
-        inflater->is_gzip = is_gzip;
-        inflater->phase = BEFORE_HEADER;
+    if (!inflater || !keeps_bits_after_block(&inflater->state)) {
+        free(inflater);
+        return NULL;
     }
+    inflater->is_gzip = is_gzip;
+    inflater->phase = BEFORE_HEADER;
     return inflater;
 }
 

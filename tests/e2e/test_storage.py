@@ -9,6 +9,7 @@ import os
 import random
 import shutil
 import struct
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -216,3 +217,32 @@ def test_many_cores_find_what_one_does(serve, tmp_path):
             report = json.loads(cli("inspect", tmp_path / "a", "--json", env=daemon.env).stdout)
             found.append((loader.state_dict(), ids(loader, "@index"), report))
     assert found[0] == found[1]
+
+
+# Does what ISA-L 2.32 does at a stream's end, whichever version is installed.
+NEWER_INFLATE = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <isa-l/igzip_lib.h>
+int isal_inflate(struct inflate_state *state)
+{
+    int (*real)(struct inflate_state *) = dlsym(RTLD_NEXT, "isal_inflate");
+    int status = real(state);
+    if (state->block_state == ISAL_BLOCK_FINISH) {
+        state->next_in -= state->read_in_length / 8;
+        state->avail_in += state->read_in_length / 8;
+        state->read_in = state->read_in_length = 0;
+    }
+    return status;
+}
+"""
+
+
+@pytest.mark.unsanitised
+def test_gzip_is_read_with_an_inflater_that_hands_back_its_input(serve, tmp_path):
+    library = tmp_path / "shim.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=NEWER_INFLATE, text=True, check=True)
+    rows = [{"id": i, "data": bytes(1000)} for i in range(450)]
+    source = records.write_shards(tmp_path / "data", rows, 10, "gzip")  # each is decoded before it is all asked for
+    serve(env={"LD_PRELOAD": str(library)})
+    assert ids(tfrd.Loader(source, ["id"], shuffle=False)) == list(range(450))
