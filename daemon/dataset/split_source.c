@@ -259,6 +259,17 @@ static void add_known_names(const struct picker *picker, const struct listing *l
     }
 }
 
+/* The last subfolder with a name like 3.0.1, or NULL. */
+static const char *find_version_folder(const struct listing *listing)
+{
+    for (size_t i = listing->count; i-- > 0;) {
+        const char *name = listing->entries[i].name;
+        if (listing->entries[i].is_folder && strchr(name, '.') && name[strspn(name, "0123456789.")] == '\0')
+            return name;
+    }
+    return NULL;
+}
+
 static int refuse_name(const struct picker *picker, const struct rule *rule)
 {
     tfrd_error *error = picker->error;
@@ -276,7 +287,10 @@ static int refuse_name(const struct picker *picker, const struct rule *rule)
     names_print(&names, &known);
     error_write(error, TFRD_ERROR_USAGE, "split: there is no split \"%.*s\" in %s\n  ", (int)rule->name.size,
                 rule->name.data, picker->root);
-    if (known.size)
+    const char *version = find_version_folder(&listing);
+    if (version)
+        error_append(error, "TFDS keeps each version in a folder of its own: open %s%s", picker->root, version);
+    else if (known.size)
         error_append(error, "the splits are %s", known.data);
     else
         error_append(error, "no subfolder or file name shows any; a slice such as \"[:90%%]\" needs no name");

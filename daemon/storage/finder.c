@@ -32,10 +32,14 @@ struct shard_file *finder_files(const struct finder *finder, size_t first)
 
 static int refuse(struct finder *finder)
 {
-    return error_set(finder->error, TFRD_ERROR_ACCESS,
-                     "\"%s\" is not a dataset or path that this daemon serves to you\n"
-                     "  its administrator can add a [dataset] or [root] whose `allow` names you",
-                     finder->entry);
+    error_write(finder->error, TFRD_ERROR_ACCESS,
+                "\"%s\" is not a dataset or path that this daemon serves to you\n"
+                "  its administrator can add a [dataset] or [root] whose `allow` names you",
+                finder->entry);
+    bool is_relative = finder->entry[0] != '/' && !path_is_url(finder->entry);
+    if (is_relative && strcmp(finder->request->folder, "/") == 0)
+        error_append(finder->error, "\n  a daemon on another machine needs a path in full, from its own /");
+    return TFRD_ERROR_ACCESS;
 }
 
 static int too_many(struct finder *finder)

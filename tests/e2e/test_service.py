@@ -270,6 +270,8 @@ def test_a_wrong_key_and_an_unlisted_dataset_are_refused(remote, large, tmp_path
     for source in ("local", "absent", large):
         with pytest.raises(tfrd.AccessError, match="serves to you"):
             tfrd.Loader(source, **options)
+    with pytest.raises(tfrd.AccessError, match="needs a path in full"):
+        tfrd.Loader("data/train-*", **options)
     with pytest.raises(tfrd.UsageError, match="needs a key"):
         tfrd.Loader("large", address=options["address"])
     with pytest.raises(tfrd.UsageError, match="did you mean id"):

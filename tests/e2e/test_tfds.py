@@ -215,6 +215,13 @@ def test_a_missing_or_broken_description_fails_the_open(tmp_path, content, messa
         tfrd.Loader(source, "tfds")
 
 
+def test_a_folder_of_versions_points_to_the_newest(tmp_path):
+    for version in ("3.0.1", "10.0.0"):
+        records.write(tmp_path / version / "x-train.tfrecord-00000-of-00001", [{"id": 1}])
+    with pytest.raises(tfrd.UsageError, match=f"open {tmp_path}/10.0.0"):
+        tfrd.Loader(tmp_path, "tfds", split="train")
+
+
 def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):
     rows = [{"image": encode(photo(i), "JPEG"), "label": i} for i in range(10)]
     description = dictionary(image=feature("Image", shape=(None, None, 3), dtype="uint8"), label=feature("ClassLabel"))
