@@ -30,8 +30,15 @@ if get_option('daemon')
   subdir('daemon')
   subdir('tests')
 endif
-if get_option('daemon') and not get_option('wheel')
-  subdir('systemd')
-  install_man('docs/tfrd.1')
-  install_data('conf/tfrd.bash', rename: 'tfrd', install_dir: get_option('datadir') / 'bash-completion/completions')
+if get_option('daemon')
+  if get_option('wheel')
+    # A wheel's `datadir` is the root of its environment, where man and bash look beside bin/.
+    share_folder = get_option('datadir') / 'share'
+    install_data('docs/tfrd.1', install_dir: share_folder / 'man/man1')
+  else
+    share_folder = get_option('datadir')
+    install_man('docs/tfrd.1')
+    subdir('systemd')
+  endif
+  install_data('conf/tfrd.bash', rename: 'tfrd', install_dir: share_folder / 'bash-completion/completions')
 endif

@@ -88,6 +88,8 @@ def test_pip_builds_a_git_url_with_debians_packages(run, numbered, tmp_path):
     run("venv/bin/python", *install, f"git+file://{tmp_path}/clone")
     package = check_package(run, "venv", numbered).parent
     assert package.is_relative_to(tmp_path / "venv")
+    assert (tmp_path / "venv/share/man/man1/tfrd.1").exists()
+    assert (tmp_path / "venv/share/bash-completion/completions/tfrd").exists()
     assert {path.name for path in package.glob("*.py")} == {path.name for path in SOURCE.glob("*.py")}
 
 
