@@ -10,6 +10,10 @@ _tfrd() {
         case $before in
         --compress) choices="gzip zlib none" ;;
         --format) choices="csv tsv jsonl binary tfrecord" ;;
+        --packing) choices="split whole" ;;
+        --on-error) choices="raise skip" ;;
+        --last-batch) choices="keep drop pad" ;;
+        --shuffle | --cache) choices="true false" ;;
         *) return ;; # the names of files
         esac
     fi

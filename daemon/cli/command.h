@@ -30,4 +30,7 @@ int command_misuse(const struct command *command, const char *format, ...) PRINT
 /* Prints the error, and returns EXIT_MISUSE for TFRD_ERROR_USAGE, else EXIT_FAILURE. */
 int command_fail(const tfrd_error *error);
 
+#define INDEX_HELP                                                                                                     \
+    "  --index FOLDER_OR_URL\n"                                                                                        \
+    "           where `tfrd index --index` stored the shards' index\n"
 #define SOURCE_HELP "  SOURCE   a file, a folder, a glob in quotes, or name@N for a set of N shards; also as a URL\n"

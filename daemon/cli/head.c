@@ -121,16 +121,18 @@ static int print_records(const struct shard_file *file, const struct limits *lim
 
 static int run(int argc, char **argv)
 {
-    static const struct option options[] = {{"records", required_argument, NULL, 'n'},
-                                            {"full", no_argument, NULL, 'f'},
-                                            {"split", required_argument, NULL, 's'},
-                                            {"where", required_argument, NULL, 'w'},
-                                            {0}};
+    static const struct option options[] = {
+        {"records", required_argument, NULL, 'n'}, {"full", no_argument, NULL, 'f'},
+        {"split", required_argument, NULL, 's'},   {"where", required_argument, NULL, 'w'},
+        {"index", required_argument, NULL, 'i'},   {0}};
     struct choice_flags choice = {0};
+    struct shards_options wanted = {.choice = &choice};
     tfrd_error error;
     uint64_t left = 10;
     for (int option; (option = command_option(&command_head, argc, argv, "n:", options)) != OPTION_END;) {
         shows_all |= option == 'f';
+        if (option == 'i')
+            wanted.index_place = optarg;
         if (option == 's')
             choice.split = optarg;
         if (option == 'w' && choice_flags_add_where(&choice, optarg, &error))
@@ -141,8 +143,7 @@ static int run(int argc, char **argv)
     if (optind == argc)
         return command_misuse(&command_head, "name a source");
     struct shards shards;
-    int code = shards_init_with(&shards, argv + optind, (size_t)(argc - optind),
-                                (struct shards_options){.choice = &choice}, &error);
+    int code = shards_init_with(&shards, argv + optind, (size_t)(argc - optind), wanted, &error);
     for (size_t i = 0; !code && left && i < shards.source.count; i++) {
         if (shards.chosen.rows)
             code = chosen_source_read(&shards.chosen, i, print_chosen, &left, &error);
@@ -159,7 +160,8 @@ const struct command command_head = {
     "usage: tfrd head SOURCE... [-n N] [--full] [--split SPLIT] [--where CONDITION]\n\n"
     "Prints the first records, one JSON object a line, with no scan unless they are chosen. One value stands alone\n"
     "and several make a list. A feature list is named KEY[], and bytes that are not text are in base64.\n\n" SOURCE_HELP
-    "  -n N     how many records (default: 10)\n"
-    "  --full   all the bytes of long binary strings, and not only their start\n" CHOICE_FLAGS_HELP,
+    "  -n, --records N\n"
+    "           how many records (default: 10)\n"
+    "  --full   all the bytes of long binary strings, and not only their start\n" CHOICE_FLAGS_HELP INDEX_HELP,
     run,
 };

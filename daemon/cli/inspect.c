@@ -333,8 +333,7 @@ const struct command command_inspect = {
     "usage: tfrd inspect SOURCE... [--json] [--stats | --vocabulary KEY [--top N] [--memory SIZE]]\n\n"
     "Scans the shards, unless they have an index. Prints their records and each key's type, lengths and content,\n"
     "then a tfrd.Loader(...) call to paste, and what in it is a guess. For a folder that TFDS wrote, it lists the\n"
-    "splits, and takes the expressions from features.json.\n\n" SOURCE_HELP "  --index FOLDER_OR_URL\n"
-    "           where `tfrd index --index` stored the shards' index\n"
+    "splits, and takes the expressions from features.json.\n\n" SOURCE_HELP INDEX_HELP
     "  --json   the same as one JSON object, with each shard\n"
     "  --stats  read every record, and add the minimum, maximum, mean and deviation of each key's numbers\n"
     "  --vocabulary KEY\n"

@@ -53,7 +53,7 @@ static int run(int argc, char **argv)
 const struct command command_keygen = {
     "keygen",
     "make a key for remote fetching",
-    "usage: tfrd keygen [FILE]\n\n"
+    "usage: tfrd keygen [[-o | --output] FILE]\n\n"
     "Writes a random 256-bit key to a new FILE that only you can read, or to standard output. Give the same file as\n"
     "key_file to the daemon that listens and to the loaders that fetch from it.\n",
     run,

@@ -1,5 +1,6 @@
 #include "cli/loader_flags.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -9,16 +10,31 @@
 static const struct {
     const char *flag, *option;
 } loader_flags[] = {
-    {"batch-size", "batch_size"}, {"split", "split"},         {"where", "where"},
-    {"packing", "packing"},       {"bucket-by", "bucket_by"}, {"epoch-size", "epoch_size"},
-    {"shuffle", "shuffle"},       {"seed", "seed"},           {"shuffle-buffer", "shuffle_buffer"},
-    {"on-error", "on_error"},     {"cache", "cache"},         {"prefetch", "prefetch"},
-    {"address", "address"},       {"key-file", "key_file"},   {"timeout", "timeout"},
+    {"batch-size", "batch_size"},
+    {"split", "split"},
+    {"where", "where"},
+    {"packing", "packing"},
+    {"bucket-by", "bucket_by"},
+    {"epoch-size", "epoch_size"},
+    {"shuffle", "shuffle"},
+    {"seed", "seed"},
+    {"shuffle-buffer", "shuffle_buffer"},
+    {"on-error", "on_error"},
+    {"cache", "cache"},
+    {"prefetch", "prefetch"},
+    {"address", "address"},
+    {"key-file", "key_file"},
+    {"timeout", "timeout"},
     {"index", "index"},
+    {"last-batch", "last_batch"},
+    {"rank", "rank"},
+    {"world-size", "world_size"},
+    {"nodes", "nodes"},
+    {"replicas", "replicas"},
 };
 
 /* What getopt returns for a flag that has no letter. */
-enum { OWN_FLAG = 256, WEIGHTS_FLAG, FIRST_LOADER_FLAG };
+enum { OWN_FLAG = 256, WEIGHTS_FLAG, INDICES_FLAG, FIRST_LOADER_FLAG };
 
 /* With no NAME=, the output is named after the expression's first word. */
 static int add_feature(tfrd_options *options, const char *text, tfrd_error *error)
@@ -34,12 +50,44 @@ static int add_feature(tfrd_options *options, const char *text, tfrd_error *erro
     return tfrd_options_add_feature(options, name, expression, error);
 }
 
+/* Says whether `text` is only numbers with commas between. */
+static bool parse_indices(const char *text, int64_t *indices, size_t *count)
+{
+    for (*count = 0;;) {
+        char *end;
+        errno = 0;
+        indices[(*count)++] = strtoll(text, &end, 10);
+        if (end == text || errno)
+            return false;
+        if (*end != ',')
+            return *end == '\0';
+        text = end + 1;
+    }
+}
+
+static int set_indices(tfrd_options *options, const char *text, tfrd_error *error)
+{
+    int64_t *indices = calloc(strlen(text) / 2 + 1, sizeof *indices);
+    if (!indices)
+        return error_memory(error);
+    size_t count;
+    int code;
+    if (parse_indices(text, indices, &count))
+        code = tfrd_options_set_indices(options, indices, count, error);
+    else
+        code = error_set(error, TFRD_ERROR_USAGE, "--indices takes @index values, as in 7,41,3, not \"%.100s\"", text);
+    free(indices);
+    return code;
+}
+
 static int read_flag(tfrd_options *options, int flag, struct own_flag *own, tfrd_error *error)
 {
     if (flag == 'f')
         return add_feature(options, optarg, error);
     if (flag == 'b')
         return tfrd_options_set(options, "batch_size", optarg, error);
+    if (flag == INDICES_FLAG)
+        return set_indices(options, optarg, error);
     if (flag >= FIRST_LOADER_FLAG)
         return tfrd_options_set(options, loader_flags[flag - FIRST_LOADER_FLAG].option, optarg, error);
     own->value = optarg;
@@ -77,11 +125,12 @@ static int add_parts(tfrd_options *options, char **sources, int count, const cha
 int loader_flags_read(tfrd_options *options, const struct command *command, int argc, char **argv, struct own_flag *own,
                       tfrd_error *error)
 {
-    struct option flags[3 + ARRAY_SIZE(loader_flags) + 1] = {{"feature", required_argument, NULL, 'f'},
+    struct option flags[4 + ARRAY_SIZE(loader_flags) + 1] = {{"feature", required_argument, NULL, 'f'},
                                                              {own->name, required_argument, NULL, OWN_FLAG},
-                                                             {"weights", required_argument, NULL, WEIGHTS_FLAG}};
+                                                             {"weights", required_argument, NULL, WEIGHTS_FLAG},
+                                                             {"indices", required_argument, NULL, INDICES_FLAG}};
     for (int i = 0; i < (int)ARRAY_SIZE(loader_flags); i++)
-        flags[3 + i] = (struct option){loader_flags[i].flag, required_argument, NULL, FIRST_LOADER_FLAG + i};
+        flags[4 + i] = (struct option){loader_flags[i].flag, required_argument, NULL, FIRST_LOADER_FLAG + i};
     char letters[] = {'f', ':', 'b', ':', own->letter, ':', '\0'};
 
     const char *weights = NULL;

@@ -5,7 +5,11 @@
 
 #define LOADER_FLAGS_HELP                                                                                              \
     "  --weights W,W  mixes the sources, with one weight for each\n"                                                   \
+    "  --indices I,I  only the records of these @index values\n"                                                       \
+    "  --feature, --batch-size\n"                                                                                      \
+    "                 are -f and -b in full\n"                                                                         \
     "  --index, --split, --where (once for each condition), --packing, --bucket-by, --epoch-size,\n"                   \
+    "  --last-batch, --rank, --world-size, --nodes, --replicas,\n"                                                     \
     "  --shuffle, --seed, --shuffle-buffer, --on-error, --cache, --prefetch, --address, --key-file, --timeout\n"       \
     "                 each takes a value, as the loader's option of that name does\n"
 

@@ -88,7 +88,8 @@ static int pack(const struct pack_settings *settings, struct progress *progress,
 static int pack_chosen(struct pack_settings *settings, struct progress *progress, tfrd_error *error)
 {
     struct shards shards;
-    struct shards_options options = {.choice = &settings->choice, .skips_damage = settings->skips_damage};
+    struct shards_options options = {
+        .index_place = settings->index_place, .choice = &settings->choice, .skips_damage = settings->skips_damage};
     int code = shards_init_with(&shards, settings->inputs, settings->input_count, options, error);
     settings->chosen = &shards.chosen;
     if (code == TFRD_ERROR_DATA || code == TFRD_ERROR_NOT_FOUND)
@@ -135,7 +136,7 @@ const struct command command_pack = {
     "An INPUT may be gzipped, a folder of a table's parts, or - for standard input. Nothing appears under OUT until\n"
     "all of it is written. Whatever is rounded, left out or assumed is reported, with the option that changes it.\n\n"
     "Output:\n"
-    "  -o OUT             one file if it ends in .tfrecord[s][.gz], else a prefix: OUT-00000-of-00008.tfrecord\n"
+    "  -o, --output OUT   one file if it ends in .tfrecord[s][.gz], else a prefix: OUT-00000-of-00008.tfrecord\n"
     "  --shards N         deal the records over N shards in turn\n"
     "  --shard-size SIZE  or else start a new shard at this size (default: 256MiB)\n"
     "  --part I/N         or else write shard I of a set of N, from 0, so that N commands make one set\n"
@@ -168,6 +169,7 @@ const struct command command_pack = {
     "  --classes FILE     number the classes of images as this file lists them, one a line\n"
     "  --split SPLIT, --where CONDITION\n"
     "                     copy only the TFRecords that a loader chooses with these options\n"
+    "  --index PLACE      for those two: the folder or URL where `tfrd index --index` stored the input's index\n"
     "  --skip-damaged     leave out damaged TFRecords, and image files of a format that tfrd does not decode\n"
     "  --format NAME      csv, tsv, jsonl, binary or tfrecord, in place of telling by the content\n",
     run,

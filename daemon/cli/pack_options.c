@@ -43,6 +43,7 @@ enum pack_option {
     SKIP_DAMAGED,
     SPLIT,
     WHERE,
+    INDEX,
 };
 
 static const struct option options[] = {
@@ -78,6 +79,7 @@ static const struct option options[] = {
     {"skip-damaged", no_argument, NULL, SKIP_DAMAGED},
     {"split", required_argument, NULL, SPLIT},
     {"where", required_argument, NULL, WHERE},
+    {"index", required_argument, NULL, INDEX},
     {0},
 };
 
@@ -250,6 +252,9 @@ static int read_option(const struct argument *argument, struct pack_settings *se
         return TFRD_OK;
     case WHERE:
         return choice_flags_add_where(&settings->choice, argument->value, argument->error);
+    case INDEX:
+        settings->index_place = argument->value;
+        return TFRD_OK;
     case CLASSES:
         settings->classes = argument->value;
         return TFRD_OK;

@@ -190,6 +190,8 @@ const struct command command_preview = {
     "Shows what the model will see. Outputs that are images stand side by side, and the others are their labels.\n"
     "Floats and masks are stretched over the batch's range.\n\n"
     "  -f NAME=EXPR   an output, as in -f 'x=image | image | random_resized_crop(224, 224)' -f label\n"
+    "  -o, --output FILE.png\n"
+    "                 the picture to write\n"
     "  -b N           how many records (default: 32)\n" LOADER_FLAGS_HELP,
     run,
 };

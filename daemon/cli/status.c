@@ -157,7 +157,7 @@ static int run(int argc, char **argv)
 const struct command command_status = {
     "status",
     "show a daemon's datasets, memory and trainers",
-    "usage: tfrd status [--json | --prometheus] [--socket PATH]\n\n"
+    "usage: tfrd status [--json | --prometheus] [--socket PATH | --address PATH]\n\n"
     "Asks the daemon at PATH, else at $TFRD_ADDRESS, else your own, else the system's. For each of your trainers it\n"
     "shows the position, and over the last few seconds the records/s and the share of time spent waiting for "
     "batches.\n",

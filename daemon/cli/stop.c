@@ -18,7 +18,7 @@ static int run(int argc, char **argv)
 const struct command command_stop = {
     "stop",
     "stop a daemon",
-    "usage: tfrd stop [--socket PATH]\n\n"
+    "usage: tfrd stop [--socket PATH | --address PATH]\n\n"
     "Stops the daemon at PATH, else at $TFRD_ADDRESS, else your own, else the system's. Only its user and root may.\n"
     "Its trainers lose nothing: they start another daemon, or wait for one, and go on.\n",
     run,

@@ -42,6 +42,7 @@ struct pack_settings {
     const char *classes; /* a file that numbers the classes of images, or NULL */
     bool skips_damage;
     struct choice_flags choice;
+    const char *index_place;            /* of the inputs, which a choice needs; or NULL */
     const struct chosen_source *chosen; /* the inputs, opened under that choice if it is given; else NULL */
 
     void (*on_progress)(void *context, uint64_t done, uint64_t total);

@@ -92,6 +92,25 @@ def test_index_spares_the_daemon_its_scan(serve, numbered):
     assert daemon.status()["work"]["shards_scanned"] == 0
 
 
+def test_bench_and_preview_take_indices_and_a_ranks_share(daemon, digits, tmp_path):
+    def sheet(*options):
+        cli("preview", digits, "-f", "image | raw(uint8) | reshape(28, 28)", "-o", tmp_path / "sheet.png", *options)
+        return (tmp_path / "sheet.png").read_bytes()
+
+    second_rank = sheet("--shuffle", "false", "-b", 50, "--rank", 3, "--world-size", 4, "--replicas", 2)
+    assert second_rank == sheet("--indices", ",".join(map(str, range(50, 100))), "-b", 50) != sheet("-b", 50)
+    assert "an epoch of 3 records" in cli("bench", digits, "--indices", "7,7,2", "--seconds", 0.01).stdout
+    for wrong in ("", "1,", "1;2", "9" * 30):
+        assert "--indices takes" in cli("bench", digits, "--indices", wrong, status=2).stderr
+
+
+def test_head_and_pack_choose_with_an_index_from_elsewhere(numbered, tmp_path):
+    cli("index", numbered, "--index", tmp_path / "index")
+    for command in (["head"], ["pack", "-o", tmp_path / "out", "--force"]):
+        assert "no index is stored" in cli(*command, numbered, "--split", "[:2]", "--index", tmp_path / "none").stderr
+        assert cli(*command, numbered, "--split", "[:2]", "--index", tmp_path / "index").stderr == ""
+
+
 def test_the_numpy_example_learns(daemon, digits):
     example = Path(__file__).parents[2] / "client/examples/softmax_numpy.py"
     output = subprocess.check_output([sys.executable, example, digits], text=True)

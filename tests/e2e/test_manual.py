@@ -1,4 +1,4 @@
-"""The man page and the shell's completion, against what the program says of itself."""
+"""The manual's links; and the man page and the shell's completion, against what the program says of itself."""
 
 import re
 import subprocess
@@ -8,6 +8,24 @@ from support.daemon import cli
 
 ROOT = Path(__file__).parents[2]
 FLAG = r"(?<![\w-])(--[a-z][a-z-]*|-[a-z])(?![\w-])"
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    links = [
+        (page, link)
+        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+        for link in re.findall(r"\]\(([\w./#-]+)\)", page.read_text())
+    ]
+    assert links
+    for page, link in links:
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name} links to {link}"
 
 
 def flags_by_command():
@@ -40,4 +58,5 @@ def test_bash_completes_commands_flags_and_choices():
     assert complete("tfrd", "in") == {"index", "inspect"}
     assert complete("tfrd", "pack", "a.csv", "--") == {flag for flag in flags["pack"] if len(flag) > 2} | {"--help"}
     assert complete("tfrd", "pack", "--compress", "g") == {"gzip"}
+    assert complete("tfrd", "bench", "--packing", "") == {"split", "whole"}
     assert complete("tfrd", "head", "da") == set()  # left to the shell's names of files
