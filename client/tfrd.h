@@ -229,8 +229,11 @@ TFRD_API size_t tfrd_state_size(const tfrd_loader *loader);
 
 TFRD_API int tfrd_save_state(const tfrd_loader *loader, char *state, size_t size, tfrd_error *error);
 
-/* Goes on from a saved state, with its shuffle, seed and buffer, at any batch_size and world_size. The pass ends where
- * the saved one would have. */
+/* Goes on from a saved state, with its shuffle, seed and buffer, at any batch_size and world_size.
+ *
+ * If the state was saved with this loader's `epochs`, the pass ends where the saved one would have. If with another, or
+ * by version 0.1, the pass has `epochs` epochs, of which the state's is the first. A state from after the last batch of
+ * a pass is the start of a whole new one, so check `next_epoch` before going on. */
 TFRD_API int tfrd_load_state(tfrd_loader *loader, const char *state, tfrd_error *error);
 
 /* ---- Structs that grow ---- */
