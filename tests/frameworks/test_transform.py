@@ -222,3 +222,21 @@ def test_large_batches_that_are_held_stay_correct_while_others_memory_is_used_ag
         if step % 7 == 0:
             held.append(batch[3] if collate_fn else {name: value[3] for name, value in batch.items()})
     assert len(held) == 13 and all((row["x"] == row["id"]).all() for row in held)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_large_results_are_collated_as_pytorch_would(numbered, workers):
+    def pictures(record):
+        picture = (torch.arange(3 * 64 * 64).view(64, 64, 3) + record["id"]).permute(2, 0, 1)
+        odd = picture.float() if record["id"] == 5 else picture.double()
+        return {"views": [picture, (picture, picture.bfloat16() / 3)], "odd": odd, "id": record["id"], "name": "a"}
+
+    def first_batch(**options):
+        return next(iter(tfrd.torch.Loader(numbered, ["id"], batch_size=9, shuffle=False, **options)))
+
+    found = first_batch(transform=pictures, workers=workers)
+    expected = first_batch(transform=pictures, collate_fn=torch.utils.data.default_collate)
+    assert found.pop("name") == expected.pop("name")
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    with pytest.raises(RuntimeError, match=r"(?s)equal size.*collating the records"):
+        first_batch(transform=lambda record: torch.ones(1 if record["id"] == 5 else 2, 1 << 14), workers=workers)

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.utils.data
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from ._collate import Collator
 from ._errors import UsageError
 from ._records import records_of
-from ._shared import LEAST_BYTES, Blocks
+from ._shared import Blocks
 from ._tensors import tensors
 
 _SEEDS = struct.Struct("<QQII")
@@ -121,39 +121,28 @@ class Recipe:
             return tensors(task.outputs)
         if torch.utils.data.get_worker_info() is None:
             with _generators_kept():
-                return self._run(task)
-        result = self._run(task)
+                return self._run(task, None)
+        result = self._run(task, self._blocks)
         try:
             return _Pickled(result)
         except Exception as error:
             return Failure(error, "sending a batch from a worker to the trainer")
 
-    def _collate(self, rows: list[Any]) -> Any:
-        if torch.utils.data.get_worker_info() is None:
-            return torch.utils.data.default_collate(rows)
-        return collate(rows, collate_fn_map={**default_collate_fn_map, torch.Tensor: self._stack_for_the_trainer})
-
-    def _stack_for_the_trainer(self, rows: list[Any], **options: Any) -> Any:
-        first = rows[0]
-        is_plain = type(first) is torch.Tensor and first.is_cpu and first.layout == torch.strided
-        if not is_plain or first.is_nested or first.is_quantized or first.nbytes * len(rows) < LEAST_BYTES:
-            return default_collate_fn_map[torch.Tensor](rows, **options)
-        parcel = self._blocks.lend(first.dtype, (len(rows), *first.shape))
-        torch.stack(rows, out=parcel.tensor)
-        return parcel
-
-    def _run(self, task: Task) -> Any:
+    def _run(self, task: Task, blocks: Blocks | None) -> Any:
         rows = records_of(task.outputs, task.valid, task.flags, task.stand_in)
+        collator = Collator(len(rows), blocks)
         for number, index in enumerate(task.indices if self.transform else ()):
             assert self.transform
             _seed_generators(f"{task.epoch_key} {index} {task.first_place + number if task.may_repeat else ''}")
             try:
                 rows[number] = self.transform(rows[number])
+                if not self.collate_fn:
+                    rows[number] = collator.place(rows[number], number)
             except Exception as error:
                 part = f" in @part {task.parts[number]}" if task.parts else ""
                 return Failure(error, f"the transform of the record with @index {index}{part}")
         _seed_generators(f"{task.epoch_key} collate {task.first_place}")
         try:
-            return (self.collate_fn or self._collate)(rows)
+            return (self.collate_fn or collator.collate)(rows)
         except Exception as error:
             return Failure(error, f"collating the records with @index {task.indices!s:.200}")
