@@ -71,6 +71,9 @@ class Module(lightning.LightningModule):
         self.rows += map(tuple, batch["x"].tolist())
         return self.weight * 0
 
+    def validation_step(self, batch):
+        pass
+
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
 
@@ -91,13 +94,16 @@ def test_lightning_resumes_at_another_batch_size(open_loader):
 
 
 @pytest.mark.parametrize("open_loader", ["endless mix"], indirect=True)
-@pytest.mark.parametrize("when", [{}, {"every_n_train_steps": 6}], ids=str)
-def test_steps_that_span_epochs_repeat_no_row_under_lightning(open_loader, when):
+@pytest.mark.parametrize("epochs", [1, 2])
+@pytest.mark.parametrize("when", [{}, {"every_n_train_steps": 3}, {"save_on_train_epoch_end": False}], ids=str)
+def test_steps_that_span_epochs_repeat_no_row_under_lightning(open_loader, when, epochs):
     rows, quiet = [], {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     saver = lightning.pytorch.callbacks.ModelCheckpoint(".", "saved", enable_version_counter=False, **when)
-    lightning.Trainer(max_epochs=2, callbacks=[saver], **quiet).fit(Module(rows), open_loader(50, transform=dict))
+    held_out = tfrd.torch.Loader("b", ONE) if "save_on_train_epoch_end" in when else None  # saves after validating
+    trainer = lightning.Trainer(max_epochs=epochs, callbacks=[saver], **quiet)
+    trainer.fit(Module(rows), open_loader(50, transform=dict), held_out)
     trainer = lightning.Trainer(max_epochs=4, enable_checkpointing=False, **quiet)
-    trainer.fit(Module(rows), open_loader(50), ckpt_path="saved.ckpt")
+    trainer.fit(Module(rows), open_loader(50), held_out, ckpt_path="saved.ckpt")
     assert rows == first_rows(open_loader(1), 4 * 3 * 50)
 
 

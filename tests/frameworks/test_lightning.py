@@ -40,6 +40,12 @@ class Module(lightning.LightningModule):
         with open(f"{self.run}.log", "a") as log:
             log.write(json.dumps([kind, ids(batch if isinstance(batch, list) else [batch])]) + "\n")
 
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        for callback in self.trainer.callbacks:
+            if hasattr(callback, "on_transfer"):
+                callback.on_transfer(self.trainer)
+        return batch
+
     def training_step(self, batch):
         self.note(f"train {self.current_epoch}", batch)
         return self.weight * 0
@@ -129,6 +135,8 @@ def test_a_resume_from_any_hook_at_any_batch_size_has_whole_epochs(source, save,
         ("on_train_epoch_end", 7),
         ("on_train_batch_start", 3),  # inside a step, where a signal or an exception saves
         ("on_train_batch_start", 6),
+        ("on_transfer", 3),  # fetched, and not yet in Lightning's count
+        ("on_transfer", 6),
     ],
     ids=str,
 )
@@ -155,15 +163,19 @@ def test_a_run_that_reached_max_steps_goes_on_where_it_stopped(source):
 
 
 @pytest.mark.parametrize("mode", ["max_size_cycle", "min_size"])
-@pytest.mark.parametrize("step", [2, 3, 5, 7, 11])
-def test_several_loaders_resume_to_the_batches_of_an_unbroken_run(source, tmp_path, mode, step):
+@pytest.mark.parametrize(
+    "save",
+    [*(("on_train_batch_end", step) for step in (2, 3, 5, 7, 11)), ("on_transfer", 3), ("on_transfer", 6)],
+    ids=str,
+)
+def test_several_loaders_resume_to_the_batches_of_an_unbroken_run(source, tmp_path, mode, save):
     short = records.write(tmp_path / "short", [{"id": 100 + i} for i in range(23)])
 
     def loaders():
         return CombinedLoader([tfrd.torch.Loader(path, batch_size=10) for path in (short, source)], mode)
 
     fit("whole", loaders(), max_epochs=4)
-    fit("before", loaders(), save=("on_train_batch_end", step), max_epochs=4)
+    fit("before", loaders(), save=save, max_epochs=4)
     fit("after", loaders(), resume="saved.ckpt", max_epochs=4)
     assert seen("before", "after") == seen("whole")
 

@@ -5,10 +5,59 @@ batch size or world size this is too early or too late. So when the resumed epoc
 leaves exactly the loader's remaining steps. Validation, schedulers and the progress bar all follow that count.
 """
 
+import copy
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from . import _job
 from ._loader import Loader
+
+_UNFINISHED = "before_unfinished_step"  # a field that only such a state has
+
+
+class StepWatch:
+    """One loader's state from before the step that Lightning is taking.
+
+    Lightning saves inside a step on an exception, and on the signal with which Slurm announces a requeue. That step's
+    batch must come again. A step lasts from the fetch of its batch until Lightning counts it as processed."""
+
+    def __init__(self) -> None:
+        self._before: dict[str, Any] | None = None
+        self._steps_before: int | None = None  # that Lightning had processed; None until the first fetch
+
+    @property
+    def has_loaded_unfinished_step(self) -> bool:
+        return self._before is not None and self._steps_before is None
+
+    def watch(self, batches: Iterator[Any], steps: Any, state_now: Callable[[], dict[str, Any]]) -> Iterator[Any]:
+        """`steps` is Lightning's running count."""
+        self._note_fetch(steps.processed, state_now)
+        for batch in batches:
+            yield batch
+            del batch
+            self._note_fetch(steps.processed, state_now)
+
+    def _note_fetch(self, steps: int, state_now: Callable[[], dict[str, Any]]) -> None:
+        if steps != self._steps_before:  # a step may fetch several batches
+            self._before, self._steps_before = state_now(), steps
+
+    def note_move(self, loaded: Mapping[str, Any] | None = None) -> None:
+        """The loader was given an epoch or a state."""
+        self._before = dict(loaded) if loaded and _UNFINISHED in loaded else None
+        self._steps_before = None
+
+    def state_to_save(self) -> dict[str, Any] | None:
+        """None, unless Lightning is saving inside a step."""
+        if self._before is None or not _job.is_lightning_saving():
+            return None
+        trainer = _job.lightning_trainer()
+        if not trainer or self._steps_before not in (None, steps_of(trainer).processed):
+            return None
+        return {**copy.deepcopy(self._before), _UNFINISHED: True}
+
+
+def steps_of(trainer: Any) -> Any:
+    return trainer.fit_loop.epoch_loop.batch_progress.total
 
 
 def begin_epoch(loader: Loader, epoch: int) -> None:
@@ -33,15 +82,11 @@ def _load_state_from_between_epochs(fit: Any, loader: Loader) -> None:
         loader.load_state_dict(fit._combined_loader_states_to_load[stateful.index(loader)])
 
 
-def is_saving_inside_a_step() -> bool:
-    """Lightning does so on an exception, and on the signal with which Slurm announces a requeue."""
-    trainer = _job.lightning_trainer()
-    return trainer is not None and _job.is_lightning_saving() and _has_unfinished_step(trainer.fit_loop)
-
-
 def _has_unfinished_step(fit: Any) -> bool:
+    """Lightning's own count shows one only once its batch is on the device."""
     steps = fit.epoch_loop.batch_progress.current
-    return bool(steps.ready > steps.processed)
+    watches = (getattr(loader, "_step_watch", None) for loader in fit._combined_loader.flattened)
+    return steps.ready > steps.processed or any(watch and watch.has_loaded_unfinished_step for watch in watches)
 
 
 def _forget_unfinished_step(fit: Any) -> None:
@@ -58,7 +103,8 @@ def _resume(fit: Any, loader: Loader, epoch: int) -> None:
     if _has_unfinished_step(fit):
         _forget_unfinished_step(fit)
     if fit.epoch_loop.batch_progress.is_last_batch:
-        loader._begin_epoch(epoch)
+        if not loader._is_endless_mix or loader.epoch < epoch:  # else it is some rows into the next epoch, and stays
+            loader.set_epoch(epoch)
         if loader is [other for other in fit._combined_loader.flattened if isinstance(other, Loader)][-1]:
             _resume_after_an_epoch(fit)  # last, since the other loaders go by what it changes
         return

@@ -55,7 +55,6 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
     _pins_memory = False
     _pipeline: Pipeline | None = None  # of the `for` that is running
     _left_at: dict[str, Any] | None = None  # the state in which a `break` left a pipeline
-    _before_step: dict[str, Any] | None = None  # under Lightning, the state before the last batch was handed over
     _stand_in: dict[str, Any] | None = None
     _is_for_torch = True
 
@@ -113,14 +112,14 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
             )
         self._check_callers()
         batches = self._batches(tensors) if self._recipe.is_empty and not self._pins_memory else self._processed()
-        return self._noting_states(batches) if _job.lightning_trainer() else batches
+        trainer = _job.lightning_trainer()
+        if trainer and trainer.training:
+            return self._step_watch.watch(batches, _lightning.steps_of(trainer), self._handed_state)
+        return batches
 
-    def _noting_states(self, batches: Iterator[Any]) -> Iterator[Any]:
-        self._before_step = self._handed_state()
-        for batch in batches:
-            yield batch
-            del batch
-            self._before_step = self._handed_state()
+    @functools.cached_property
+    def _step_watch(self) -> _lightning.StepWatch:
+        return _lightning.StepWatch()
 
     def _processed(self) -> Iterator[Any]:
         self._end_pipeline()
@@ -221,11 +220,10 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
         self._end_pipeline()
         super().set_epoch(epoch)
         self._left_at = None
+        self._step_watch.note_move()
 
     def state_dict(self) -> dict[str, Any]:
-        if self._before_step and _lightning.is_saving_inside_a_step():
-            return copy.deepcopy(self._before_step)
-        return self._handed_state()
+        return self._step_watch.state_to_save() or self._handed_state()
 
     def _handed_state(self) -> dict[str, Any]:
         shown = self._pipeline.place.state if self._pipeline else self._left_at
@@ -236,6 +234,7 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):  # type: ignore[
         self._end_pipeline()
         super().load_state_dict(state)
         self._left_at = None
+        self._step_watch.note_move(state)
 
     def close(self) -> None:
         if self._pipeline and os.getpid() == self._pid:
