@@ -33,32 +33,35 @@ class Stopped(Exception):
 
 
 @pytest.mark.parametrize("steps_per_execution", [1, 3])
-def test_fit_resumes_mid_epoch_at_a_larger_batch_and_at_a_smaller(source, steps_per_execution):
-    model, saved = counting_model(steps_per_execution=steps_per_execution), {}
+def test_fit_resumes_mid_epoch_on_more_ranks_and_on_fewer(source, steps_per_execution):
+    """The ranks take turns on one model, whose weights add up what they saw."""
+    model, states = counting_model(steps_per_execution=steps_per_execution), []
     held_out = tfrd.tensorflow.dataset(source, FEATURES, label="y", shuffle=False)
 
-    def fit(batch_size, stop=None):
-        data = tfrd.tensorflow.dataset(source, FEATURES, label="y", batch_size=batch_size)
+    def fit(resume, stop, **options):
+        data = tfrd.tensorflow.dataset(source, FEATURES, label="y", **options)
         tracker = tfrd.keras.Tracker(data)
-        if saved:
-            tracker.load_state_dict(saved)
+        if resume:
+            tracker.load_state_dict(resume)
 
         def save(batch, logs):
             if (tracker.epoch, batch + 1) == stop:
-                saved.update(tracker.state_dict())
+                states.append(tracker.state_dict())
                 raise Stopped
 
         callbacks = [tracker, keras.callbacks.LambdaCallback(on_train_batch_end=save)]
-        options = {"validation_data": held_out, "callbacks": callbacks, "shuffle": False, "verbose": 0}
-        model.fit(data.prefetch(4), initial_epoch=tracker.epoch, epochs=3, **options)
+        settings = {"validation_data": held_out, "callbacks": callbacks, "shuffle": False, "verbose": 0}
+        model.fit(data.prefetch(4), initial_epoch=tracker.epoch, epochs=3, **settings)
 
-    for batch_size, stop in ((5, (0, 6)), (20, (1, 3))):
-        with pytest.raises(Stopped):
-            fit(batch_size, stop)
-        assert (
-            model.get_weights()[0].sum() == saved["epoch"] * COUNT + saved["position"] == {5: 30, 20: 163}[batch_size]
-        )
-    fit(7)
+    saved = None
+    for ranks, batch_size, stop, trained in ((2, 5, (0, 6), 60), (3, 4, (1, 3), COUNT + 36)):
+        for rank in range(ranks):
+            with pytest.raises(Stopped):
+                fit(saved, stop, batch_size=batch_size, rank=rank, world_size=ranks)
+        saved = states[-1]
+        assert states[-ranks:] == [saved] * ranks
+        assert model.get_weights()[0].sum() == saved["epoch"] * COUNT + saved["position"] == trained
+    fit(saved, None, batch_size=20)
     assert model.predict(held_out, verbose=0).tolist() == [[3]] * COUNT
     assert model.evaluate(held_out, verbose=0) < 0
 
