@@ -116,6 +116,8 @@ static void send_start(struct dialogue *dialogue)
         writer_put_text(output, "mix", run->mix ? run->mix : dialogue->source.mix);
     if (run->purpose != RUN_FOR_BATCHES)
         writer_put_text(output, "check", run->purpose == RUN_FOR_CHECK ? "these nodes" : "any nodes");
+    else if (!dialogue->has_paused && dialogue->end_epoch != UINT64_MAX)
+        writer_put_number(output, "pause", dialogue->end_epoch);
     put_report(dialogue, run->expected);
     writer_put_abilities(output, "needs", dialogue->needs);
     writer_put_options(output, &dialogue->options);
@@ -139,6 +141,10 @@ static void send_release(struct dialogue *dialogue)
 
 enum link_result dialogue_send(struct dialogue *dialogue)
 {
+    if (dialogue->run.state == RUN_PAUSED && !dialogue->run.first && !dialogue->question.is_awaited) {
+        dialogue->run.state = RUN_UNSENT;
+        dialogue->has_paused = true;
+    }
     if (dialogue->state == DIALOGUE_OPEN && dialogue->run.state == RUN_UNSENT)
         send_start(dialogue);
     if (dialogue->state == DIALOGUE_OPEN && dialogue->question.is_awaited)
@@ -219,6 +225,12 @@ static int take_error(struct dialogue *dialogue, const struct message *message, 
     return TFRD_OK;
 }
 
+static void take_pause(struct dialogue *dialogue, const struct message *message)
+{
+    if (message_number(message, "run", 0) == dialogue->run.number && dialogue->run.state == RUN_STARTED)
+        dialogue->run.state = RUN_PAUSED;
+}
+
 static int take_answer(struct dialogue *dialogue, const struct message *message, tfrd_error *error)
 {
     if (dialogue->state != DIALOGUE_OPEN)
@@ -260,6 +272,8 @@ int dialogue_take_message(struct dialogue *dialogue, const struct message *messa
         return run_take_answer(&dialogue->run, message, error);
     if (message_is(message, "warning"))
         take_warning(dialogue, message);
+    if (message_is(message, "paused"))
+        take_pause(dialogue, message);
     if (message_is(message, "progress")) {
         dialogue->scanned = message_number(message, "done", 0);
         dialogue->to_scan = message_number(message, "total", 0);

@@ -42,6 +42,8 @@ struct dialogue {
     size_t warning_count;
 
     struct run run;
+    uint64_t end_epoch; /* of the program's pass, or UINT64_MAX */
+    bool has_paused;    /* once; a program that went on then will again */
     struct question question;
     struct trainer_report report;
 };

@@ -218,6 +218,7 @@ static int begin_pass(tfrd_loader *loader, tfrd_error *error)
 
 static int wait_at(tfrd_loader *loader, struct cursor cursor, int timeout_ms, tfrd_error *error)
 {
+    loader->dialogue.end_epoch = loader->end_epoch;
     receiver_seek(&loader->receiver, cursor);
     int code = receiver_wait(&loader->receiver, timeout_ms, error);
     loader_update_poll(loader);

@@ -12,6 +12,7 @@ enum run_state {
     RUN_STOPPED, /* no batch is wanted */
     RUN_UNSENT,  /* batches are wanted, and this connection has not been told */
     RUN_STARTED,
+    RUN_PAUSED, /* the daemon has sent all that it will, until it is started again at `expected` */
     RUN_FAILED, /* `failure` follows the batches that have arrived */
 };
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "storage/path.h"
 
 #define MAX_IDLE 4
 
@@ -128,6 +129,7 @@ int dataset_assemble(struct dataset *dataset, const struct limits *limits, tfrd_
             dataset->copied_blocks += index->block_count;
         }
         dataset->has_unsaved_index |= !index->path;
+        dataset->has_urls |= path_is_url(dataset->shards[i]->file.path);
         if (index->block_count)
             rows->nominal_bytes = MAX(rows->nominal_bytes, index->points ? BLOCK_BYTES_COMPRESSED : BLOCK_BYTES_PLAIN);
         if (index->block_count || index->totals.skipped) /* saved states hold this, so it must never change */

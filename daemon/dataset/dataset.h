@@ -32,7 +32,7 @@ struct dataset {
     struct schema schema;
     uint64_t records, skipped, bytes, fingerprint;
     uint64_t copied_bytes, copied_blocks; /* of the shards that are not mapped */
-    bool has_unsaved_index;
+    bool has_unsaved_index, has_urls;
 };
 
 /* Where the record of an @index lies. */

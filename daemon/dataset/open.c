@@ -8,6 +8,7 @@
 #include "dataset/pins.h"
 #include "dataset/split_source.h"
 #include "dataset/tfds_features.h"
+#include "storage/path.h"
 #include "storage/settings.h"
 
 #define MAX_SCANS 64     /* at a time, for one open */
@@ -31,7 +32,7 @@ struct open_task {
     open_callback *callback; /* NULL once cancelled */
     void *context;
     atomic_bool is_cancelled; /* for a job that waits for a network */
-    bool is_in_job;
+    bool is_in_job, has_urls;
     int code;
     tfrd_error error;
 
@@ -397,6 +398,14 @@ static void on_found(struct job *job)
     get_shards(&task->more_shards);
 }
 
+static bool names_url(const struct open_request *request)
+{
+    bool has_url = request->index_place && path_is_url(request->index_place);
+    for (size_t i = 0; !has_url && i < request->entry_count; i++)
+        has_url = path_is_url(request->entries[i]);
+    return has_url;
+}
+
 struct open_task *open_start(struct catalogue *catalogue, struct open_request *request, open_callback *callback,
                              void *context)
 {
@@ -411,6 +420,7 @@ struct open_task *open_start(struct catalogue *catalogue, struct open_request *r
                                .threads = catalogue->workers->threads,
                                .callback = callback,
                                .context = context,
+                               .has_urls = names_url(request),
                                .failed_shard = SIZE_MAX};
     *request = (struct open_request){0};
     deferred_init(&task->more_shards, get_shards);
@@ -445,6 +455,11 @@ const struct shard *open_awaited_shard(const struct open_task *task)
             first = scan;
     }
     return first ? first->waiter.shard : NULL;
+}
+
+bool open_has_urls(const struct open_task *task)
+{
+    return task->has_urls;
 }
 
 void open_describe_wait(const struct open_task *task, char *text, size_t size)

@@ -55,5 +55,8 @@ void open_progress(const struct open_task *task, uint64_t *done, uint64_t *total
 /* The first shard whose index it waits for, or NULL. */
 const struct shard *open_awaited_shard(const struct open_task *task);
 
+/* Whether it may be waiting for a server, whose requests give up by themselves. */
+bool open_has_urls(const struct open_task *task);
+
 /* Writes what it waits for. */
 void open_describe_wait(const struct open_task *task, char *text, size_t size);

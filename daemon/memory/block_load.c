@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #define JOB_BYTES (4 * MiB)
+#define FEWEST_DISTANT_BLOCKS 4 /* that are worth a request, if they follow each other */
 
 uint64_t load_job_memory(const struct block *block)
 {
@@ -13,14 +14,28 @@ uint64_t load_job_memory(const struct block *block)
     return BLOCK_LOAD_MEMORY + (block->spill_run ? MAX(JOB_BYTES, block_copy_bytes(block)) : 0);
 }
 
+/* A small set is still spread over many connections. */
+size_t load_job_blocks(const struct block *block, size_t count)
+{
+    unsigned depth = file_queue_depth(&block->shard->file);
+    return depth ? CLAMP(divide_up(count, depth), FEWEST_DISTANT_BLOCKS, LOAD_JOB_BLOCKS) : LOAD_JOB_BLOCKS;
+}
+
+/* A job's requests would wait for each other, so a job for a URL makes only one. */
+static bool needs_another_request(const struct block *last, const struct block *block)
+{
+    return file_queue_depth(&block->shard->file) && (block->shard != last->shard || block->number != last->number + 1);
+}
+
 bool load_job_add(struct load_job *load, struct block *block)
 {
     assert(block->state == BLOCK_EMPTY);
     if (load->count) {
         const struct block *first = load->blocks[0];
-        if (load->count == LOAD_JOB_BLOCKS || load->bytes + block_copy_bytes(block) > JOB_BYTES ||
+        if (load->count == load->most_blocks || load->bytes + block_copy_bytes(block) > JOB_BYTES ||
             file_queue(&block->shard->file) != file_queue(&first->shard->file) ||
-            load_job_memory(block) != load_job_memory(first))
+            load_job_memory(block) != load_job_memory(first) ||
+            needs_another_request(load->blocks[load->count - 1], block))
             return false;
     }
     block->state = BLOCK_LOADING;

@@ -11,6 +11,7 @@ struct load_job {
     struct index_request request;  /* its `file` is ignored */
     struct charge charge;          /* for what it works in */
     struct shard *_Atomic current; /* that it is reading, or will first */
+    size_t most_blocks;            /* from load_job_blocks */
     uint64_t bytes;
     size_t count;
     struct block *blocks[LOAD_JOB_BLOCKS];
@@ -19,6 +20,9 @@ struct load_job {
 
 /* What a job that loads this block works in. */
 uint64_t load_job_memory(const struct block *block);
+
+/* The most blocks that a job should take, which starts with this one of a set of `count`. */
+size_t load_job_blocks(const struct block *block, size_t count);
 
 /* Takes a reference to an empty block and makes it BLOCK_LOADING, unless the job is full or the block is of another
  * kind than its first. */

@@ -175,6 +175,7 @@ static bool start_load(struct block_set *set, struct block *first)
     if (!load)
         return false;
     *load = (struct load_job){{.run = load_job_run, .done = on_loaded}, set, shard_index_request(first->shard)};
+    load->most_blocks = load_job_blocks(first, set->count);
     load->request.cancel = &set->is_cancelled;
     load->request.progress = &set->read_progress;
     for (; set->claimed < set->count; set->claimed++) {

@@ -6,6 +6,7 @@
 #include "server/parts_message.h"
 #include "server/questions.h"
 #include "server/start.h"
+#include "storage/traffic.h"
 #include "stream/stream.h"
 
 #define STALLED_SCAN_BEATS (10 * BEATS_A_SECOND)
@@ -38,6 +39,7 @@ struct feed {
 
     uint64_t progress, progress_ms; /* the work's count, and when it last changed */
     uint64_t still_beats;           /* since then, while it opens */
+    uint64_t signs_of_life;         /* of all requests to servers, at the last beat */
     bool has_warned_of_skipping, has_warned_of_mending;
 };
 
@@ -143,6 +145,13 @@ static void on_failure(struct stream_listener *listener, const tfrd_error *error
 {
     struct session *session = feed_of(listener)->session;
     session_send_error(session, session->run, error);
+}
+
+static void on_paused(struct stream_listener *listener)
+{
+    struct session *session = feed_of(listener)->session;
+    writer_put_number(session_begin_message(session, "paused"), "run", session->run);
+    session_end_message(session);
 }
 
 static void on_gone(struct stream_listener *listener)
@@ -279,6 +288,7 @@ static void on_opened(void *context, struct opened_parts *opened, const tfrd_err
                                               on_batches,
                                               on_warning,
                                               on_failure,
+                                              on_paused,
                                               on_gone,
                                               .is_distant = session_is_remote(session),
                                               .slot_return = slot_return_of(feed),
@@ -369,8 +379,10 @@ static enum stream_life beat_opening(struct feed *feed, uint64_t *progress, uint
     const struct shard *shard = open ? open_awaited_shard(open) : NULL;
     bool is_queued = shard && shard_activity(shard) == SHARD_QUEUED; /* behind others' scans, which is no fault */
     feed->still_beats = *progress == feed->progress && !is_queued ? feed->still_beats + 1 : 0;
-    if (is_queued)
+    uint64_t signs_of_life = traffic_signs_of_life();
+    if (is_queued || (open && open_has_urls(open) && signs_of_life != feed->signs_of_life))
         feed->progress_ms = session_now_ms(feed->session);
+    feed->signs_of_life = signs_of_life;
     if (!shard || file_queue_depth(&shard->file) || feed->still_beats <= STALLED_SCAN_BEATS)
         return STREAM_WORKS;
     error_write(stall, TFRD_ERROR_UNAVAILABLE, "the scan has stalled: its disk or mount does not answer");

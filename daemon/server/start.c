@@ -26,6 +26,7 @@ static bool read_start(struct reader_start *start, const struct session *session
     *start = (struct reader_start){
         .options = session->options,
         .cursor = {session->epoch, session->position, message_number(message, "lanes", 0)},
+        .pause_epoch = message_number(message, "pause", UINT64_MAX),
     };
     char check[16];
     message_text(message, "check", check, sizeof check);

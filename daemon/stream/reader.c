@@ -12,7 +12,7 @@ int reader_init(struct reader *reader, const struct parts *parts, const struct o
     list_init(&reader->pools);
     if (!sequence_init(&reader->sequence, parts, options, account))
         return error_memory(error);
-    struct reader_start start = {.options = options};
+    struct reader_start start = {.options = options, .pause_epoch = UINT64_MAX};
     return reader_start(reader, &start, error);
 }
 
@@ -163,6 +163,13 @@ static uint64_t most_pool_rows(const struct reader *reader, struct cursor cursor
     return most;
 }
 
+/* A window that is read in vain costs little from a disk, but from a bucket it is paid for. */
+static bool may_pause(const struct reader *reader, const struct reader_start *start)
+{
+    const struct parts *source = reader->sequence.source;
+    return !source->is_mix && source->all->dataset->has_urls && start->pause_epoch > start->cursor.epoch;
+}
+
 int reader_start(struct reader *reader, struct reader_start *start, tfrd_error *error)
 {
     const struct options *options = start->options;
@@ -173,6 +180,7 @@ int reader_start(struct reader *reader, struct reader_start *start, tfrd_error *
     reader->shuffles = options->shuffle;
     reader->seed = options->seed;
     reader->nodes = start->has_any_nodes ? 0 : options->nodes;
+    reader->pause_epoch = may_pause(reader, start) ? start->pause_epoch : UINT64_MAX;
     int code = spans_epochs(reader) ? TFRD_OK : share_check(&reader->share, error);
     if (code)
         return code;
@@ -357,6 +365,9 @@ void reader_look_ahead(struct reader *reader)
         return;
     struct run first = {0};
     if (!reader->sequence.mix) {
+        const struct dealer *dealer = &reader->sequence.parts->dealer;
+        if (dealer->last->epoch + 1 == reader->pause_epoch && dealer_is_at_lane_end(dealer))
+            return;
         struct share_step step = share_step(&reader->share, 0);
         step_next_run(reader->sequence.form.lanes, 0, &step, &(struct run_cursor){0}, &first);
     }

@@ -11,6 +11,7 @@ struct reader_start {
     struct bytes mix;     /* as saved; empty for one source, or from a mix's first row */
     bool is_check;        /* the client only asks whether it could */
     bool has_any_nodes;   /* and does not know its nodes yet */
+    uint64_t pause_epoch; /* that the trainer may never begin, or UINT64_MAX */
 };
 
 struct reader {
@@ -21,6 +22,7 @@ struct reader {
     uint64_t seed;
     uint64_t nodes;               /* 0 if they are not known */
     uint64_t window_steps;        /* that one window lasts, if one source is shuffled in several; else 0 */
+    uint64_t pause_epoch;         /* nothing of it is fetched before another start; or UINT64_MAX */
     struct resumption resumption; /* of the last start */
 
     struct selection_list list, pool_list;

@@ -100,9 +100,15 @@ static struct slot_wish slot_wish(const struct stream *stream)
     return (struct slot_wish){prefetch + HELD_SLOTS, stream->provision.slot_size.bytes, stream->prefetch > 0};
 }
 
+static bool is_at_pause(const struct stream *stream)
+{
+    return stream->cursor.epoch >= stream->reader.pause_epoch;
+}
+
 static bool wants_batch(const struct stream *stream)
 {
-    return stream->state == STREAM_RUNNING && !stream->failure && (!stream->slots.slab || stream->slots.free_count);
+    return stream->state == STREAM_RUNNING && !stream->failure && !is_at_pause(stream) &&
+           (!stream->slots.slab || stream->slots.free_count);
 }
 
 static void admit(struct stream *stream)
@@ -182,8 +188,12 @@ static void publish(struct stream *stream)
         return;
     if (list_is_empty(&stream->batches)) {
         stream->dispatcher.workspaces.is_in_use = false;
-        if (stream->failure)
+        if (stream->failure) {
             fail(stream, stream->failure);
+        } else if (is_at_pause(stream)) {
+            stream->state = STREAM_STOPPED;
+            stream->listener->on_paused(stream->listener);
+        }
     } else if (batch_is_filled(list_first(&stream->batches, struct batch, link))) {
         mend(stream, list_first(&stream->batches, struct batch, link));
     }

@@ -17,6 +17,8 @@ struct stream_listener {
     void (*on_batches)(struct stream_listener *listener, struct batch *const *batches, size_t count);
     void (*on_warning)(struct stream_listener *listener, const char *text);
     void (*on_failure)(struct stream_listener *listener, const tfrd_error *error); /* it then waits for a new start */
+    void (*on_paused)(
+        struct stream_listener *listener);             /* likewise, after all batches before the start's pause_epoch */
     void (*on_gone)(struct stream_listener *listener); /* after stream_close, when its last job has returned */
 
     bool is_distant; /* its slots take a round trip over a network to come back */
