@@ -1,5 +1,6 @@
 #include "pack/pack.h"
 
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/json.h"
@@ -184,7 +185,28 @@ static bool names_one_file(const char *input)
     return !strpbrk(input, "@*?[");
 }
 
-/* URLs that each name one file may be of any format. A folder or a pattern stands for shards. */
+static bool are_tables(const struct source *source)
+{
+    for (size_t i = 0; i < source->count; i++) {
+        if (!parts_is_table(source->files[i].path))
+            return false;
+    }
+    return true;
+}
+
+static int read_found_files(struct packer *packer, const struct source *source, tfrd_error *error)
+{
+    char **paths = calloc(source->count + 1, sizeof *paths);
+    if (!paths)
+        return error_memory(error);
+    for (size_t i = 0; i < source->count; i++)
+        paths[i] = source->files[i].path;
+    int code = read_files(packer, paths, source->count, error);
+    free(paths);
+    return code;
+}
+
+/* URLs that each name one file may be of any format. A folder or a pattern stands for a table's parts, or shards. */
 static int read_urls(struct packer *packer, tfrd_error *error)
 {
     const struct pack_settings *settings = packer->settings;
@@ -193,11 +215,17 @@ static int read_urls(struct packer *packer, tfrd_error *error)
     if (code)
         return code;
     bool are_files = source.count == settings->input_count;
-    for (size_t i = 0; are_files && i < source.count; i++)
+    bool are_parts = !are_files && are_tables(&source);
+    for (size_t i = 0; (are_files || are_parts) && i < source.count; i++)
         packer->total_bytes += source.files[i].identity.size;
+    if (are_files)
+        code = read_files(packer, settings->inputs, settings->input_count, error);
+    else if (are_parts)
+        code = read_found_files(packer, &source, error);
+    else
+        code = records_pack_source(packer, error);
     source_deinit(&source);
-    return are_files ? read_files(packer, settings->inputs, settings->input_count, error)
-                     : records_pack_source(packer, error);
+    return code;
 }
 
 static int copy_record(void *context, struct bytes payload, tfrd_error *error)

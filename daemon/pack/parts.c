@@ -43,6 +43,11 @@ static enum rank rank_of(const char *path)
     return text_is_listed_in_any_case(suffix, "json") ? RANK_JSON : RANK_OTHER;
 }
 
+bool parts_is_table(const char *path)
+{
+    return rank_of(path) == RANK_TABLE;
+}
+
 static bool starts_with_record(struct packer *packer, const char *path)
 {
     struct input_file file;

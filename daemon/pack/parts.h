@@ -9,6 +9,9 @@ struct parts {
     size_t count;
 };
 
+/* Whether the name ends as a CSV's or a JSON Lines file's does. */
+bool parts_is_table(const char *path);
+
 /* Finds none if the inputs hold TFRecord shards. Says what it takes and what it passes over. The caller deinitialises
  * it, also on failure. */
 int parts_find(struct parts *parts, struct packer *packer, tfrd_error *error);

@@ -15,6 +15,7 @@
 #include "pack/staged_file.h"
 #include "record/frame.h"
 #include "storage/name.h"
+#include "storage/path.h"
 
 #define CLASSES ".classes.txt"
 
@@ -120,6 +121,10 @@ static int settle_names(struct shard_set *set, tfrd_error *error)
     const char *base = io_base_name(path);
     bool is_gzip = ends_with(path, ".tfrecord.gz") || ends_with(path, ".tfrecords.gz");
     set->is_single = is_gzip || ends_with(path, ".tfrecord") || ends_with(path, ".tfrecords");
+    if (path_is_url(path))
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "the output is a URL, and shards are written only to a folder\n"
+                         "  write them to one, then upload them");
     if (name_is_sidecar(base) || !*base)
         return error_set(error, TFRD_ERROR_USAGE, "the output \"%s\" needs a name that is not hidden, as in out/train",
                          path);

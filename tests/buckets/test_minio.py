@@ -116,6 +116,17 @@ def test_the_commands_take_urls(numbered, minio, tmp_path):
     minio.rclone("rcat", "s3:data/tables/a.csv", input=b"id,x\n1,2\n3,4.5\n")
     cli("pack", "s3://data/tables/a.csv", "-o", tmp_path / "table" / "a")
     assert column(tmp_path / "table", "x") == [2, 4.5]
+    minio.rclone("rcat", "s3:data/tables/b.csv", input=b"id,x\n5,6\n")
+    cli("pack", "s3://data/tables", "-o", tmp_path / "tables" / "a")
+    assert column(tmp_path / "tables", "x") == [2, 4.5, 6]
+
+
+def test_shards_are_not_written_to_a_url(numbered, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "then upload" in cli("pack", numbered, "-o", "s3://data/out", status=2).stderr
+    with pytest.raises(tfrd.UsageError, match="then upload"):
+        tfrd.Writer("s3://data/out")
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_tfds_folder(minio, tmp_path):
