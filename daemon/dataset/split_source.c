@@ -71,11 +71,15 @@ static bool is_folder(const struct picker *picker, const char *path)
 /* The folder that an entry is or starts from, with a slash at its end; for the caller to free. */
 static char *base_of(const struct picker *picker, const char *entry, bool is_a_folder)
 {
-    size_t size = is_a_folder ? strlen(entry) : strcspn(entry, "*?[");
-    while (!is_a_folder && size > 0 && entry[size - 1] != '/')
+    char *start = strdup(entry);
+    if (!start)
+        return NULL;
+    path_hide_secrets(start); /* as in the files' paths */
+    size_t size = is_a_folder ? strlen(start) : strcspn(start, "*?[");
+    while (!is_a_folder && size > 0 && start[size - 1] != '/')
         size--;
-    char *start = strndup(entry, size);
-    char *path = start ? path_join(picker->request.folder, start, picker->request.roots) : NULL;
+    start[size] = '\0';
+    char *path = path_join(picker->request.folder, start, picker->request.roots);
     char *base = path ? io_format("%s/", strcmp(path, "/") == 0 ? "" : path) : NULL;
     free(path);
     free(start);

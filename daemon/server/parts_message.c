@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "order/mix.h"
+#include "storage/path.h"
 
 #define OWN_FIELDS 2 /* that are made for each part: its pins, and its conditions with the loader's */
 
@@ -124,12 +125,15 @@ static int make_label(struct part_request *request, const struct message *part, 
     const msgpack_object *source = message_field(part, "source", MSGPACK_OBJECT_ARRAY);
     if (!source || source->via.array.size == 0 || source->via.array.ptr->type != MSGPACK_OBJECT_STR)
         return error_set(error, TFRD_ERROR_USAGE, "it needs a source");
-    const msgpack_object_str *first = &source->via.array.ptr->via.str;
+    char *first = object_strdup(source->via.array.ptr);
+    if (first)
+        path_hide_secrets(first);
     struct buffer label = {0};
     if (request->name)
         buffer_printf(&label, "part %zu (\"%s\")", number, request->name);
     else
-        buffer_printf(&label, "part %zu (%.*s)", number, (int)MIN(first->size, MIX_MAX_NAME), first->ptr);
+        buffer_printf(&label, "part %zu (%.*s)", number, MIX_MAX_NAME, first ? first : "?");
+    free(first);
     request->label = (char *)label.data;
     return request->label ? TFRD_OK : error_memory(error);
 }

@@ -59,15 +59,8 @@ static bool read_stretch(const struct index *index, uint64_t at, size_t size, co
         memcpy(data, index->histories.data + at, size);
         return true;
     }
-    struct shard_file file;
-    if (!bundle_part_file(index->storage, index->path, index->path_size, &file))
-        return false;
-    struct file_reader reader;
-    bool is_read = file_reader_open(&reader, &file, cancel, &reader.error) == TFRD_OK &&
-                   file_reader_read(&reader, data, size, index->histories_at + at) == (ssize_t)size;
-    file_reader_close(&reader);
-    file_deinit(&file);
-    return is_read;
+    struct bundle_span span = {.part_size = index->path_size, .at = index->histories_at + at, .size = size};
+    return bundle_part_read(index->storage, index->path, span, cancel, data);
 }
 
 bool index_read_histories(const struct index *index, struct buffer *histories)

@@ -168,7 +168,8 @@ char *bundle_part_path(const char *folder, uint64_t part)
     return io_format("%s/" BUNDLE_NAME "-%016" PRIx64, strcmp(folder, "/") == 0 ? "" : folder, part);
 }
 
-bool bundle_part_file(struct storage *storage, const char *path, uint64_t size, struct shard_file *file)
+/* Takes no request. */
+static bool describe_part(struct storage *storage, const char *path, uint64_t size, struct shard_file *file)
 {
     /* A part never changes, so any version will do that no server gives. Having one lets the disk cache keep it. */
     struct listing_entry entry = {.version = "part", .size = size};
@@ -177,4 +178,18 @@ bool bundle_part_file(struct storage *storage, const char *path, uint64_t size, 
     return storage_stat(storage, &(struct stat_request){.path = path, .entry = &entry}, file, &type, &ignored) ==
                TFRD_OK &&
            type == FILE_REGULAR;
+}
+
+bool bundle_part_read(struct storage *storage, const char *path, struct bundle_span span, const atomic_bool *cancel,
+                      uint8_t *data)
+{
+    struct shard_file file;
+    if (!describe_part(storage, path, span.part_size, &file))
+        return false;
+    struct file_reader reader;
+    bool is_read = file_reader_open(&reader, &file, cancel, &reader.error) == TFRD_OK &&
+                   file_reader_read(&reader, data, span.size, span.at) == (ssize_t)span.size;
+    file_reader_close(&reader);
+    file_deinit(&file);
+    return is_read;
 }

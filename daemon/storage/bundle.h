@@ -56,5 +56,6 @@ const struct bundle_entry *bundle_find(const struct bundle *bundle, const char *
 /* For the caller to free. */
 char *bundle_part_path(const char *folder, uint64_t part);
 
-/* Describes a part without a request. Returns false for want of memory, or if a local part is missing. */
-bool bundle_part_file(struct storage *storage, const char *path, uint64_t size, struct shard_file *file);
+/* Reads a span of the part at `path`, in one request, and says whether it got all of it. Blocks. */
+bool bundle_part_read(struct storage *storage, const char *path, struct bundle_span span, const atomic_bool *cancel,
+                      uint8_t *data);

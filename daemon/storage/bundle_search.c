@@ -26,7 +26,8 @@ struct held_part {
 
 struct bundle_search {
     struct file_group group;
-    char **roots;                    /* or NULL */
+    char **roots; /* or NULL */
+    size_t folders_above;
     struct place named;              /* its bundle is not used */
     struct place common[MAX_COMMON]; /* nor are theirs */
     size_t common_count;
@@ -36,6 +37,7 @@ struct bundle_search {
     size_t place_count;
     size_t unfinished;                  /* files */
     struct held_part parts[HELD_PARTS]; /* the latest first */
+    struct buffer fetched_parts;        /* the hashes of all that have been held */
 };
 
 static struct bundle_search *search_of(const struct shard_file *file)
@@ -56,6 +58,7 @@ static void let_go(struct bundle_search *search)
         place_deinit(&search->places[search->place_count - 1]);
     for (size_t i = 0; i < HELD_PARTS; i++)
         buffer_deinit(&search->parts[i].content);
+    buffer_deinit(&search->fetched_parts);
 }
 
 static void search_free(struct file_group *group)
@@ -165,6 +168,7 @@ int bundle_search_attach(const struct bundle_search_request *request, bool *is_m
         return error_memory(error);
     *search =
         (struct bundle_search){.group = {.references = 1, .free = search_free}, .lock = PTHREAD_MUTEX_INITIALIZER};
+    search->folders_above = request->stays_below ? 0 : FOLDERS_ABOVE;
     int code = TFRD_OK;
     if (!note_common_folders(search, request) || (request->roots && !copy_roots(search, request->roots)))
         code = error_memory(error);
@@ -220,7 +224,29 @@ static bool is_of_shard(const struct candidate *candidate, struct file_reader *s
     return candidate->facts.few_samples == file_reader_sample(shard, BUNDLE_FEW_SAMPLES);
 }
 
-/* The lock is held. A part that cannot be fetched is held as empty, so that it is not tried for every shard. */
+static bool was_fetched(const struct bundle_search *search, uint64_t part)
+{
+    for (size_t at = 0; at < search->fetched_parts.size; at += sizeof part) {
+        if (load64(search->fetched_parts.data + at) == part)
+            return true;
+    }
+    return false;
+}
+
+/* Fills an empty buffer with a stretch of a part, or leaves it empty. */
+static void read_part(struct storage *storage, const char *folder, struct bundle_span span, const atomic_bool *cancel,
+                      struct buffer *content)
+{
+    char *path = bundle_part_path(folder, span.part);
+    if (path && buffer_reserve(content, span.size) && bundle_part_read(storage, path, span, cancel, content->data))
+        content->size = span.size;
+    else
+        buffer_deinit(content);
+    free(path);
+}
+
+/* The lock is held. A part that cannot be fetched is held as empty, so that it is not tried for every shard. NULL for
+ * one that was held and let go: the shards then ask out of order, and would fetch it over and over. */
 static const struct buffer *hold_part(struct bundle_search *search, struct storage *storage, const char *folder,
                                       const struct bundle_span *span, struct file_reader *shard)
 {
@@ -228,24 +254,32 @@ static const struct buffer *hold_part(struct bundle_search *search, struct stora
         if (part->content.data && part->hash == span->part)
             return &part->content;
     }
+    if (was_fetched(search, span->part))
+        return NULL;
     buffer_deinit(&search->parts[HELD_PARTS - 1].content);
     memmove(search->parts + 1, search->parts, (HELD_PARTS - 1) * sizeof *search->parts);
     struct held_part *part = search->parts;
     *part = (struct held_part){.hash = span->part};
-
-    struct shard_file file;
-    char *path = bundle_part_path(folder, span->part);
-    if (path && bundle_part_file(storage, path, span->part_size, &file)) {
-        if (file.identity.size == span->part_size)
-            file_read_whole(&file, shard->cancel, &part->content, &shard->error);
-        file_deinit(&file);
-    }
-    free(path);
-    if (part->content.size != span->part_size)
-        buffer_deinit(&part->content);
-    if (!(shard->cancel && *shard->cancel))
+    struct bundle_span whole = {span->part, span->part_size, 0, span->part_size};
+    read_part(storage, folder, whole, shard->cancel, &part->content);
+    if (!(shard->cancel && *shard->cancel)) {
         buffer_reserve(&part->content, 1);
+        buffer_append(&search->fetched_parts, &span->part, sizeof span->part);
+    }
     return &part->content;
+}
+
+/* Leaves `head` empty on failure. */
+static void read_head(struct bundle_search *search, struct storage *storage, const char *folder,
+                      const struct bundle_span *span, struct file_reader *shard, struct buffer *head)
+{
+    pthread_mutex_lock(&search->lock);
+    const struct buffer *part = hold_part(search, storage, folder, span, shard);
+    if (part && part->size == span->part_size)
+        buffer_append(head, part->data + span->at, span->size);
+    pthread_mutex_unlock(&search->lock);
+    if (!part)
+        read_part(storage, folder, *span, shard->cancel, head);
 }
 
 static bool find_in(struct bundle_search *search, struct storage *storage, const char *folder,
@@ -254,15 +288,12 @@ static bool find_in(struct bundle_search *search, struct storage *storage, const
     struct candidate candidate;
     if (!find_candidate(search, storage, folder, shard, &candidate) || !is_of_shard(&candidate, shard))
         return false;
-    const struct bundle_span *span = &candidate.facts.head;
     *found = (struct stored_index){.storage = storage_ref(storage),
                                    .histories_path = bundle_part_path(folder, candidate.facts.histories.part),
                                    .histories = candidate.facts.histories};
-    pthread_mutex_lock(&search->lock);
-    const struct buffer *part = hold_part(search, storage, folder, span, shard);
-    bool is_found = found->histories_path && span->size && part->size == span->part_size &&
-                    buffer_append(&found->head, part->data + span->at, span->size);
-    pthread_mutex_unlock(&search->lock);
+    if (found->histories_path && candidate.facts.head.size)
+        read_head(search, storage, folder, &candidate.facts.head, shard, &found->head);
+    bool is_found = found->head.size > 0;
     if (!is_found)
         stored_index_deinit(found);
     return is_found;
@@ -291,7 +322,8 @@ bool bundle_search_find(struct file_reader *shard, struct stored_index *found)
     if (!path_is_url(file->path))
         return false;
     for (const struct place *common = search->common; common < search->common + search->common_count; common++) {
-        if (common->storage == file->storage && find_upward(search, common->folder, FOLDERS_ABOVE, shard, found))
+        if (common->storage == file->storage &&
+            find_upward(search, common->folder, search->folders_above, shard, found))
             return true;
     }
     char *folder = strdup(file->path);

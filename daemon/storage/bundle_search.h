@@ -9,6 +9,7 @@ struct bundle_search_request {
     struct shard_file *files;
     size_t count;
     const char *const *roots; /* or NULL */
+    bool stays_below;         /* no folder above the shards' common one is looked in */
 
     /* The place that the user named; both NULL if there is none. */
     struct storage *storage;

@@ -35,6 +35,7 @@ if has_buckets
     'remote/reply.c',
     'remote/signature.c',
     'remote/site.c',
+    'remote/trust.c',
     'remote/url.c',
     'remote/xml.c',
   )

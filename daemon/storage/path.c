@@ -13,6 +13,8 @@ bool path_is_url(const char *path)
 
 static void trim_url(char *url)
 {
+    if (strncasecmp(url, "http", 4) == 0 && strchr(url, '?'))
+        return; /* a signature may end with a slash */
     const char *host = strstr(url, "://") + 3;
     char *end = url + strlen(url);
     while (end > host && end[-1] == '/')
@@ -77,17 +79,32 @@ void path_cut_to_folder_of(char *folder, const char *path)
         continue;
 }
 
+/* The "@" that ends a URL's user, or NULL. A password that was not encoded may hold a slash, as half of AWS's secrets
+ * do, and then shows by a colon that no port follows. */
+static char *find_end_of_user(char *host, bool is_web)
+{
+    size_t size = strcspn(host, is_web ? "/?" : "/");
+    char *at = memrchr(host, '@', size);
+    const char *colon = memchr(host, ':', size);
+    if (at || !colon || host[0] == '[')
+        return at;
+    const char *after_port = colon + 1 + strspn(colon + 1, "0123456789");
+    bool has_port = is_web && after_port > colon + 1 && after_port == host + size;
+    return has_port ? NULL : strchr(host, '@');
+}
+
 bool path_hide_secrets(char *path)
 {
     if (!path_is_url(path))
         return false;
-    char *query = strncasecmp(path, "http", 4) == 0 ? strchr(path, '?') : NULL;
-    if (query)
-        *query = '\0';
+    bool is_web = strncasecmp(path, "http", 4) == 0;
     char *host = strstr(path, "://") + 3;
-    char *at = memrchr(host, '@', strcspn(host, "/"));
+    char *at = find_end_of_user(host, is_web);
     if (at)
         memmove(host, at + 1, strlen(at + 1) + 1);
+    char *query = is_web ? strchr(host, '?') : NULL;
+    if (query)
+        *query = '\0';
     return query || at;
 }
 

@@ -7,12 +7,23 @@
 #include "storage/bundle_search.h"
 #include "storage/path.h"
 #include "storage/pattern.h"
+#include "storage/settings.h"
 #include "storage/shard_sets.h"
 
 #define FEW_ENTRIES 8 /* are looked at one by one */
 
 /* File times tick coarsely. Once a file is older than this, any later write changes them. */
 #define SETTLE_NS 12000000
+
+static bool looks_like_folded_url(const char *entry)
+{
+    static const char *const starts[] = {"s3:/", "gs:/", "http:/", "https:/"};
+    for (size_t i = 0; i < ARRAY_SIZE(starts); i++) {
+        if (strncmp(entry, starts[i], strlen(starts[i])) == 0)
+            return true;
+    }
+    return false;
+}
 
 static int explain_nothing(struct finder *finder, enum file_type type)
 {
@@ -33,6 +44,11 @@ static int explain_nothing(struct finder *finder, enum file_type type)
     if (path_is_url(path))
         return error_set(finder->error, TFRD_ERROR_NOT_FOUND,
                          "no object matches %s\n  a source in a bucket is an object, a folder, a glob or name@N", path);
+    if (looks_like_folded_url(finder->entry))
+        return error_set(finder->error, TFRD_ERROR_NOT_FOUND,
+                         "no file matches \"%.*s...\"\n  a URL needs two slashes; give it as a string, since "
+                         "pathlib.Path drops one",
+                         (int)strcspn(finder->entry, "/") + 1, finder->entry);
     return error_set(finder->error, TFRD_ERROR_NOT_FOUND,
                      "no file matches \"%s\"\n  looked for %s\n"
                      "  a source is a file, a folder, a glob, name@N or the name of a configured dataset",
@@ -124,6 +140,9 @@ static int find_stored_indexes(struct finder *finder, struct buffer *warning)
     const struct source_request *request = finder->request;
     struct bundle_search_request search = {finder_files(finder, 0), finder_count(finder), request->roots,
                                            .cancel = request->cancel};
+
+    /* A service's dataset has no roots to keep the search inside. */
+    search.stays_below = !request->roots && settings_is_on(request->settings, SETTING_IS_SERVICE, false);
     int code = TFRD_OK;
     if (request->index_place) {
         code = finder_enter(finder, request->index_place);

@@ -232,6 +232,35 @@ def test_each_caller_has_its_own_and_none_are_the_daemons(serve, store, issuer, 
         tfrd.Loader("s3://data/numbered")
 
 
+def test_an_open_sees_a_profile_that_changed_under_another_loader(store, start_store, monkeypatch):
+    other, config = start_store(), Path.home() / ".aws/config"
+    other.put("data/numbered/one", store.objects["data/numbered/train-00000-of-00004"])
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    config.parent.mkdir()
+    config.write_text(f"[default]\nendpoint_url = {store.url}\n")
+    with tfrd.Loader("s3://data/numbered") as first:
+        config.write_text(f"[default]\nendpoint_url = {other.url}\n")
+        assert (first.records, tfrd.Loader("s3://data/numbered").records) == (1000, 250)
+
+
+@pytest.mark.parametrize(
+    ("source", "proxy"),
+    [
+        ("s3://key:hidden/hidden@data/numbered", ""),
+        ("http://me:hidden/hidden@127.0.0.1:1/a", ""),
+        ("http://me:hidden?hidden@127.0.0.1:1/a", ""),
+        ("s3://data/numbered", "http://me:hidden@127.0.0.1:port"),
+        ("s3://data/numbered", "gopher://me:hidden@127.0.0.1:1"),
+    ],
+)
+def test_a_password_in_a_malformed_url_stays_secret(daemon, store, monkeypatch, source, proxy):
+    monkeypatch.setenv("http_proxy", proxy)
+    monkeypatch.setenv("TFRD_RETRY_SECONDS", "0.01")
+    with pytest.raises(tfrd.Error, match=r"no bucket|%2F|proxy.*malformed") as caught:
+        tfrd.Loader(source)
+    assert "hidden" not in f"{caught.value} {vars(caught.value)} {daemon.log()}"
+
+
 @pytest.mark.parametrize(
     ("variables", "words"),
     [

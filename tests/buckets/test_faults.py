@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 from support.daemon import cli, wait_for
@@ -102,6 +103,26 @@ def test_an_interrupted_scan_goes_on_where_it_stopped(daemon, store, large):
     store.forget()
     assert tfrd.Loader("s3://data/large").records == 12000
     assert {name for name, size in store.ranges if size > 1} == {"data/large/train-00005-of-00006"}
+
+
+def test_a_scan_goes_on_inside_a_large_plain_shard(store, large, tmp_path, monkeypatch):
+    monkeypatch.setenv("TFRD_RETRY_SECONDS", "0.05")
+    whole = b"".join(path.read_bytes() for path in sorted(Path(large).iterdir()))
+    store.put("data/whole", whole)
+    (tmp_path / "whole").write_bytes(whole)
+
+    def fail_after_30_mb(request):
+        request.body_limit = 30_000_000
+        return not request.headers["Range"].startswith("bytes=0-") and request.reply(503)
+
+    store.hook = fail_after_30_mb
+    with pytest.raises(tfrd.UnavailableError):
+        tfrd.Loader("s3://data/whole")
+    store.hook = lambda request: False
+    store.forget()
+    with tfrd.Loader("s3://data/whole", FEATURES, **SMALL_WINDOWS) as loader:
+        assert len(whole) - 30_000_000 < store.ranges[-1][1] < len(whole) - 20_000_000
+        assert list(steps(loader)) == epoch(tmp_path / "whole")
 
 
 @pytest.mark.parametrize("change", ["replaced", "removed"])

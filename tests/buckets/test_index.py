@@ -1,10 +1,12 @@
 """Finding shards in few requests, and the index that is stored for other machines."""
 
+import itertools
+import threading
 from pathlib import Path
 
 import pytest
 from support import records
-from support.daemon import cli
+from support.daemon import cli, wait_for
 from support.epochs import FEATURES, SMALL_WINDOWS, epoch, scans, size_of, steps
 from support.reading import column
 
@@ -31,6 +33,8 @@ def test_every_form_of_source(store, numbered):
     assert tfrd.Loader([listed[0], "s3://data/numbered/train-empty"]).records == 250
     with pytest.raises(tfrd.UsageError, match="does not read hdfs:// URLs"):
         tfrd.Loader("hdfs://data/numbered")
+    with pytest.raises(tfrd.NotFoundError, match="give it as a string"):
+        tfrd.Loader(Path("s3://data/numbered"))
 
 
 def test_thousands_of_shards_open_in_few_requests(store, serve, tmp_path):
@@ -43,6 +47,18 @@ def test_thousands_of_shards_open_in_few_requests(store, serve, tmp_path):
         store.forget()
         with tfrd.Loader(source) as loader:
             assert loader.records == 2500 and len(store.requests) < 20 and scans(daemon) == 0
+
+
+def test_shards_in_another_order_than_their_index_fetch_it_about_once(store, serve):
+    names = [f"data/wide/train-{i:02d}" for i in range(48)]
+    for i, name in enumerate(names):
+        store.put(name, records.frames([records.example({"k" * 300_000: i})])[0])
+    cli("index", "s3://data/wide", "--beside")
+    parts = [data for name, data in store.objects.items() if ".tfrd-index-" in name]
+    daemon = serve()
+    store.forget()
+    assert tfrd.Loader([f"s3://{names[i * 17 % 48]}" for i in range(48)], ["@index"]).records == 48
+    assert len(parts) > 3 and store.sent < 2 * sum(map(len, parts)) and scans(daemon) == 0
 
 
 def test_many_partitions_open_in_few_requests(store, serve):
@@ -117,12 +133,32 @@ def test_an_epoch_fetches_its_own_share_once(request, store, serve, name):
     cli("index", "s3://data/share", "--beside")
     serve()
     store.forget()
-    epoch("s3://data/share")  # with the block cache, which has what is read ahead of the next epoch
+    epoch("s3://data/share", cache=False)
     assert size_of(folder) * 0.99 < store.sent < size_of(folder) * 1.1
     if name == "large":
         store.forget()
         epoch("s3://data/share", nodes=4, world_size=4, rank=1, cache=False)
-        assert store.sent < size_of(folder) / 4 + 9 * 2**20  # its lane, and the start of the next epoch
+        assert store.sent < size_of(folder) * 0.27
+
+
+def test_only_the_first_pass_ends_with_no_fetch_for_the_next(store, large):
+    store.upload(large, "data/large")
+    options = {**SMALL_WINDOWS, "cache": False}
+    local = tfrd.Loader(large, FEATURES, **options)
+    with tfrd.Loader("s3://data/large", FEATURES, **options) as loader:
+        store.forget()
+        assert list(steps(loader)) == list(steps(local))
+        assert len(loader.get([5])["id"]) == 1 and store.sent < 1.01 * size_of(large)
+        assert list(steps(loader)) == list(steps(local))
+        wait_for(lambda: store.sent > 2.05 * size_of(large), "the next epoch's window")
+
+
+def test_a_small_window_has_many_requests_in_flight(store, large):
+    store.upload(large, "data/large")
+    with tfrd.Loader("s3://data/large", FEATURES, **SMALL_WINDOWS) as loader:
+        together, count = threading.Barrier(16, timeout=30), itertools.count()
+        store.hook = lambda request: next(count) < together.parties and together.wait() < 0
+        assert len(loader.peek()["id"]) == 100
 
 
 def test_gzip_goes_on_when_its_stored_index_is_removed(store, serve, zipped):

@@ -51,6 +51,7 @@ def test_it_takes_no_endpoint_proxy_or_key_from_a_client(service, store, start_s
 
 
 def test_it_fetches_only_under_its_roots(service, store, start_store):
+    assert all("named" in path for _, path, _ in store.requests)
     store.forget()
     shard, web = "train-00000-of-00004", f"{store.url}/data/numbered"
     outside = ["s3://data/secret", "s3://data/numbered-secret", "s3://data/*/train-*", "gs://data/numbered"]

@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import shutil
 
 import pytest
 from support.daemon import cli
@@ -31,6 +32,20 @@ def test_https_checks_the_certificate(start_store, certificate, numbered, monkey
     with pytest.raises(tfrd.AccessError, match="redirects from https"):
         tfrd.Loader(f"{server.url}/{FIRST}")
     assert not plain.requests
+
+
+def test_a_connection_serves_only_callers_who_trust_it(start_store, certificate, numbered, tmp_path, monkeypatch):
+    server = start_store(certificate)
+    server.upload(numbered, "data/numbered")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authorities"))
+    (tmp_path / "authorities").write_text("none yet")
+    with pytest.raises(tfrd.AccessError, match=r"no certificates can be read from .*authorities\n.*PEM"):
+        tfrd.Loader(f"{server.url}/{FIRST}")
+    shutil.copy(certificate[0], tmp_path / "authorities")
+    with tfrd.Loader(f"{server.url}/{FIRST}"):
+        monkeypatch.delenv("SSL_CERT_FILE")
+        with pytest.raises(tfrd.AccessError, match="certificate"):
+            tfrd.Loader(f"{server.url}/{FIRST}")
 
 
 @pytest.mark.parametrize("spelling", ["a-{:05}-of-00002.tfrecord", "a-{:02}-of-02"])
@@ -84,6 +99,23 @@ def test_files_that_differ_only_in_their_query_are_two(store):
         and store.get(request, store.objects[FIRST.replace("0-of", request.query["n"] + "-of")], {"ETag": '"same"'})
     )
     assert column([f"{store.url}/data/get?n=1", f"{store.url}/data/get?n=2"], "id") == list(range(250, 750))
+
+
+def test_no_refusal_quotes_a_user_or_a_query(daemon, store):
+    source = f"http://me:hidden@{store.host}/data/numbered/train@4?token=hidden"
+    mistakes = [(source, {"split": "test"}), ({source: -1}, {}), ({source.replace("train", "test"): 1}, {})]
+    for wrong, options in mistakes:
+        with pytest.raises(tfrd.Error, match="data/numbered") as caught:
+            tfrd.Loader(wrong, **options)
+        assert "hidden" not in str(caught.value) + daemon.log()
+
+
+def test_a_query_is_sent_whole_also_after_a_reconnect(daemon, store):
+    store.hook = lambda request: request.query != {"signature": "a/"} and request.refuse(403, "Unsigned")
+    loader = tfrd.Loader(f"{store.url}/data/numbered/train@4?signature=a/", ["id"], batch_size=1000)
+    daemon.kill()
+    daemon.start()
+    assert len(loader.peek()["id"]) == 1000
 
 
 def test_the_proxy_is_the_callers_and_not_the_daemons(serve, store, start_store, monkeypatch):

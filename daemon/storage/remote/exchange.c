@@ -180,6 +180,8 @@ static int explain_denial(const struct attempt *attempt, const char *answer)
         error_append(error, "\n  give a URL that needs no login, or one that is signed and has not expired");
     else if (is_refusal(attempt, "RequestTimeTooSkewed"))
         error_append(error, "\n  set this machine's clock");
+    else if (is_refusal(attempt, "InvalidObjectState"))
+        error_append(error, "\n  the object is archived: restore it first");
     else if (attempt->credentials_origin)
         error_append(error, " to the credentials from %s\n  see that they are right and current, and may %s%s",
                      attempt->credentials_origin, attempt->exchange->body.size ? "write there" : "list and read it",

@@ -11,6 +11,7 @@
 #include "storage/remote/url.h"
 #include "storage/settings.h"
 
+#define LOGIN_VARIABLE "GOOGLE_APPLICATION_CREDENTIALS"
 #define TOKEN_URL "https://oauth2.googleapis.com/token"
 #define METADATA_HOST "metadata.google.internal"
 #define SCOPE "https://www.googleapis.com/auth/devstorage.read_write"
@@ -135,33 +136,42 @@ static int from_parsed_file(const struct credentials_request *request, const cha
     return code;
 }
 
-static char *gcloud_path(struct bytes settings)
+/* For the caller to free; or NULL. */
+static char *login_path(struct bytes settings)
 {
+    if (settings_get(settings, LOGIN_VARIABLE))
+        return settings_path(settings, LOGIN_VARIABLE, NULL);
     char *folder = settings_path(settings, "CLOUDSDK_CONFIG", ".config/gcloud");
     char *path = folder ? path_join(folder, "application_default_credentials.json", false) : NULL;
     free(folder);
     return path;
 }
 
+int google_read_login(struct bytes settings, struct buffer *text, tfrd_error *error)
+{
+    char *path = login_path(settings);
+    int code = path ? credentials_read_file(path, text, error) : TFRD_ERROR_NOT_FOUND;
+    free(path);
+    if (code && settings_get(settings, LOGIN_VARIABLE)) {
+        error_append(error, "\n  " LOGIN_VARIABLE " names that file");
+        code = error->code = TFRD_ERROR_ACCESS;
+    }
+    return code;
+}
+
 static int from_file(const struct credentials_request *request, struct credentials *found, tfrd_error *error)
 {
-    char *named = settings_path(request->settings, "GOOGLE_APPLICATION_CREDENTIALS", NULL);
-    char *path = named ? named : gcloud_path(request->settings);
     struct buffer text = {0};
-    int code = path ? credentials_read_file(path, &text, error) : TFRD_ERROR_NOT_FOUND;
+    int code = google_read_login(request->settings, &text, error);
     if (!code) {
+        char *path = login_path(request->settings);
         json_t *file = json_loadb((const char *)text.data, text.size, 0, NULL);
-        code = from_parsed_file(request, path, file, found, error);
+        code = path ? from_parsed_file(request, path, file, found, error) : error_memory(error);
         json_decref(file);
-    } else if (named) {
-        error_append(error, "\n  GOOGLE_APPLICATION_CREDENTIALS names that file");
-        code = error->code = TFRD_ERROR_ACCESS;
-    } else if (code == TFRD_ERROR_NOT_FOUND) {
-        code = TFRD_OK;
+        free(path);
     }
     settings_deinit(&text);
-    free(path);
-    return code;
+    return code == TFRD_ERROR_NOT_FOUND ? TFRD_OK : code;
 }
 
 static int from_metadata(const struct credentials_request *request, struct credentials *found, tfrd_error *error)

@@ -6,10 +6,10 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <time.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 #include "base/macro.h"
+#include "storage/remote/trust.h"
 #include "storage/remote/url.h"
 #include "storage/settings.h"
 
@@ -23,7 +23,8 @@
 struct http_transfer {
     CURLM *multi;
     CURL *easy;
-    uint64_t origin; /* a hash of the scheme and host that it was last used for */
+    uint64_t origin; /* a hash of the scheme, the host and the trust that it is for */
+    struct trust trust;
     struct curl_slist *headers;
 
     const atomic_bool *cancel;
@@ -42,7 +43,6 @@ struct http_transfer {
 
 static struct {
     pthread_once_t once;
-    const char *system_certificates; /* a file, or NULL to leave it to libcurl */
     pthread_mutex_t lock;
     struct http_transfer *idle[MAX_IDLE]; /* the latest last */
     size_t idle_count;
@@ -55,20 +55,10 @@ uint64_t http_now_ms(void)
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
-/* A libcurl that travels in a wheel knows only the place of the system that built it. */
 static void start_library(void)
 {
-    static const char *const places[] = {
-        "/etc/ssl/certs/ca-certificates.crt", /* Debian, Ubuntu, Arch */
-        "/etc/pki/tls/certs/ca-bundle.crt",   /* Red Hat, Amazon Linux */
-        "/etc/ssl/ca-bundle.pem",             /* SUSE */
-        "/etc/ssl/cert.pem",                  /* Alpine */
-    };
     curl_global_init(CURL_GLOBAL_DEFAULT);
-    for (size_t i = 0; !shared.system_certificates && i < ARRAY_SIZE(places); i++) {
-        if (access(places[i], R_OK) == 0)
-            shared.system_certificates = places[i];
-    }
+    trust_start();
 }
 
 static void transfer_free(struct http_transfer *transfer)
@@ -89,10 +79,11 @@ static struct http_transfer *remove_idle(size_t place)
     return transfer;
 }
 
-static struct http_transfer *take_transfer(const char *url)
+static struct http_transfer *take_transfer(const char *url, const struct trust *trust)
 {
     struct url_parts parts;
-    uint64_t origin = url_split(url, &parts) ? XXH3_64bits(url, (size_t)((const char *)parts.path.data - url)) : 0;
+    size_t origin_size = url_split(url, &parts) ? (size_t)((const char *)parts.path.data - url) : 0;
+    uint64_t origin = XXH3_64bits_withSeed(url, origin_size, trust_hash(trust));
     struct http_transfer *transfer = NULL;
     pthread_mutex_lock(&shared.lock);
     for (size_t i = shared.idle_count; !transfer && i > 0; i--) {
@@ -169,23 +160,6 @@ static void set_proxy(CURL *easy, const struct http_request *request)
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
 }
 
-static void set_certificates(CURL *easy, struct bytes settings)
-{
-    static const char *const names[] = {"AWS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"};
-    char *file = NULL;
-    for (size_t i = 0; !file && i < ARRAY_SIZE(names); i++)
-        file = settings_path(settings, names[i], NULL);
-    char *folder = settings_path(settings, "SSL_CERT_DIR", NULL);
-    if (file || shared.system_certificates) {
-        curl_easy_setopt(easy, CURLOPT_CAINFO, file ? file : shared.system_certificates);
-        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL); /* which would slow every handshake */
-    }
-    if (folder)
-        curl_easy_setopt(easy, CURLOPT_CAPATH, folder);
-    free(file);
-    free(folder);
-}
-
 static bool set_headers(struct http_transfer *transfer, struct bytes headers)
 {
     transfer->headers = curl_slist_append(NULL, "Expect:");
@@ -238,20 +212,26 @@ static bool prepare(struct http_transfer *transfer, const struct http_request *r
         curl_easy_setopt(easy, CURLOPT_USERPWD, request->user);
     set_method(easy, request);
     set_proxy(easy, request);
-    set_certificates(easy, request->settings);
+    trust_apply(&transfer->trust, easy);
     return set_headers(transfer, request->headers) && curl_multi_add_handle(transfer->multi, easy) == CURLM_OK;
 }
 
 static int explain(const struct http_transfer *transfer, tfrd_error *error)
 {
     const char *text = transfer->failure[0] ? transfer->failure : curl_easy_strerror(transfer->result);
+    if (strstr(text, "@")) /* libcurl quotes a proxy that it cannot use, password and all */
+        text = "the proxy in the environment is malformed, or of a kind that libcurl lacks";
     switch (transfer->result) {
     case CURLE_PEER_FAILED_VERIFICATION:
-    case CURLE_SSL_CACERT_BADFILE:
         return error_set(error, TFRD_ERROR_ACCESS,
                          "the server's certificate cannot be trusted: %s\n"
                          "  if it comes from an authority of your own, name that one's file in SSL_CERT_FILE",
                          text);
+    case CURLE_SSL_CACERT_BADFILE:
+        return error_set(error, TFRD_ERROR_ACCESS,
+                         "no certificates can be read from %s\n"
+                         "  SSL_CERT_FILE, CURL_CA_BUNDLE or AWS_CA_BUNDLE must name a file of them in PEM",
+                         transfer->trust.file ? transfer->trust.file : "the system's folder");
     case CURLE_URL_MALFORMAT:
     case CURLE_UNSUPPORTED_PROTOCOL:
         return error_set(error, TFRD_ERROR_USAGE, "the URL, its endpoint or its proxy is malformed: %s",
@@ -329,9 +309,14 @@ int http_start(struct http_transfer **result, const struct http_request *request
     if (strncmp(request->url, "https://", 8) != 0 && strncmp(request->url, "http://", 7) != 0)
         return error_set(error, TFRD_ERROR_USAGE, "an endpoint or a redirect must start with https:// or http://");
     pthread_once(&shared.once, start_library);
-    struct http_transfer *transfer = take_transfer(request->url);
-    if (!transfer)
+    struct trust trust;
+    trust_init(&trust, request->settings);
+    struct http_transfer *transfer = take_transfer(request->url, &trust);
+    if (!transfer) {
+        trust_deinit(&trust);
         return error_memory(error);
+    }
+    transfer->trust = trust;
     int code = prepare(transfer, request) ? run_until(transfer, has_headers, error) : error_memory(error);
     if (!code && !transfer->reply.is_whole)
         code = transfer->result ? explain(transfer, error)
@@ -349,6 +334,7 @@ void http_end(struct http_transfer *transfer)
         return;
     curl_multi_remove_handle(transfer->multi, transfer->easy); /* closes the connection if the body is unfinished */
     curl_easy_reset(transfer->easy);
+    trust_deinit(&transfer->trust);
     curl_slist_free_all(transfer->headers);
     transfer->headers = NULL;
     buffer_deinit(&transfer->unread);

@@ -163,11 +163,23 @@ static int name_bucket(struct site *site, const char *url, char **path, tfrd_err
     return *path ? TFRD_OK : error_memory(error);
 }
 
+static bool has_malformed_port(struct bytes host)
+{
+    const uint8_t *colon = memrchr(host.data, ':', host.size);
+    if (!colon || host.data[host.size - 1] == ']')
+        return false;
+    uint64_t port;
+    return !reply_parse_number((struct bytes){colon + 1, (size_t)(host.data + host.size - colon - 1)}, &port);
+}
+
 static int name_server(struct site *site, const char *url, char **path, tfrd_error *error)
 {
     struct url_parts parts;
     if (!url_split(url, &parts))
         return error_set(error, TFRD_ERROR_USAGE, "the URL names no host\n  write https://HOST/NAME");
+    if (has_malformed_port(parts.host))
+        return error_set(error, TFRD_ERROR_USAGE,
+                         "the URL's port is no number\n  in a password, write / as %%2F, ? as %%3F and # as %%23");
     site->name = io_format("%s://" BYTES_FORMAT, has_scheme(url, "https") ? "https" : "http", BYTES_VALUE(parts.host));
     *path = site->name ? io_format("%s" BYTES_FORMAT, site->name, BYTES_VALUE(parts.path)) : NULL;
     if (parts.user.size)
@@ -192,10 +204,25 @@ static int name_site(struct site *site, const char *url, char **path, tfrd_error
     return name_bucket(site, url, path, error);
 }
 
+/* So a caller who has logged in as another, or has given its profile another endpoint, gets another site. */
+static uint64_t hash_login(const struct site *site)
+{
+    struct bytes settings = settings_of(&site->settings);
+    struct buffer login = {0};
+    tfrd_error ignored; /* the search for credentials reports it */
+    if (site->kind == SITE_S3)
+        aws_profile_load(settings, &login, &ignored);
+    else if (site->kind == SITE_GCS)
+        google_read_login(settings, &login, &ignored);
+    uint64_t hash = XXH3_64bits(login.data, login.size);
+    settings_deinit(&login);
+    return hash;
+}
+
 static void make_key(struct site *site)
 {
     const char *texts[] = {site->name, either(site->user, ""), either(site->query, "")};
-    XXH128_hash_t hash = XXH3_128bits(site->settings.data, site->settings.size);
+    XXH128_hash_t hash = XXH3_128bits_withSeed(site->settings.data, site->settings.size, hash_login(site));
     for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
         XXH128_hash_t next = XXH3_128bits_withSeed(texts[i], strlen(texts[i]), hash.low64);
         hash = (XXH128_hash_t){next.low64, next.high64 ^ hash.high64};
