@@ -13,11 +13,17 @@ struct block_cost placement_cost(const struct block_cache *cache, const struct w
     return sum;
 }
 
-/* Slots and working space cannot spill, so where there are other loaders, blocks leave some memory to those. */
-static uint64_t room_for_others(const struct accounts *accounts)
+/* Slots, working space and tables cannot spill, and a loader's windows cannot take memory from each other. So copies
+ * leave some to those, unless the loader is alone and reads one lane, which it was promised in memory. */
+static uint64_t room_to_leave(const struct account *account)
 {
+    const struct accounts *accounts = account->accounts;
+    const struct block_need *need = &account->promise.blocks;
     bool is_alone = accounts->list.next == accounts->list.previous;
-    return is_alone ? 0 : MAX(accounts->memory->budget.limit / UNSPILLABLE_SHARE, SPILL_STAGING);
+    if (is_alone && need->lanes_cost == need->cost)
+        return 0;
+    uint64_t tables = need->lanes_cost - MIN(need->lanes_cost, need->lanes_copied);
+    return tables + MAX(accounts->memory->budget.limit / UNSPILLABLE_SHARE, SPILL_STAGING);
 }
 
 static struct block *get_copy(struct placer *placer, const struct wanted_block *wanted, uint64_t tables_to_come)
@@ -26,7 +32,7 @@ static struct block *get_copy(struct placer *placer, const struct wanted_block *
     struct block_cache *cache = accounts->blocks;
     if (!placer->has_spilled && placer->copied < placer->most_copied) {
         struct block *block;
-        cache->kept_free = tables_to_come + room_for_others(accounts);
+        cache->kept_free = tables_to_come + room_to_leave(placer->account);
         do
             block = block_cache_get(cache, wanted->shard, wanted->number, PLACE_IN_MEMORY);
         while (!block && placer->may_take_from_idle && account_take_from_idle(placer->account));

@@ -137,6 +137,7 @@ def test_a_state_of_four_nodes_resumes_on_one_or_is_refused_at_once(tight, copie
     with tfrd.Loader(copied, INDEX, **options) as after:
         after.load_state_dict(state)
         assert sorted(seen + ids(after)) == list(range(24000))
+    assert daemon.status()["work"]["blocks_spilled"] * 256 * 1024 > 5 * MiB  # early enough to leave room for spilling
     assert_within_limit(daemon)
 
     tight("48MiB", spill="0B")
