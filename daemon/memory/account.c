@@ -241,9 +241,10 @@ uint64_t account_room(const struct account *account)
     struct room room = room_for(accounts, account);
     const struct need *promise = &account->promise;
     uint64_t slots = account->slot_bytes + less(accounts->slot_bytes, account->slot_bytes + room.others_slots);
-    uint64_t own_turn = MAX(promise->working_bytes, account->working_bytes) + promise->blocks.cost;
+    uint64_t working_bytes = promise->working_bytes + promise->blocks.pool_bytes;
+    uint64_t own_turn = MAX(working_bytes, account->working_bytes) + promise->blocks.cost;
     uint64_t left = less(room.memory, room.fixed + room.others_slots + slots + MAX(own_turn, room.others_turn));
-    uint64_t unused_working = less(promise->working_bytes, account->working_bytes);
+    uint64_t unused_working = less(working_bytes, account->working_bytes);
     for (const struct budget *budget = account->budget; budget->parent; budget = budget->parent)
         left = MIN(left, less(budget->limit, budget->used + unused_working));
     return left;

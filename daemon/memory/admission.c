@@ -12,7 +12,7 @@ uint64_t need_slot_bytes(const struct need *need)
     uint64_t bytes;
     if (__builtin_mul_overflow(need->slot_count, need->slot_bytes, &bytes))
         return BEYOND_ANY_LIMIT;
-    return MIN(bytes, BEYOND_ANY_LIMIT);
+    return MIN(bytes, BEYOND_ANY_LIMIT) + need->blocks.pool_bytes;
 }
 
 uint64_t need_turn_bytes(const struct need *need, uint64_t spill)
@@ -29,10 +29,11 @@ static struct named_limit smaller(struct named_limit a, struct named_limit b)
 
 static int refuse_slots(const struct need *need, struct named_limit limit, tfrd_error *error)
 {
+    uint64_t working_bytes = need->working_bytes + need->blocks.pool_bytes;
     return error_set(error, TFRD_ERROR_LIMIT,
                      "%" PRIu64 " slots of %s for batches, with %s of working space, do not fit the daemon's %s, "
                      "which is %s\n  lower batch_size, or raise %s in the daemon's configuration",
-                     need->slot_count, quantity_size(need->slot_bytes).text, quantity_size(need->working_bytes).text,
+                     need->slot_count, quantity_size(need->slot_bytes).text, quantity_size(working_bytes).text,
                      limit.setting, quantity_size(limit.bytes).text, limit.setting);
 }
 

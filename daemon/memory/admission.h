@@ -18,6 +18,7 @@ struct block_need {
     uint64_t cost;         /* to the budget, if each dataset is read in one lane */
     uint64_t lanes_cost;   /* in all the lanes that are read side by side */
     uint64_t lanes_copied; /* the part of that which could lie in the spill file instead */
+    uint64_t pool_bytes;   /* for sorting rows into buckets, which like slots is not held in turns */
 };
 
 struct need {
@@ -40,7 +41,7 @@ struct room {
     uint64_t own_indexes, user_indexes; /* of the loader's datasets, and of the user's further ones */
 };
 
-/* Saturates. */
+/* With the pools. Saturates. */
 uint64_t need_slot_bytes(const struct need *need);
 
 /* The memory that a loader must have during its turn, besides its slots. */

@@ -213,9 +213,7 @@ struct block_need reader_need(const struct reader *reader, struct cursor cursor)
 
     /* A step can span two pools. */
     struct block_need need = sequence_need(&reader->sequence, &cursor, reader->nodes, POOL_STRETCH);
-    uint64_t pools_bytes = 2 * row_pool_bytes(most_pool_rows(reader, cursor));
-    need.cost += pools_bytes;
-    need.lanes_cost += pools_bytes;
+    need.pool_bytes = 2 * row_pool_bytes(most_pool_rows(reader, cursor));
     return need;
 }
 
@@ -242,7 +240,7 @@ static int find_pool(struct reader *reader, const struct cursor *cursor, struct 
         .key = bucket_pool_key(reader->seed, cursor->epoch, range.start),
         .lane = positions.first - range.start,
     };
-    struct row_pool *pool = row_pool_new(&reader->pool_list, &order, reader->account->budget);
+    struct row_pool *pool = row_pool_new(&reader->pool_list, &order, reader->account);
     if (!pool)
         return error_memory(error);
     pool->epoch = cursor->epoch;

@@ -124,7 +124,8 @@ uint64_t row_pool_bytes(uint64_t rows)
     return rows * (sizeof(struct row_place) + 2 * sizeof(uint32_t) + SPARE_A_ROW * sizeof(uint64_t));
 }
 
-struct row_pool *row_pool_new(const struct selection_list *list, const struct pool_order *order, struct budget *budget)
+struct row_pool *row_pool_new(const struct selection_list *list, const struct pool_order *order,
+                              struct account *account)
 {
     assert(list->count == order->count && list->pools.size == 0);
     struct row_pool *pool = malloc(sizeof *pool);
@@ -132,6 +133,7 @@ struct row_pool *row_pool_new(const struct selection_list *list, const struct po
         return NULL;
     *pool = (struct row_pool){
         .references = 1,
+        .account = account,
         .rows = selection_new(list),
         .order = *order,
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -144,7 +146,8 @@ struct row_pool *row_pool_new(const struct selection_list *list, const struct po
         row_pool_unref(pool);
         return NULL;
     }
-    charge_force(&pool->charge, budget, row_pool_bytes(order->count) + list->stretches.size);
+    account_charge_working(account, &pool->charge, row_pool_bytes(order->count) + list->stretches.size);
+    memory_repay(account->accounts->memory);
     return pool;
 }
 
@@ -154,7 +157,7 @@ void row_pool_unref(struct row_pool *pool)
     if (--pool->references > 0)
         return;
     selection_free(pool->rows);
-    charge_refund(&pool->charge);
+    account_refund_working(pool->account, &pool->charge, pool->charge.bytes);
     pthread_mutex_destroy(&pool->lock);
     free(pool->places);
     free(pool->sorted);

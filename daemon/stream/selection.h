@@ -17,6 +17,7 @@
 struct row_pool {
     struct list link;
     size_t references;
+    struct account *account;
     struct charge charge;
     uint64_t epoch, first_position, listed_in; /* for its reader */
 
@@ -84,7 +85,8 @@ void selection_free(struct selection *selection); /* takes NULL too */
 void selection_use(struct selection *selection);
 
 /* Makes a pool of a list's rows. Returns a reference, or NULL for want of memory. */
-struct row_pool *row_pool_new(const struct selection_list *list, const struct pool_order *order, struct budget *budget);
+struct row_pool *row_pool_new(const struct selection_list *list, const struct pool_order *order,
+                              struct account *account);
 void row_pool_unref(struct row_pool *pool);
 
 /* The most that a pool of so many rows takes. */

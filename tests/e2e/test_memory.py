@@ -199,6 +199,17 @@ def test_an_open_waits_for_a_loader_to_close_and_is_refused_after_its_timeout(ti
     closer.join()
 
 
+def test_what_buckets_are_sorted_in_is_promised_to_each_loader(tight, numbered):
+    daemon = tight("40MiB")
+    options = {"bucket_by": "id", "indices": np.arange(200_000) % 1000, "prefetch": 1}
+    loaders = [tfrd.Loader(numbered, ["id"], **options) for _ in range(2)]
+    with ThreadPoolExecutor() as threads:
+        third = threads.submit(lambda: tfrd.Loader(numbered, ["id"], **options).peek().size)
+        wait_for(lambda: "memory that is kept for other loaders" in waits(daemon), "the open to wait")
+        loaders[0].close()
+        assert third.result() == 32
+
+
 def test_a_get_does_not_turn_borrowed_slots_into_promised_ones(tight, numbered):
     tight("256MiB", user_memory="64MiB")
     first = tfrd.Loader(numbered, WIDE, batch_size=4, prefetch=55)
