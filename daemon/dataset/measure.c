@@ -104,7 +104,8 @@ static int compile(struct measure *measure, const struct measure_request *reques
                                         .skip = true,
                                         .limits = request->limits,
                                         .working_memory = request->working_memory,
-                                        .is_subset = true};
+                                        .is_subset = true,
+                                        .wants_one_value = is_option(measure)};
     code = plan_new(&measure->plan, &request->dataset->schema, &plan_request, error);
     if (!code && measure->kind != MEASURE_CHECK)
         code = check_value(measure, expression, error);
@@ -316,7 +317,7 @@ static uint32_t size_of(double value, enum measure_kind kind)
         return NO_VALUE;
     if (kind == MEASURE_LENGTH)
         return (uint32_t)CLAMP(value, 0, NO_VALUE - 1);
-    float narrow = value > 0 ? (float)value : 0;
+    float narrow = (float)value + 0.0f; /* so that -0 sorts as 0 */
     return load32(&narrow);
 }
 

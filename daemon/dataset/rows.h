@@ -111,7 +111,7 @@ static inline struct row_record rows_record(const struct rows *rows, const struc
     return ((const struct row_record *)details)[row];
 }
 
-/* What `bucket_by` gave for a row, or 0 if that was less. Only for a table that has `sizes`. */
+/* What `bucket_by` gave for a row. Only for a table that has `sizes`. */
 static inline float rows_size(const struct rows *rows, size_t unit, uint32_t row)
 {
     return ((const float *)rows->sizes.data)[rows->unit_rows[unit] + row];

@@ -191,6 +191,7 @@ int plan_new(struct plan **result, const struct schema *schema, const struct pla
                                                .limits = &plan->limits,
                                                .batch_size = request->batch_size,
                                                .skip = request->skip,
+                                               .wants_one_value = request->wants_one_value,
                                                .is_subset = request->is_subset,
                                                .warnings = &plan->warnings};
     int code = plan->columns && planner.places ? compile_all(&planner, request, error) : error_memory(error);

@@ -16,6 +16,7 @@ struct plan_request {
     struct limits limits;
     uint64_t working_memory; /* for one record's values between steps */
     bool is_subset;          /* only some of the schema's records will be read, so the others need not fit */
+    bool wants_one_value;    /* of each output and record, as an option does; it changes only the advice */
     bool trace;              /* adds @index, @valid and @part as the last outputs: @@index, @@valid and @@part */
 };
 

@@ -136,8 +136,13 @@ def test_new_weights_begin_after_the_rows_that_are_sorted_already(documents):
     assert not set(ids(first)) & set(ids(loader))
 
 
+def test_negative_sizes_are_sorted_too(documents):
+    options = {"split": "[:100]", "bucket_by": "id | scale(-1, 49)", "shuffle": False, "batch_size": 10}
+    assert ids(tfrd.Loader(documents, ["id"], **options)) == list(range(99, -1, -1))
+
+
 def test_bad_sizes_and_states_are_refused(documents):
-    for size, message in [("text", "bucket_by"), ("nothing | length", "nothing"), ("text | raw(uint8)", "bucket_by")]:
+    for size, message in [("text", "bucket_by"), ("nothing | length", "nothing"), ("text | raw(uint8)", "as length")]:
         with pytest.raises(tfrd.UsageError, match=message):
             tfrd.Loader(documents, ["id"], bucket_by=size)
     with pytest.raises(tfrd.UsageError, match="bucket_by"):

@@ -34,6 +34,7 @@ static bool bind_arguments(struct compiler *compiler, const struct step_rule *ru
 {
     const struct step *step = compiler->step;
     memset(compiler->arguments, 0, sizeof compiler->arguments);
+    compiler->parameters = rule->parameters;
     compiler->word = -1;
     compiler->words = 0;
     int next = 0;

@@ -120,8 +120,8 @@ int compile_integer(struct compiler *compiler, size_t at, int64_t low, int64_t h
         return TFRD_OK;
     if (argument->kind != ARGUMENT_NUMBER || !argument->is_integer || argument->integer < low ||
         argument->integer > high)
-        return compile_fail(compiler, "argument %zu must be a whole number from %" PRId64 " to %" PRId64, at + 1, low,
-                            high);
+        return compile_fail(compiler, "the argument %s must be a whole number from %" PRId64 " to %" PRId64,
+                            compiler->parameters[at], low, high);
     *value = argument->integer;
     return TFRD_OK;
 }
@@ -130,7 +130,7 @@ int compile_number(struct compiler *compiler, size_t at, double *value)
 {
     const struct argument *argument = compiler->arguments[at];
     if (argument && (argument->kind != ARGUMENT_NUMBER || !isfinite(argument->number)))
-        return compile_fail(compiler, "argument %zu must be a finite number", at + 1);
+        return compile_fail(compiler, "the argument %s must be a finite number", compiler->parameters[at]);
     if (argument)
         *value = argument->number;
     return TFRD_OK;
@@ -146,9 +146,9 @@ int compile_dtype(struct compiler *compiler, size_t at, tfrd_dtype *value)
     if (argument->text.size && dtype_parse((const char *)argument->text.data, argument->text.size, value))
         return TFRD_OK;
     return compile_fail(compiler,
-                        "argument %zu must be a type\n  the types are bool, int8, uint8, int16, uint16, "
+                        "the argument %s must be a type\n  the types are bool, int8, uint8, int16, uint16, "
                         "int32, uint32, int64, uint64, float16, bfloat16, float32 and float64",
-                        at + 1);
+                        compiler->parameters[at]);
 }
 
 static bool convert_argument(const struct argument *argument, tfrd_dtype dtype, union element *value)

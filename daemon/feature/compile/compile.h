@@ -14,8 +14,9 @@ struct compile_request {
     const struct schema *schema;
     const struct limits *limits;
     uint64_t batch_size;
-    bool skip;      /* some records may fail */
-    bool is_subset; /* some records will not be read */
+    bool skip;            /* some records may fail */
+    bool is_subset;       /* some records will not be read */
+    bool wants_one_value; /* so that lists are no remedy for a size that varies */
     struct buffer *warnings;
 };
 
@@ -41,6 +42,7 @@ struct compiler {
 
     /* The step in hand: its arguments by parameter, NULL where left out; its first word, or -1; a bit for each word. */
     const struct step *step;
+    const char *const *parameters; /* their names */
     const struct argument *arguments[STEP_MAX_PARAMETERS];
     int word;
     unsigned words;

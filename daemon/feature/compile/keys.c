@@ -39,7 +39,9 @@ static void suggest_keys(struct buffer *text, const struct schema *schema, struc
     }
     buffer_printf(text, "%s `tfrd inspect` describes every key", best ? "?" : ";");
     if (wanted.size && wanted.data[0] == '@')
-        buffer_printf(text, "\n  the built-in sources are @index, @valid, @part and @record");
+        buffer_printf(
+            text,
+            "\n  the built-in sources are @index, @valid, @part, @record, @segments(OUTPUT) and @positions(OUTPUT)");
 }
 
 static int refuse_key(struct compiler *compiler, const char *complaint, struct bytes wanted)

@@ -10,6 +10,9 @@ static int refuse_variation(struct compiler *compiler, unsigned a)
 {
     const struct form *form = compiler->form;
     struct range size = form->axis[a].size;
+    if (compiler->request->wants_one_value)
+        return compile_fail(compiler, "the number of values varies between records, and one is needed\n"
+                                      "  add a step that gives one, such as length");
     if (form->is_image && a + 3 >= form->axes)
         return compile_fail(compiler, "the images are of unlike sizes\n"
                                       "  add resize(h, w), center_crop(h, w) or random_resized_crop(h, w)");

@@ -202,7 +202,8 @@ static int read_range(struct compiler *compiler, size_t at, double most, double 
     const struct argument *argument = compiler->arguments[at];
     const double *ends = argument->list;
     if (argument->list_size != 2 || !ends || !(0.001 <= ends[0] && ends[0] <= ends[1] && ends[1] <= most))
-        return compile_fail(compiler, "argument %zu must be [low, high], from 0.001 to %g", at + 1, most);
+        return compile_fail(compiler, "the argument %s must be [low, high], from 0.001 to %g", compiler->parameters[at],
+                            most);
     memcpy(range, ends, 2 * sizeof *range);
     return TFRD_OK;
 }
