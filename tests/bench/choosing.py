@@ -1,5 +1,7 @@
 """What choosing records costs beside a plain loader, and packed tokens beside tf.data."""
 
+import itertools
+import os
 import shutil
 import threading
 import time
@@ -96,39 +98,48 @@ def documents(name, count, median, shards):
     return found
 
 
-def tensorflow_rows(paths, parsed_at_once, numbers):
-    """Parses many documents at once, ends each, joins them and cuts batches of rows from the run."""
+def tensorflow_rows(paths, ways, parsed_at_once, numbers):
+    """Parses many documents at once, ends each, joins them and cuts batches of rows from the run, in `ways` pipelines.
+    A ragged concat is the fastest way found to end them: a scatter, a gather and a split were tried too."""
     import tensorflow as tf
 
     def join(serialized):
-        tokens = tf.io.parse_example(serialized, {"tokens": tf.io.RaggedFeature(tf.int64)})["tokens"]
-        lengths = tokens.row_lengths() + 1
-        ends = tf.cumsum(lengths)
-        places = tf.range(tf.size(tokens.values)) + tokens.value_rowids()
-        joined = tf.tensor_scatter_nd_update(tf.fill(ends[-1:], np.int64(END)), places[:, None], tokens.values)
-        return (joined, tf.ragged.range(lengths).values) if numbers else (joined,)
+        wanted = {"tokens": tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int32)}
+        tokens = tf.io.parse_example(serialized, wanted)["tokens"]
+        ended = tf.concat([tokens, tf.fill([parsed_at_once, 1], np.int64(END))], axis=1)
+        if not numbers:
+            return (ended.values,)
+        return ended.values, tf.ragged.range(ended.row_lengths(), row_splits_dtype=tf.int32).values
 
     def cut(tokens, places=None):
         tokens = tf.reshape(tokens, (ROWS, ROW))
         if places is None:
             return (tokens,)
-        places, columns = tf.reshape(places, (ROWS, ROW)), tf.range(ROW)
-        positions = tf.minimum(places, columns)
+        positions = tf.minimum(tf.reshape(places, (ROWS, ROW)), tf.range(ROW))
         return tokens, tf.cumsum(tf.cast(positions == 0, tf.int32), axis=1), positions
 
+    def branch(number):
+        records = tf.data.TFRecordDataset(tf.data.Dataset.from_tensor_slices(paths).shard(ways, number)).repeat()
+        runs = records.shuffle(10_000 // ways).batch(parsed_at_once, drop_remainder=True).map(join, auto)
+        return runs.rebatch(ROWS * ROW, drop_remainder=True).map(cut, auto)
+
     auto = tf.data.AUTOTUNE
-    dataset = tf.data.TFRecordDataset(paths, num_parallel_reads=auto).repeat().shuffle(10_000).batch(parsed_at_once)
-    dataset = dataset.map(join, auto, deterministic=False).rebatch(ROWS * ROW, drop_remainder=True)
-    return iter(dataset.map(cut, auto, deterministic=False).prefetch(auto))
+    data = tf.data.Dataset.range(ways).interleave(branch, ways, 1, ways, deterministic=False) if ways > 1 else branch(0)
+    return data.prefetch(auto).as_numpy_iterator()
+
+
+def tensorflow_rate(*arguments):
+    batches = tensorflow_rows(*arguments)
+    next(batches)
+    return rate_of(batches, lambda _: ROWS * ROW, 1.2)
 
 
 def packed():
     paths = documents("documents", 100_000, 250, 8)
     header("outputs", "packing", "padding", "tfrd tokens/s", "tf.data tokens/s", "ratio")
     for numbers in (False, True):
-        theirs = max(
-            rate_of(tensorflow_rows(paths, at_once, numbers), lambda _: ROWS * ROW, 1.5) for at_once in (128, 1024)
-        )
+        forms = itertools.product((1, os.cpu_count()), (256, 1024))
+        theirs = max(tensorflow_rate(paths, ways, at_once, numbers) for ways, at_once in forms)
         for packing, steps in (("split", ""), ("whole", f" | truncate({ROW - 1})")):
             outputs = {"x": f"tokens{steps} | append({END}) | pack({ROW})"}
             outputs |= {"segments": "@segments(x)", "positions": "@positions(x)"} if numbers else {}
