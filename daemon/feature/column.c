@@ -19,9 +19,10 @@ uint64_t column_memory(const struct column *column)
            column->key_count * sizeof *column->keys;
 }
 
-int column_apply(const struct column *column, size_t first, struct value *value, struct row_context *row)
+int column_apply_range(const struct column *column, size_t first, size_t end, struct value *value,
+                       struct row_context *row)
 {
-    for (size_t i = first; i < column->op_count; i++) {
+    for (size_t i = first; i < end; i++) {
         const struct op *op = &column->ops[i];
         if (value->is_absent && !op->sees_absent)
             continue;

@@ -29,6 +29,7 @@ struct row_context {
     uint64_t epoch_key; /* of the seed, the epoch and the record's repeat number, for random steps */
     struct bytes payload;
     const struct fill_cut *cut; /* or NULL for all of it */
+    struct fill_cut moved_cut;  /* what that points to once run/piece.h has narrowed the value */
     const struct locator *locator;
     const struct found *found; /* for each key of the locator */
     struct bytes string;       /* holds a value that is one byte string */
@@ -53,6 +54,8 @@ enum op_kind {
     OP_VIEW,     /* changes only the shape */
     OP_AS_LIST,  /* a view that makes a list of a single or an absent value */
     OP_TRUNCATE, /* keeps the first items; its settings are their number, an int64_t */
+    OP_PREPEND,  /* adds one constant item before the others */
+    OP_APPEND,   /* or after them */
     OP_RAW,      /* only takes a string's bytes for numbers */
 };
 
@@ -99,6 +102,12 @@ struct column_padding {
     struct bytes item;       /* one string, or one item of the first axis after the steps that follow the pad */
 };
 
+/* In a column that packs: the operations before the cut that can run on just a piece of a record. */
+struct column_piece {
+    size_t first_op;
+    uint32_t prepended, appended; /* items, by those operations */
+};
+
 struct column {
     struct output output;
     enum source_kind source;
@@ -115,6 +124,7 @@ struct column {
     struct column_padding padding;
     uint32_t pack_length; /* if it ends with `pack`, else 0 */
     union element pack_padding;
+    struct column_piece piece;
 
     enum fill_path path;
     size_t path_from;    /* the first operation that the path runs */
@@ -141,8 +151,14 @@ static inline const struct form *column_form_before(const struct column *column,
     return op < column->op_count ? &column->ops[op].input : &column->form;
 }
 
-/* Runs the operations from `first` on. */
-int column_apply(const struct column *column, size_t first, struct value *value, struct row_context *row);
+/* Runs the operations from `first` to before `end`. */
+int column_apply_range(const struct column *column, size_t first, size_t end, struct value *value,
+                       struct row_context *row);
+
+static inline int column_apply(const struct column *column, size_t first, struct value *value, struct row_context *row)
+{
+    return column_apply_range(column, first, column->op_count, value, row);
+}
 
 /* Where an operation writes `count` elements: the target if they are the result, else scratch. NULL with the error set
  * if there is no room. */

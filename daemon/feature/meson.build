@@ -18,6 +18,7 @@ daemon_sources += files(
   'run/layout.c',
   'run/locate.c',
   'run/paths.c',
+  'run/piece.c',
   'run/scalars.c',
   'run/scratch.c',
   'run/stored.c',

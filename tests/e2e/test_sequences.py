@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from support import records
 from support.daemon import cli, free_port
-from support.reading import take
+from support.reading import column, take
 
 import tfrd
 
@@ -121,6 +121,31 @@ def test_records_are_cut_where_a_row_ends(tmp_path):
     assert batch["w"].tolist() == [[[b"a"] * 2, [], [b"a"] * 6], [[b"a"] * 6], [[b"a"] * 6, [b"a"]], []]
     assert batch["f"].tolist() == [[[1, 2], [0, 0], [3, 4]], [[3, 4]], [[3, 4], [9, 0]], []]
     assert batch["v"].tolist() == [True, True, True, False]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "t",
+        "t | prepend(7) | prepend(8) | add(-1) | append(9) | append(10) | cast(float64)",
+        "t | default(5) | append(9)",
+        "t | truncate(150) | prepend(7)",
+        "t | hash(3) | append(1) | one_hot(3)",
+        "stack(t, t) | append(9)",
+        "bytes | raw(uint8) | cast(int16) | prepend(-1)",
+        "three | normalize([1, 2, 3], [4]) | append(0)",
+        "@index | prepend(-1) | append(-2)",
+    ],
+)
+def test_pieces_join_to_what_the_steps_give_of_whole_records(tmp_path, expression):
+    draw = random.Random(0)
+    lists = [[draw.getrandbits(draw.choice([3, 14, 40])) - 2 for _ in range(n)] for n in (0, 1, 700, 2, 0, 64, 333) * 3]
+    stored = [{"t": t, "bytes": draw.randbytes(len(t)), "three": [4, 6, 9]} for t in lists]
+    source = records.write(tmp_path / "a", stored)
+    wanted = [item for whole in column(source, f"{expression} | ragged") for item in whole]
+    for length in (1, 2, 7, 200):
+        rows = column(source, f"{expression} | pack({length})", batch_size=500)
+        assert [item for row in rows for item in row][: len(wanted)] == wanted
 
 
 def test_whole_records_fill_each_output_to_its_own_length(tmp_path):

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "feature/run/piece.h"
 #include "feature/run/scalars.h"
 #include "feature/run/stored.h"
 
@@ -210,6 +211,25 @@ static int read_source(const struct column *column, const struct chunk *chunk, s
     return TFRD_OK;
 }
 
+/* Reads the source, and runs all the operations. */
+static int make_value(const struct column *column, const struct chunk *chunk, size_t i, struct value *value,
+                      struct row_context *row)
+{
+    bool is_piece = piece_is_partial(column, row);
+    if (is_piece && piece_read(column, value, row))
+        return column_apply(column, 0, value, row);
+    int code = read_source(column, chunk, i, value, row);
+    if (code)
+        return code;
+    if (!is_piece)
+        return column_apply(column, 0, value, row);
+    code = column_apply_range(column, 0, column->piece.first_op, value, row);
+    if (code)
+        return code;
+    piece_narrow(column, value, row);
+    return column_apply(column, column->piece.first_op, value, row);
+}
+
 /* Whether the axes that the output fixes are as it says. They are, unless the schema is wrong. */
 static bool has_shape(const struct value *value, const struct column *column)
 {
@@ -242,9 +262,7 @@ int path_fill_cell(const struct column *column, const struct chunk *chunk, size_
         return TFRD_OK;
     }
     struct value value;
-    int code = read_source(column, chunk, i, &value, row);
-    if (!code)
-        code = column_apply(column, 0, &value, row);
+    int code = make_value(column, chunk, i, &value, row);
     if (code)
         return code;
     if (unlikely(value.is_absent))

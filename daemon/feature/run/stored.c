@@ -255,6 +255,47 @@ int stored_read(const struct column_key *key, bool is_final, struct value *value
     return read_feature(key, stored, is_final, value, row);
 }
 
+/* How many varints end in `words` times eight bytes, which may not be more than 255. */
+static inline uint64_t count_varint_ends(const uint8_t *data, size_t words)
+{
+    const uint64_t ones = UINT64_C(0x0101010101010101);
+    uint64_t sums = 0;
+    for (size_t i = 0; i < words; i++)
+        sums += ~load64(data + 8 * i) >> 7 & ones;
+    return sums * ones >> 56;
+}
+
+/* Where a run is `count` varints after `at`, or its end. */
+static size_t skip_varints(struct bytes run, size_t at, uint64_t count)
+{
+    for (; count >= 64 && run.size - at >= 64; at += 64)
+        count -= count_varint_ends(run.data + at, 8);
+    for (; count >= 8 && run.size - at >= 8; at += 8)
+        count -= count_varint_ends(run.data + at, 1);
+    for (; count > 0 && at < run.size; at++)
+        count -= run.data[at] < 0x80;
+    return at;
+}
+
+bool stored_read_integers(const struct column_key *key, uint64_t first, uint64_t count, struct value *value,
+                          struct row_context *row)
+{
+    struct found found = row->found[key->place];
+    if (key->kind != EXAMPLE_INT64 || key->is_list || key->form.axes != 1 || found.size == FOUND_IN_PARTS)
+        return false;
+    struct bytes run;
+    if (!stored_is_one_run(key->kind, wire_of((struct bytes){row->payload.data + found.offset, found.size}), &run))
+        return false;
+    size_t start = skip_varints(run, 0, first);
+    struct bytes wanted = {run.data + start, skip_varints(run, start, count) - start};
+    int64_t *out = row_take(row, wanted.size, sizeof *out);
+    if (!out || row->kernels->varints(out, wanted.size, wanted) != count)
+        return false;
+    *value = (struct value){.dtype = TFRD_INT64, .data = (const uint8_t *)out};
+    value_add_axis(value, (int64_t)count, NULL);
+    return true;
+}
+
 static bool are_alike(const struct value *a, const struct value *b)
 {
     if (a->is_absent || b->is_absent)

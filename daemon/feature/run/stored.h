@@ -10,6 +10,10 @@ int stored_read(const struct column_key *key, bool is_final, struct value *value
 /* The same for all of the column's source keys, side by side along a new last axis. */
 int stored_read_stack(const struct column *column, bool is_final, struct value *value, struct row_context *row);
 
+/* Gives just `count` of a key's int64 values, from number `first` on, if they are stored in the usual way. */
+bool stored_read_integers(const struct column_key *key, uint64_t first, uint64_t count, struct value *value,
+                          struct row_context *row);
+
 /* Decodes `count` packed runs of numbers, of `size` bytes in all, end to end at `out`, which has room for a number for
  * each byte of varints. ends[i] gets `start` plus the numbers up to the end of run i. Sets no error if it fails. */
 bool stored_join_runs(enum example_kind kind, const struct bytes *runs, size_t count, uint64_t size, uint8_t *out,

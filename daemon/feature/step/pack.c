@@ -1,6 +1,7 @@
 /* The step `pack`. On one record it only gives the piece that a row takes; pack/plan.h joins the pieces. */
 #include <inttypes.h>
 
+#include "feature/run/piece.h"
 #include "feature/step/list.h"
 
 #define MAX_ROW_LENGTH (1 << 28)
@@ -68,6 +69,7 @@ static int compile_pack(struct compiler *compiler)
         code = check_form(compiler, &item_bytes);
     if (code)
         return code;
+    piece_plan(column);
     struct op *op = compile_add_op(compiler, run_cut, sizeof item_bytes);
     if (!op)
         return TFRD_ERROR_LIMIT;

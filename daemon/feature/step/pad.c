@@ -180,6 +180,7 @@ static int compile_add_one(struct compiler *compiler, bool is_left)
     struct op *op = compile_add_op(compiler, run_add_one, sizeof addition);
     if (!op)
         return TFRD_ERROR_LIMIT;
+    op->kind = is_left ? OP_PREPEND : OP_APPEND;
     *(struct addition *)op->settings = addition;
     struct range *size = &form->axis[0].size;
     size->min += 1;
