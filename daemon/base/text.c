@@ -92,6 +92,33 @@ int text_load(struct buffer *text, const char *path, size_t limit, tfrd_error *e
     return code;
 }
 
+char *text_next_line(char **rest)
+{
+    char *line = *rest;
+    if (!*line)
+        return NULL;
+    char *end = line + strcspn(line, "\r\n");
+    *rest = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
+    *end = '\0';
+    return line;
+}
+
+void text_cut_comment(char *line)
+{
+    bool is_quoted = false;
+    for (char *at = line; *at; at++) {
+        bool starts_word = at == line || strchr(" \t", at[-1]);
+        if (!is_quoted && starts_word && strchr("#;", *at)) {
+            *at = '\0';
+            return;
+        }
+        if (*at == '\\' && is_quoted && at[1])
+            at++;
+        else if (*at == '"')
+            is_quoted = !is_quoted;
+    }
+}
+
 bool text_starts_with(struct bytes text, const char *start)
 {
     size_t size = strlen(start);

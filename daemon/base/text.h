@@ -16,6 +16,12 @@ size_t text_convert(struct buffer *text, iconv_t converter, struct bytes stored)
 /* Reads a small file as UTF-8, with a NUL after it. The caller deinitialises `text`, also on failure. */
 int text_load(struct buffer *text, const char *path, size_t limit, tfrd_error *error);
 
+/* Cuts the next line off `rest`, in place, whether it ends with LF, CRLF or CR. NULL after the last. */
+char *text_next_line(char **rest);
+
+/* A # or ; starts a comment at the start of a line or after a space, but not inside double quotes. */
+void text_cut_comment(char *line);
+
 /* Drops spaces, tabs and no-break spaces from both ends, in place. */
 char *text_trim(char *text);
 struct bytes text_trimmed(struct bytes text);

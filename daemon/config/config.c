@@ -219,26 +219,9 @@ static int set(struct parser *parser, const char *name, char *value)
     return set_in_grant(parser, name, value);
 }
 
-/* A # or ; starts a comment at the start of a line or after a space, but not inside quotes. */
-static void cut_comment(char *line)
-{
-    bool is_quoted = false;
-    for (char *at = line; *at; at++) {
-        bool starts_word = at == line || strchr(SPACES, at[-1]);
-        if (!is_quoted && starts_word && strchr("#;", *at)) {
-            *at = '\0';
-            return;
-        }
-        if (*at == '\\' && is_quoted && at[1])
-            at++;
-        else if (*at == '"')
-            is_quoted = !is_quoted;
-    }
-}
-
 static int read_line(struct parser *parser, char *line)
 {
-    cut_comment(line);
+    text_cut_comment(line);
     line = text_trim(line);
     if (!*line)
         return TFRD_OK;

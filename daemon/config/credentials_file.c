@@ -17,9 +17,9 @@ static char *unquote(char *value)
 
 static int read_line(char *line, struct buffer *variables, tfrd_error *error)
 {
-    line[strcspn(line, "\r")] = '\0';
+    text_cut_comment(line);
     line = text_trim(line);
-    if (!*line || *line == '#' || *line == ';')
+    if (!*line)
         return TFRD_OK;
     if (strncmp(line, "export ", 7) == 0)
         line += 7;
@@ -45,8 +45,8 @@ int credentials_file_load(const char *path, struct buffer *variables, tfrd_error
     struct buffer text = {0};
     int code = text_load(&text, path, ENVIRONMENT_MAX_BYTES, error);
     char *rest = (char *)text.data;
-    for (int number = 1; !code && rest; number++) {
-        code = read_line(strsep(&rest, "\n"), variables, error);
+    for (int number = 1; !code && *rest; number++) {
+        code = read_line(text_next_line(&rest), variables, error);
         if (code)
             error_prepend(error, "%s:%d: ", path, number);
     }

@@ -8,6 +8,7 @@
 
 #include "base/io.h"
 #include "base/macro.h"
+#include "base/text.h"
 
 #define IDENTITY "tfrd"
 #define HANDSHAKE_BYTES 16384
@@ -20,10 +21,12 @@ int key_parse(struct key *key, struct bytes text, const char *name, tfrd_error *
 {
     size_t digits = 0;
     bool ok = true;
-    for (size_t i = 0; ok && i < text.size; i++) {
+    size_t mark_size;
+    bool is_wide = text_detect(text, &mark_size) != NULL;
+    for (size_t i = mark_size; ok && i < text.size; i++) {
         int value = OPENSSL_hexchar2int(text.data[i]);
         if (value < 0 || digits == 2 * KEY_BYTES) {
-            ok = isspace(text.data[i]);
+            ok = isspace(text.data[i]) || (is_wide && !text.data[i]);
             continue;
         }
         key->bytes[digits / 2] = (uint8_t)(digits % 2 ? key->bytes[digits / 2] | value : value << 4);

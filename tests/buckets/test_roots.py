@@ -27,7 +27,8 @@ def service(serve, store, numbered, tmp_path, port):
         store.upload(numbered, name)
     variables = network.closed_environment() | {"AWS_ENDPOINT_URL": store.url, "AWS_ACCESS_KEY_ID": "service"}
     (tmp_path / "keys").write_text(
-        "".join(f'export {name}="{value}"\n' for name, value in variables.items()) + "AWS_SECRET_ACCESS_KEY = hidden\n"
+        "".join(f'export {name}="{value}" # as typed\r' for name, value in variables.items())
+        + "AWS_SECRET_ACCESS_KEY = hidden\n"
     )
     cli("keygen", tmp_path / "key")
     (tmp_path / "conf").write_text(

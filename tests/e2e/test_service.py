@@ -280,6 +280,13 @@ def test_a_wrong_key_and_an_unlisted_dataset_are_refused(remote, large, tmp_path
     assert "exists" in cli("keygen", tmp_path / "other", status=1).stderr
 
 
+def test_a_key_is_read_as_any_editor_saves_it(remote, tmp_path):
+    _, options = remote
+    for encoding in ("utf-8-sig", "utf-16"):
+        (tmp_path / "saved").write_text(Path(options["key_file"]).read_text() + "\r\n", encoding=encoding)
+        assert tfrd.Loader("large", **options | {"key_file": tmp_path / "saved"}).records
+
+
 def test_a_server_with_a_certificate_and_no_key_is_refused(own_daemon, tmp_path):
     pem = tmp_path / "server.pem"
     command = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=x", "-keyout", pem, "-out", pem]
