@@ -50,11 +50,11 @@ bool name_is_in_set(const char *name, const char *prefix, uint64_t total, const 
 bool name_is_sidecar(const char *name)
 {
     static const char *const endings[] = {
-        ".crc",    ".md5",    ".sha1",     ".sha256",     ".sha512", "5SUMS",    "1SUMS",
-        "256SUMS", "512SUMS",                                                             /* checksums */
-        ".idx",    ".index",  ".tfindex",  ".tfrd-index", ".gzi",    ".offsets",          /* indexes */
-        ".json",   ".txt",    ".md",       ".yaml",       ".yml",    ".pbtxt",   ".spec", /* descriptions */
-        ".meta",   ".lock",   "_$folder$",
+        ".crc",    ".md5",    ".sha1",     ".sha256",        ".sha512", "5SUMS",    "1SUMS",
+        "256SUMS", "512SUMS",                                                                /* checksums */
+        ".idx",    ".index",  ".tfindex",  ".tfrd-index",    ".gzi",    ".offsets",          /* indexes */
+        ".json",   ".txt",    ".md",       ".yaml",          ".yml",    ".pbtxt",   ".spec", /* descriptions */
+        ".meta",   ".lock",   "_$folder$", ".tfrecord_spec",
     };
     static const char *const starts[] = {".",          "_SUCCESS",  "_committed_",      "_started_",
                                          "_temporary", "_metadata", "_common_metadata", "_delta_log"};

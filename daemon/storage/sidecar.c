@@ -23,11 +23,22 @@ struct extension {
     bool is_of_shards;
 };
 
+/* As in .tfrecord_index, .num_records or part-00000-index. */
+static bool describes_shards(const char *text)
+{
+    static const char *const words[] = {"idx", "index", "num_", "_count"};
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+        if (strcasestr(text, words[i]))
+            return true;
+    }
+    return false;
+}
+
 static bool names_shards(const char *extension)
 {
     static const char *const compressions[] = {"gz", "gzip", "z",  "zz",  "zlib",   "deflate", "zst", "zstd",
                                                "xz", "bz2",  "br", "lz4", "snappy", "sz",      "lzo", "lzma"};
-    if (strcasestr(extension, "idx") || strcasestr(extension, "index")) /* as in .tfrecord_index */
+    if (describes_shards(extension))
         return false;
     struct set_name set;
     const char *after_number = extension + 1 + strspn(extension + 1, DIGITS "-_");
@@ -42,12 +53,19 @@ static bool names_shards(const char *extension)
 }
 
 /* NULL if the name may be a shard's whatever the file holds. A compressed file is kept, to be read or named, but for
- * gzip with an extension of its own, as in .json.gz. */
-static const char *doubtful_extension(const char *path)
+ * gzip with an extension of its own, as in .json.gz. A bare word, such as vocab, has the empty extension. */
+static const char *doubtful_extension(const struct shard_file *file)
 {
-    const char *name = io_base_name(path);
+    const char *name = io_base_name(file->path);
     const char *dot = strrchr(name, '.');
-    if (dot && strcmp(dot, ".gz") == 0)
+    if (!dot) {
+        const char *after_number = name + strlen(name);
+        while (after_number > name && !strchr(DIGITS, after_number[-1]))
+            after_number--;
+        bool is_doubtful = after_number == name || describes_shards(after_number);
+        return is_doubtful && file->identity.size > 0 ? "" : NULL;
+    }
+    if (strcmp(dot, ".gz") == 0)
         dot = memrchr(name, '.', (size_t)(dot - name));
     return dot && !names_shards(dot) ? dot : NULL;
 }
@@ -115,7 +133,7 @@ static bool may_hold_records(const struct shard_file *file, const atomic_bool *c
 /* NULL for a file that is surely kept. */
 static struct extension *find_extension(struct extension *extensions, size_t *count, const struct shard_file *file)
 {
-    const char *text = doubtful_extension(file->path);
+    const char *text = doubtful_extension(file);
     for (size_t i = 0; text && i < *count; i++) {
         if (are_of_one_kind(extensions[i].text, text))
             return &extensions[i];
@@ -139,7 +157,7 @@ size_t sidecars_drop(struct shard_file *files, size_t count, const atomic_bool *
     for (size_t i = 0; i < count; i++) {
         struct extension *extension = find_extension(extensions, &extension_count, &files[i]);
         if (!extension || extension->is_of_shards || files[i].identity.size == 0 ||
-            (path_is_url(files[i].path) && extension->looks == MOST_LOOKS_AT_A_URL))
+            (path_is_url(files[i].path) && *extension->text && extension->looks == MOST_LOOKS_AT_A_URL))
             continue;
         extension->looks++;
         extension->is_of_shards = may_hold_records(&files[i], cancel);

@@ -39,9 +39,9 @@ def test_sidecars_of_any_tool_are_passed_over(daemon, tmp_path, shard):
     others = {".offsets": bytes(64), ".pkl": b"\x80\x04K\x01.", ".count": b"3\n", ".cache": b"", ".npy": b"\x93NUMPY"}
     for ending, content in others.items():
         (tmp_path / f"{shard}{ending}").write_bytes(content)
-    for name in ("labels.csv", "SHA256SUMS", "schema.pb", "README.rst"):
+    for name in ("labels.csv", "SHA256SUMS", "schema.pb", "README.rst", "vocab"):
         (tmp_path / name).write_text("a,b\n1,2\n")
-    for name in ("b.tfrecord_idx", "b.tfrecord-00000-of-00001_index"):
+    for name in ("b.tfrecord_idx", "b.tfrecord-00000-of-00001_index", f"{shard}.num_records", f"{shard}-index"):
         (tmp_path / name).write_text("0 30\n")
     for name in ("vocabulary.txt.gz", f"{shard}.json.gz"):
         (tmp_path / name).write_bytes(gzip.compress(b"words\n" * 9000))
@@ -67,8 +67,9 @@ def test_what_may_hold_records_is_never_taken_for_a_sidecar(daemon, tmp_path):
         ("a.1.gz", "a.2.gz", gzip.compress(b"<html>")),
         ("a.tfrecord", "b.data.gz", gzip.compress(WHOLE)[:14]),
         ("a.train.gz", "a.valid.gz", b"<html>"),
+        ("first", "second", b"<html>"),
     ],
-    ids=["zeros", "bzip2", "page", "cut", "no gzip"],
+    ids=["zeros", "bzip2", "page", "cut", "no gzip", "bare word"],
 )
 def test_a_damaged_shard_is_never_taken_for_a_sidecar(daemon, tmp_path, whole, damaged, content):
     (tmp_path / whole).write_bytes(WHOLE)
