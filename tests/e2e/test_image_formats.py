@@ -166,6 +166,7 @@ def test_the_call_that_inspect_prints_loses_no_depth_alpha_or_class(tmp_path):
         ("deep | image(1)", "image(1, uint16)"),
         ("mask | image(index) | resize(9, 9, bilinear)", "makes up classes"),
         ("mask | image(1) | cast(int64) | resize(9, 9)", "nearest"),
+        ("mask | image(index) | cast(float32) | resize(9, 9)", "nearest"),
         ("planes | raw(uint8) | reshape(3, 8, 8) | random_crop(2, 2)", "transpose(1, 2, 0)"),
         ("mask | image(1, draft)", "draft does nothing"),
         ("deep | image(1, uint8)", None),

@@ -52,13 +52,13 @@ static struct pipeline *find_pipeline(struct compiler *compiler)
     return pipeline;
 }
 
-/* Whether the values are still the classes that image(index) gave. */
-static bool holds_indices(const struct compiler *compiler)
+/* Whether the values come from image(index). */
+static bool comes_from_indices(const struct compiler *compiler)
 {
     const struct column *column = compiler->column;
     for (const struct op *op = column->ops; op < column->ops + column->op_count; op++) {
         if (op->run == pipeline_run && ((const struct pipeline *)op->settings)->format.wants_index)
-            return !dtype_is_float(compiler->form->dtype);
+            return true;
     }
     return false;
 }
@@ -68,15 +68,15 @@ static enum filter choose_filter(struct compiler *compiler)
 {
     bool is_named = compiler->word >= 0;
     enum filter filter = is_named ? (enum filter)compiler->word : FILTER_ANTIALIAS;
-    if (holds_indices(compiler)) {
+    tfrd_dtype dtype = compiler->form->dtype;
+    if (comes_from_indices(compiler) && !dtype_is_float(dtype)) {
         if (is_named && filter != FILTER_NEAREST)
             compile_warn(compiler,
                          "%.*s blends the indices of image(index), and so makes up classes; leave the filter out",
                          (int)compiler->step->text.size, compiler->step->text.data);
         return is_named ? filter : FILTER_NEAREST;
     }
-    tfrd_dtype dtype = compiler->form->dtype;
-    if (!is_named && (dtype == TFRD_INT64 || dtype == TFRD_INT32))
+    if (!is_named && (dtype == TFRD_INT64 || dtype == TFRD_INT32 || comes_from_indices(compiler)))
         compile_warn(compiler,
                      "%.*s blends %s values, which makes up classes if they are a mask; "
                      "give it the filter nearest, or antialias if blending is meant",
