@@ -136,13 +136,15 @@ def test_a_column_of_empty_dicts_keeps_its_rows():
     assert cli("head", "out.tfrecord").stdout == "{}\n" * 3
 
 
-def test_rounding_that_merges_whole_numbers_warns_once_a_key():
+def test_rounding_that_merges_whole_numbers_or_gives_zero_warns_once_a_key():
     with warnings.catch_warnings(record=True) as seen, tfrd.Writer("out.tfrecord") as writer:
         warnings.simplefilter("always")
         for _ in range(2):
             writer.write({"small": 0.1, "exact": 2.0**40, "nan": np.nan, "time": 1700000001.5, "ids": [0.5, 123456789]})
             writer.write_columns({"small": np.array([0.1]), "id": np.array([123456789.0])})
-    assert [str(warning.message).split('"')[1] for warning in seen] == ["time", "ids", "id"]
+            writer.write({"zero": 0.0, "zeros": [0.0, -0.5], "p": 1e-50, "ps": [0.0, -1e-50]})
+            writer.write_columns({"zero": np.zeros(1), "q": np.array([1e-50])})
+    assert [str(warning.message).split('"')[1] for warning in seen] == ["time", "ids", "id", "p", "ps", "q"]
     assert {(warning.category, warning.filename) for warning in seen} == {(tfrd.DataWarning, __file__)}
 
 

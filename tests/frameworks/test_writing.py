@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import os
 import re
 import subprocess
 import sys
@@ -94,6 +95,28 @@ def test_a_named_index_is_written_with_the_columns(through_tensorflow):
     assert through_tensorflow(frame.set_index("day")) == through_tensorflow(frame.set_index("day", drop=False)) == rows
 
 
+def test_an_unnamed_index_is_not_dropped_in_silence(through_tensorflow):
+    with pytest.warns(tfrd.DataWarning, match="rename_axis") as seen:
+        assert through_tensorflow(pd.DataFrame({"n": [5]}, index=[DAY])) == [{"n": [5]}]
+    assert seen[0].filename == __file__
+
+
+def test_the_dates_and_decimals_that_pandas_makes_of_arrows_are_written_alike(through_tensorflow):
+    prices, ids = [decimal.Decimal("2.50"), None], [decimal.Decimal(2**62 + 1), None]
+    table = pa.table({"day": [DAY.date(), None], "price": prices, "id": ids})
+    rows = [{"day": [1], "price": [2.5], "id": [2**62 + 1]}, {}]
+    assert through_tensorflow(table.to_pandas()) == through_tensorflow(table) == rows
+
+
+def test_the_times_of_one_key_have_one_unit(tmp_path):
+    with tfrd.Writer(tmp_path / "out.tfrecord") as writer:
+        writer.write_columns({"t": np.array([DAY], "datetime64[s]")})
+        writer.write_columns({"t": pa.array([DAY], pa.timestamp("s"))})
+        for other in (pd.Series([DAY]).dt.as_unit("ms"), pa.array([DAY], pa.timestamp("ns")), pa.array([DAY.date()])):
+            with pytest.raises(tfrd.UsageError, match="one unit"):
+                writer.write_columns({"t": other})
+
+
 def test_decimals_keep_their_digits_or_say_that_they_do_not(through_tensorflow):
     whole = pa.decimal128(38, 0)
     assert through_tensorflow(pa.table({"id": pa.array([2**62 + 1], whole)})) == [{"id": [2**62 + 1]}]
@@ -116,9 +139,15 @@ def test_the_manual_converts_parquet_that_is_larger_than_the_memory_allowed(tmp_
     manual = (Path(__file__).parents[2] / "docs/packing.md").read_text()
     (recipe,) = (code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "parquet" in code)
     assert len(recipe.splitlines()) == 3
-    peak = "print(next(line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')))"
-    child_peak = "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    program = f"import resource, pyarrow.parquet, tfrd\n{recipe}{peak}\n{child_peak}"
-    peaks = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
-    assert max(map(int, peaks)) * 1024 < limit
+
+    def run_under_limit(code):
+        """The limit counts what is reserved too, so Arrow gets the allocator that reserves least."""
+        program = f"import resource; resource.setrlimit(resource.RLIMIT_DATA, ({limit}, {limit}))\n"
+        program += f"import pyarrow.parquet, tfrd\n{code}"
+        env = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system", "OMP_NUM_THREADS": "1"}
+        return subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    assert "MemoryError" in run_under_limit("pyarrow.parquet.ParquetFile('clicks.parquet').read()").stderr
+    converted = run_under_limit(recipe)
+    assert converted.returncode == 0, converted.stderr
     assert tfrd.Loader(tmp_path / "out", {"id": "id"}).records == groups * rows

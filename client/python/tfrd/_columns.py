@@ -3,17 +3,20 @@ messages that daemon/pack/writer_pipe.h describes. Neither pandas nor pyarrow is
 
 from __future__ import annotations
 
+import datetime
+import decimal
 import itertools
 import math
 import struct
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ._errors import LimitError, UsageError
+from ._errors import DataWarning, LimitError, UsageError
 from ._ragged import Ragged
 from ._rows import BYTES, FLOAT, INT64, NULL, RoundingWatch, head, kind_of_all, string_of
 
@@ -82,9 +85,25 @@ def _named_index(frame: Any) -> list[tuple[str, Any]]:
     ]
 
 
+def _warn_of_unnamed_index(frame: Any) -> None:
+    """One of integers only numbers the rows."""
+    levels = (frame.index.get_level_values(level) for level, name in enumerate(frame.index.names) if name is None)
+    if any(len(level) and level.dtype.kind not in "iu" for level in levels):
+        warnings.warn(
+            "the DataFrame's index has no name, so its values are not written\n"
+            '  keep them with rename_axis("NAME"), or drop them with reset_index(drop=True)',
+            DataWarning,
+            stacklevel=4,
+        )
+
+
 class ColumnReader:
-    def __init__(self, watch: RoundingWatch) -> None:
+    """Reads the columns of one call. `units` has the unit of each key of times that the writer has had so far."""
+
+    def __init__(self, watch: RoundingWatch, units: dict[str, str]) -> None:
         self._watch = watch
+        self._earlier_units = units
+        self._units: dict[str, str] = {}
         self._wide: list[tuple[str, Any]] = []  # what was rounded, to warn of once nothing has been refused
         self._places: dict[str, int] = {}  # after the point, for the columns of decimals
 
@@ -116,7 +135,20 @@ class ColumnReader:
                 )
         for key, values in self._wide:
             self._watch.check(key, values, stacklevel=3, places=self._places.get(key))
+        if pandas and isinstance(table, pandas.DataFrame):
+            _warn_of_unnamed_index(table)
+        self._earlier_units.update(self._units)
         return columns
+
+    def _keep_unit(self, key: str, unit: str) -> None:
+        """pandas chooses a unit for each frame by itself, and the records do not say which."""
+        earlier = self._earlier_units.get(key, unit)
+        if unit != earlier:
+            raise UsageError(
+                f'key "{key}": these times count in {unit}, and those written before in {earlier}\n'
+                f'  give them one unit, in pandas with .dt.as_unit("{earlier}")'
+            )
+        self._units[key] = unit
 
     def _any(self, key: str, values: Any) -> list[Column]:
         pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
@@ -167,6 +199,8 @@ class ColumnReader:
                 f'key "{key}": int64 cannot hold {values.max()}\n'
                 "  keep its bits with .view(np.int64), or give an array of shape (n, 1), which raw(uint64) reads"
             )
+        if kind in "mM" and values.size:
+            self._keep_unit(key, np.datetime_data(values.dtype)[0])
         if kind in "biumM":
             return Column(key, len(values), INT64, np.ascontiguousarray(values.astype(np.int64, copy=False)))
         if kind != "f" and values.dtype.name != "bfloat16":
@@ -238,6 +272,10 @@ class ColumnReader:
                 return [_all_absent(key, len(cells))]
             nested = (self._objects(f"{key}/{member}", [cell.get(member) for cell in cells]) for member in members)
             return list(itertools.chain.from_iterable(nested))
+        if types == {datetime.date}:
+            return [self._flat(key, np.array(cells, "datetime64[D]"))]
+        if types == {decimal.Decimal}:
+            return [self._decimals(key, cells)]
         if not any(issubclass(kind, list | tuple | range | np.ndarray) for kind in types):
             return [self._scalars(key, cells)]
         if types == {np.ndarray} and len({cell.dtype for cell in cells}) == 1 and cells[0].dtype.kind in "biuf":
@@ -249,6 +287,14 @@ class ColumnReader:
             column, lengths = self._scalars(key, _checked_items(key, lists)), list(map(len, lists))
         column.rows, column.row_offsets = len(cells), _offsets(lengths, len(cells))
         return [column]
+
+    def _decimals(self, key: str, cells: Any) -> Column:
+        """As Arrow's, of which pandas makes these."""
+        places = max((-cell.as_tuple().exponent for cell in cells if cell.is_finite()), default=0)
+        if places <= 0 and all(cell.is_finite() for cell in cells):
+            return self._scalars(key, list(map(int, cells)))
+        self._places[key] = places
+        return self._flat(key, np.array(cells, np.float64))
 
     def _series(self, key: str, series: Any) -> list[Column]:
         present = series.notna().to_numpy(bool)
@@ -302,6 +348,8 @@ class ColumnReader:
             self._places[key] = array.type.scale
             array = array.cast(arrow.float64())
         elif types.is_temporal(array.type) and not types.is_interval(array.type):
+            if len(array):
+                self._keep_unit(key, getattr(array.type, "unit", "D" if array.type.bit_width == 32 else "ms"))
             array = array.view(arrow.int32() if array.type.bit_width == 32 else arrow.int64())
         elif not (types.is_integer(array.type) or types.is_floating(array.type) or types.is_boolean(array.type)):
             raise UsageError(f'key "{key}": values of {array.type} cannot be written\n  cast or drop the column')

@@ -16,6 +16,8 @@ NULL, BYTES, FLOAT, INT64 = range(4)
 
 # Up to here, float32 holds every whole number. Past it, rounding merges ids and times.
 FLOAT32_WHOLE = float(1 << 24)
+# Up to here, float32 rounds a number to zero.
+FLOAT32_VANISHES = 2.0**-150
 
 _MAX_KEYS_KEPT = 1 << 16
 _pack_int64 = struct.Struct("<q").pack
@@ -66,7 +68,7 @@ def string_of(key: str, value: Any) -> bytes:
 
 class RoundingWatch:
     """Warns, once for each key, where float32 changes a number by so much that neighbouring integers merge, or
-    neighbouring decimals."""
+    neighbouring decimals, or where it makes one zero."""
 
     def __init__(self) -> None:
         self.warned: set[str] = set()
@@ -77,8 +79,9 @@ class RoundingWatch:
         if key in self.warned:
             return
         if places is None:
-            large = values[np.abs(values) > FLOAT32_WHOLE]
-            changed = large[large.astype(np.float32) != large]
+            sizes = np.abs(values)
+            extreme = values[(sizes > FLOAT32_WHOLE) | (sizes <= FLOAT32_VANISHES)]
+            changed = extreme[extreme.astype(np.float32) != extreme]
         else:
             changed = values[np.abs(values.astype(np.float32) - values) > 0.5 * 10.0**-places]
         if changed.size:
@@ -115,7 +118,8 @@ class RowEncoder:
             parts.append(struct.pack(f"<{len(values)}q", *map(int, values)))
         elif kind == FLOAT:
             parts.append(struct.pack(f"<{len(values)}f", *values))
-            if not -FLOAT32_WHOLE <= min(values) <= max(values) <= FLOAT32_WHOLE:
+            sizes = list(map(abs, filter(None, values)))
+            if sizes and not FLOAT32_VANISHES < float(min(sizes)) <= float(max(sizes)) <= FLOAT32_WHOLE:
                 self._watch.check(key, np.array(values, np.float64), stacklevel=4)
         return parts
 
@@ -129,7 +133,7 @@ class RowEncoder:
                 kind = type(value)
                 if kind is int:
                     parts += heads[INT64], _pack_int64(value)
-                elif kind is float and -FLOAT32_WHOLE <= value <= FLOAT32_WHOLE:
+                elif kind is float and (FLOAT32_VANISHES < abs(value) <= FLOAT32_WHOLE or not value):
                     parts += heads[FLOAT], _pack_float32(value)
                 elif kind is str:
                     string = value.encode()

@@ -66,6 +66,7 @@ class Writer:
             command.append("--force")
         self._pid = os.getpid()
         self._watch = RoundingWatch()
+        self._units: dict[str, str] = {}
         self._encode = RowEncoder(self._watch).encode
         # In a session of its own, so that Ctrl-C is this program's to handle.
         pipe = subprocess.PIPE
@@ -101,7 +102,7 @@ class Writer:
         as it was.
         """
         self._check_open()
-        read = ColumnReader(self._watch).read(columns)
+        read = ColumnReader(self._watch, self._units).read(columns)
         if not read or not read[0].rows:
             return
         for start, stop in list(plan_messages(read, 0, read[0].rows)):
