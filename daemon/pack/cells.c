@@ -204,10 +204,13 @@ static int take_next_line(struct cells *cells, struct bytes *line, tfrd_error *e
         return place_fail(
             cells->place, error,
             "a quote opens here and is never closed\n"
-            "  pass --quote none if quotes are plain text here, or --escape '\\' if they are written \\\"");
-    if (!code && plain_width(cells, *line) == quotes->first_width)
-        quotes->lines_as_wide++;
-    return code;
+            "  pass --quote none if quotes are plain text here, or --escape '\\' if they are written \\\"%s",
+            quotes->has_stray ? "; or name the delimiter, as in --delimiter ' '" : "");
+    if (code)
+        return code;
+    quotes->lines_as_wide += plain_width(cells, *line) == quotes->first_width;
+    quotes->is_indented |= text_starts_with(*line, "\t");
+    return TFRD_OK;
 }
 
 static int take_quoted_cell(struct cells *cells, struct bytes *line, struct rest *rest, tfrd_error *error)

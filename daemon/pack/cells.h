@@ -18,6 +18,7 @@ struct quote_use {
     size_t more_lines;    /* that a quoted cell ran on over */
     size_t first_width;   /* the cells of the first line, were quotes plain text; only if there are more lines */
     size_t lines_as_wide; /* among the further ones */
+    bool is_indented;     /* one of those starts with a tab, as code does */
 };
 
 struct cells {

@@ -52,6 +52,9 @@ static int check_width(struct reading *reading, bool has_lone_return)
     if (cells->count < wanted && cells->settings->allows_short_rows)
         return cells_pad(cells, wanted) ? TFRD_OK : error_memory(reading->row.error);
     const char *advice = "a cell that holds the delimiter needs quotes; --delimiter or --skip-rows may help";
+    if (cells->count == wanted + 1 && reading->has_header && cells->place.line == cells->skipped_lines + 2)
+        advice = "a cell that holds the delimiter needs quotes, and R's row names need a delimiter before the header; "
+                 "--delimiter or --skip-rows may help";
     if (cells->count < wanted)
         advice = "pass --short-rows if its last cells are missing, or --skip-footer N if the table has ended";
     if (cells->count < wanted && has_lone_return)
@@ -73,7 +76,7 @@ static int check_quotes(struct reading *reading)
         return TFRD_OK;
     bool may_be_merged = quotes->lines_as_wide && quotes->first_width == reading->row.table->column_count;
     bool has_rows_of_tabs = cells->delimiter[0] == '\t' && quotes->first_width > 1 && quotes->more_lines > 1 &&
-                            quotes->lines_as_wide == quotes->more_lines && !quotes->is_needed;
+                            quotes->lines_as_wide == quotes->more_lines && !quotes->is_needed && !quotes->is_indented;
     if (may_be_merged && (quotes->has_stray || has_rows_of_tabs) && cells->settings->quoting == QUOTING_INFERRED)
         return place_fail(cells->place, reading->row.error,
                           "a quote opens here, and its cell would take in the next %zu lines, which look like rows\n"

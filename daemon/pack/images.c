@@ -9,11 +9,11 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "pack/classes.h"
 #include "record/image_header.h"
 #include "storage/name.h"
 
 #define MAX_DEPTH 16
-#define MAX_CLASSES_BYTES (16 * MiB)
 #define MAGIC_BYTES 32
 #define NO_LABEL (-1)
 #define SPLIT_NAMES "train,training,val,valid,validation,dev,eval,test,testing"
@@ -21,8 +21,8 @@
 struct image_folder {
     struct packer *packer;
     const char *root;
-    struct buffer classes; /* their names, each ended by a line feed; a name's line is its label */
-    int64_t label;         /* of the images that are being read */
+    struct classes classes;
+    int64_t label; /* of the images that are being read */
     uint64_t passed_over;
     struct buffer image;
     tfrd_error *error;
@@ -48,6 +48,34 @@ static bool is_folder(const char *parent, const char *name)
     return found;
 }
 
+static bool starts_as_image(const char *path)
+{
+    uint8_t magic[MAGIC_BYTES];
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    ssize_t got = io_read_at(fd, magic, sizeof magic, 0);
+    close(fd);
+    return got > 0 && image_format_of((struct bytes){magic, (size_t)got}) != IMAGE_NONE;
+}
+
+/* Whether the path is an image, or a folder with one anywhere below it. */
+static bool leads_to_image(const char *path, int depth)
+{
+    char **names;
+    size_t count;
+    if (depth > MAX_DEPTH || name_list_folder(path, SIZE_MAX, &names, &count))
+        return is_named_as_image(io_base_name(path)) || starts_as_image(path);
+    bool found = false;
+    for (size_t i = 0; !found && i < count; i++) {
+        char *child = is_hidden(names[i]) ? NULL : io_format("%s/%s", path, names[i]);
+        found = child && leads_to_image(child, depth + 1);
+        free(child);
+    }
+    name_list_free(names, count);
+    return found;
+}
+
 bool images_recognise(const char *folder)
 {
     char **names;
@@ -66,7 +94,7 @@ bool images_recognise(const char *folder)
             has_shards |= strstr(names[i], ".tfrec") || name_parse_set(names[i], &set);
     }
     name_list_free(names, count);
-    return has_images && !has_shards;
+    return has_images && !has_shards && leads_to_image(folder, 0);
 }
 
 /* Leaves `image` empty if the file is none. */
@@ -145,57 +173,10 @@ static int add_tree(struct image_folder *folder, const char *parent, const char 
     return code;
 }
 
-/* Takes the names from --classes, whatever the file's encoding and line ends. */
-static int load_classes(struct image_folder *folder, const char *path)
-{
-    struct buffer text = {0};
-    int code = text_load(&text, path, MAX_CLASSES_BYTES, folder->error);
-    for (const char *line = (const char *)text.data; !code && *line;) {
-        size_t size = strcspn(line, "\r\n");
-        if (!buffer_printf(&folder->classes, "%.*s\n", (int)size, line))
-            code = error_memory(folder->error);
-        line += size;
-        if (*line)
-            line += strncmp(line, "\r\n", 2) == 0 ? 2 : 1;
-    }
-    buffer_deinit(&text);
-    return code;
-}
-
-static int find_listed_label(struct image_folder *folder, const char *name)
-{
-    const char *path = folder->packer->settings->classes;
-    struct bytes wanted = text_trimmed(bytes_of(name));
-    const char *line = folder->classes.size ? (const char *)folder->classes.data : "";
-    folder->label = NO_LABEL;
-    for (int64_t label = 0; *line; label++) {
-        size_t size = strcspn(line, "\n");
-        struct bytes listed = text_trimmed((struct bytes){(const uint8_t *)line, size});
-        line += size + 1;
-        if (listed.size != wanted.size || memcmp(listed.data, wanted.data, wanted.size) != 0)
-            continue;
-        if (folder->label != NO_LABEL)
-            return error_data(folder->error, path, -1, -1, "the class \"%s\" is listed twice\n  remove one", name);
-        folder->label = label;
-    }
-    if (folder->label == NO_LABEL)
-        return error_data(
-            folder->error, path, -1, -1,
-            "the class \"%s\" is not listed\n  add it as the last line, so that the others keep their labels", name);
-    return TFRD_OK;
-}
-
 static int add_class(struct image_folder *folder, const char *name)
 {
-    if (folder->packer->settings->classes) {
-        if (find_listed_label(folder, name))
-            return folder->error->code;
-    } else {
-        folder->label++;
-        if (!buffer_printf(&folder->classes, "%s\n", name))
-            return error_memory(folder->error);
-    }
-    return add_tree(folder, folder->root, name, 0);
+    int code = classes_find(&folder->classes, name, &folder->label, folder->error);
+    return code ? code : add_tree(folder, folder->root, name, 0);
 }
 
 static int compare_bytes(const void *left, const void *right)
@@ -268,20 +249,6 @@ static int add_root(struct image_folder *folder)
     return code;
 }
 
-static int write_classes(struct image_folder *folder)
-{
-    struct packer *packer = folder->packer;
-    struct bytes text = {folder->classes.data, folder->classes.size};
-    if (shard_set_write_classes(&packer->output, text, folder->error))
-        return folder->error->code;
-    size_t count = 0;
-    for (size_t i = 0; i < text.size; i++)
-        count += text.data[i] == '\n';
-    packer_note(packer, "the labels 0..%zu are named in %s.classes.txt, one a line", count - 1,
-                packer->settings->output.path);
-    return TFRD_OK;
-}
-
 int images_pack(struct packer *packer, tfrd_error *error)
 {
     const struct pack_settings *settings = packer->settings;
@@ -290,14 +257,17 @@ int images_pack(struct packer *packer, tfrd_error *error)
     struct image_folder folder = {.packer = packer, .root = settings->inputs[0], .label = NO_LABEL, .error = error};
     int code = packer_refuse_ranges(packer, "images", error);
     if (!code && settings->classes)
-        code = load_classes(&folder, settings->classes);
+        code = classes_load(&folder.classes, settings->classes, packer, error);
     if (!code)
         code = add_root(&folder);
     if (!code && folder.passed_over)
-        packer_note(packer, "passed over %" PRIu64 " files that are not images", folder.passed_over);
-    if (!code && folder.classes.size && packer->output.records)
-        code = write_classes(&folder);
-    buffer_deinit(&folder.classes);
+        packer_note(packer,
+                    "passed over %" PRIu64
+                    " files that are not images\n  to pack those instead, name them, as in '%s/*.csv'",
+                    folder.passed_over, folder.root);
+    if (!code && folder.label != NO_LABEL && packer->output.records)
+        code = classes_write(&folder.classes, packer, error);
+    classes_deinit(&folder.classes);
     buffer_deinit(&folder.image);
     return code;
 }

@@ -204,6 +204,24 @@ static int add_items(struct reading *reading, struct items items)
     return json_add_values(record, key_name(reading), items.values, items.count);
 }
 
+/* json.dump and pandas' to_json write all of a table as one object, with no line end after it. */
+static void note_whole_document(struct reading *reading, json_t *object)
+{
+    struct packer *packer = reading->record.packer;
+    if (reading->lines.number > 1 || reading->lines.end.size || reading->record.is_sample || packer->is_repeating ||
+        packer->index > 0)
+        return;
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        if (json_sort_of(json_object_iter_value(at)) >= JSON_SORT_LIST) {
+            place_note(
+                reading->record.place, packer,
+                "the file is one JSON object, so it became one record\n"
+                "  if it holds many, write each on a line, in pandas with to_json(orient=\"records\", lines=True)");
+            return;
+        }
+    }
+}
+
 static int add_line(struct reading *reading, struct bytes line)
 {
     struct json_record *record = &reading->record;
@@ -216,6 +234,8 @@ static int add_line(struct reading *reading, struct bytes line)
         return TFRD_ERROR_DATA;
     }
     int code = add_objects(reading, (struct items){.values = &object, .count = 1});
+    if (!code)
+        note_whole_document(reading, object);
     json_decref(object);
     if (code || record->is_sample)
         return code;

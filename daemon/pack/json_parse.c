@@ -84,7 +84,7 @@ static const char *remedy_for(const json_error_t *failure, struct bytes line)
                "lines";
     if (json_error_code(failure) == json_error_premature_end_of_input)
         return "the line is cut short: was the file written to its end?";
-    return "mend the line, or remove it";
+    return "mend the line, or remove it; if this is a table, pass --format csv";
 }
 
 json_t *json_parse_object(struct bytes line, struct buffer *mended, tfrd_error *error)

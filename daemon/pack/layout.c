@@ -21,8 +21,8 @@ struct search {
 struct header_evidence {
     size_t text_over_numbers, number_over_numbers; /* where all below are numbers */
     size_t names;                                  /* words above what is mostly numbers or other values */
-    size_t integers_like_below;                    /* which may be years */
-    size_t data_like_below;                        /* what no header would hold */
+    size_t doubts;          /* integers and amounts above numbers, which may be names such as 2019 or 50% */
+    size_t data_like_below; /* what no header would hold */
 };
 
 static const char *shown(const char *delimiter)
@@ -144,10 +144,12 @@ static void weigh_column(struct header_evidence *evidence, const struct sample *
     struct cell_sketch top = sample->rows[at].cells[column];
     size_t below[SORT_WORD + 1] = {0};
     size_t repeats = 0;
+    size_t spelt_alike = 0;
     for (size_t i = at + 1; i < sample->count; i++) {
         if (column < sample->rows[i].count && !is_repeat(&sample->rows[at], &sample->rows[i])) {
             below[sample->rows[i].cells[column].sort]++;
             repeats += sample->rows[i].cells[column].hash == top.hash;
+            spelt_alike += sample->rows[i].cells[column].spelling == top.spelling;
         }
     }
     size_t numbers = below[SORT_INTEGER] + below[SORT_FLOAT];
@@ -156,6 +158,7 @@ static void weigh_column(struct header_evidence *evidence, const struct sample *
         evidence->text_over_numbers += sort_is_text(top.sort);
         evidence->number_over_numbers += sort_is_number(top.sort);
     }
+    evidence->doubts += numbers && (top.spelling == SPELLING_AMOUNT || top.spelling == SPELLING_MEASURE);
     switch (top.sort) {
     case SORT_WORD:
         evidence->names += numbers + below[SORT_VALUE] > below[SORT_WORD] && !repeats;
@@ -163,14 +166,14 @@ static void weigh_column(struct header_evidence *evidence, const struct sample *
         break;
     case SORT_VALUE:
         evidence->names += numbers && !texts; /* a column for each date */
-        evidence->data_like_below += below[SORT_VALUE] > numbers + below[SORT_WORD];
+        evidence->data_like_below += spelt_alike > numbers + below[SORT_WORD];
         break;
     case SORT_MARKER:
     case SORT_FLOAT:
         evidence->data_like_below += numbers > below[SORT_WORD];
         break;
     case SORT_INTEGER:
-        evidence->integers_like_below += numbers > 0;
+        evidence->doubts += numbers > 0;
         break;
     case SORT_MISSING:
         break;
@@ -219,12 +222,14 @@ static int check_header(struct search *search, size_t at, const struct header_ev
                           "  pass --skip-rows %" PRIu64 " if the rows above it are a title, --header if it is data, "
                           "or --no-header if both are",
                           row[1].place.line - 1);
-    if (evidence->data_like_below && !evidence->names)
+    if (row->has_given_name || !search->request.tells) /* a later part's must equal the first part's */
+        return TFRD_OK;
+    if (evidence->data_like_below && !evidence->names && !row->has_usual_name)
         return place_fail(row->place, search->error,
                           "the first row is like those below it, so it may be data and no header\n"
                           "  pass --no-header to name the columns column_0, column_1 and so on, or --header");
-    bool is_sure = evidence->names > evidence->data_like_below + evidence->integers_like_below;
-    if (!is_sure && search->request.tells)
+    bool is_sure = evidence->names > evidence->data_like_below + evidence->doubts;
+    if (!is_sure)
         place_note(row->place, search->packer,
                    "took this row for the header, though it might be data\n"
                    "  pass --no-header if it is data, or --header to be sure");
@@ -252,6 +257,10 @@ static int infer_header(struct search *search, size_t at, bool *has_header)
         return place_fail(row->place, search->error,
                           "the first row holds numbers, so it may be a header or data\n"
                           "  pass --header, or --no-header to name the columns column_0, column_1 and so on");
+    if (row->steps_evenly && !is_alone && !row[1].steps_evenly && search->request.tells)
+        place_note(row->place, search->packer,
+                   "took this row for data, though its numbers count up like the names of columns\n"
+                   "  pass --header if it is a header, or --no-header to be sure");
     return TFRD_OK;
 }
 
@@ -271,11 +280,13 @@ static int find_header(struct search *search, bool *has_header)
             sample->rows[0].filled, sample->usual_width);
 
     struct place place = sample->rows[at].place;
+    bool may_be_one_column = at == 1 && sample->rows[0].count == 1;
     if (at && !search->packer->is_repeating)
         packer_note(search->packer,
                     "%s: took line %" PRIu64 " for the header, and what is above it for a title\n"
-                    "  pass --skip-rows N if the header is on line N + 1",
-                    place.path, place.line);
+                    "  pass --skip-rows N if the header is on line N + 1%s",
+                    place.path, place.line,
+                    may_be_one_column ? ", or --delimiter '^^' if the table has one column" : "");
     search->cells->skipped_lines = place.line - 1;
     return TFRD_OK;
 }

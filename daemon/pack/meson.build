@@ -2,6 +2,7 @@ daemon_sources += files(
   'arrays.c',
   'binary.c',
   'cells.c',
+  'classes.c',
   'column_encoder.c',
   'column_type.c',
   'csv.c',

@@ -67,8 +67,9 @@ static int refuse_input(const struct input_file *file, struct bytes start, tfrd_
                       lookalike ? lookalike->what : "binary data", remedy);
 }
 
-/* A table's first cell may be in brackets too, so a list counts only if it starts with an object or fills its line. */
-static bool looks_like_json(struct bytes text)
+/* A table's first cell may be in brackets too, so a list counts only if it starts with an object, or if it fills its
+ * line and no option speaks of a table. */
+static bool looks_like_json(struct bytes text, const struct table_settings *table)
 {
     while (text.size && strchr(" \t\r\n", text.data[0])) /* and the zeros of wide characters */
         text = (struct bytes){text.data + 1, text.size - 1};
@@ -78,6 +79,8 @@ static bool looks_like_json(struct bytes text)
         return text_starts_with(text, "{");
     if (memchr(text.data, '{', MIN(text.size, 16)))
         return true;
+    if (table->delimiter || table->header != HEADER_INFERRED)
+        return false;
     const uint8_t *end = memchr(text.data, '\n', text.size);
     json_t *list = json_loadb((const char *)text.data, end ? (size_t)(end - text.data) : text.size, 0, NULL);
     bool is_list = list != NULL;
@@ -104,7 +107,8 @@ static int recognise(struct input_file *file, const struct input_format **format
         *format = &arrays_format;
     else if (!is_wide && memchr(start.data, '\0', start.size))
         return refuse_input(file, start, error);
-    else if (looks_like_json((struct bytes){start.data + mark_size, start.size - mark_size}))
+    else if (looks_like_json((struct bytes){start.data + mark_size, start.size - mark_size},
+                             &file->packer->settings->table))
         *format = &json_lines_format;
     else
         *format = &csv_format;
@@ -165,6 +169,10 @@ static int read_files(struct packer *packer, char *const *paths, size_t count, t
     while (!code && packer->must_repeat) {
         packer_restart(packer);
         code = read_each_file(&list, error);
+    }
+    for (size_t i = 0; !code && i < count; i++) {
+        if (parts_note_partition(packer, paths[i], list.format == &records_format))
+            break;
     }
     if (packer->learnt && list.format) {
         if (!code)

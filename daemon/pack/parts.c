@@ -19,7 +19,6 @@ enum rank { RANK_TABLE, RANK_NO_SUFFIX, RANK_JSON, RANK_OTHER };
 struct search {
     struct packer *packer;
     struct buffer files; /* of char * */
-    char *partition;     /* the first folder named KEY=VALUE, or NULL */
     bool has_shards;
     tfrd_error *error;
 };
@@ -105,8 +104,6 @@ static int add_path(struct search *search, const char *path, unsigned depth)
         return error_system(search->error, errno, "cannot read %s", path);
     if (!S_ISDIR(status.st_mode))
         return S_ISREG(status.st_mode) ? add_file(search, path) : TFRD_OK;
-    if (depth > 0 && !search->partition && strchr(io_base_name(path), '='))
-        search->partition = strdup(io_base_name(path));
     return add_folder(search, path, depth);
 }
 
@@ -171,13 +168,33 @@ int parts_find(struct parts *parts, struct packer *packer, tfrd_error *error)
         parts_deinit(parts);
     if (!code && parts->count)
         choose_parts(parts, packer);
-    if (!code && parts->count && search.partition)
-        packer_note(packer,
-                    "the values in folders' names, such as %s, are not stored\n"
-                    "  to keep them, pack each folder by itself with --const %s",
-                    search.partition, search.partition);
-    free(search.partition);
     return code;
+}
+
+static bool is_given(const struct pack_settings *settings, struct bytes key)
+{
+    for (size_t i = 0; i < settings->field_count; i++) {
+        const struct field *field = &settings->fields[i];
+        if (strlen(field->name) == key.size && text_starts_with(key, field->name))
+            return true;
+    }
+    return false;
+}
+
+bool parts_note_partition(struct packer *packer, const char *path, bool holds_records)
+{
+    for (const char *slash = strchr(path, '/'); slash; path = slash + 1, slash = strchr(path, '/')) {
+        int size = (int)(slash - path);
+        struct bytes key = {(const uint8_t *)path, strcspn(path, "=/")};
+        if (key.size == 0 || path[key.size] != '=' || is_given(packer->settings, key))
+            continue;
+        packer_note(packer,
+                    "the values in folders' names, such as %.*s, are not stored\n"
+                    "  to keep them, pack each folder by itself%s%.*s",
+                    size, path, holds_records ? ", and name its output after " : " with --const ", size, path);
+        return true;
+    }
+    return false;
 }
 
 void parts_deinit(struct parts *parts)

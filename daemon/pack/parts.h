@@ -16,3 +16,7 @@ bool parts_is_table(const char *path);
  * it, also on failure. */
 int parts_find(struct parts *parts, struct packer *packer, tfrd_error *error);
 void parts_deinit(struct parts *parts);
+
+/* Hive and Spark move a column into the names of folders, as in year=2020/. Says so if the file lies in such a folder
+ * and no option gives that key. Returns whether it did. */
+bool parts_note_partition(struct packer *packer, const char *path, bool holds_records);

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "pack/parts.h"
+
 static int copy_records(struct input_file *file, tfrd_error *error)
 {
     struct packer *packer = file->packer;
@@ -58,6 +60,10 @@ int records_pack_source(struct packer *packer, tfrd_error *error)
         packer->total_bytes += source.files[i].identity.size;
     for (size_t i = 0; !code && i < source.count; i++)
         code = copy_shard(packer, &source.files[i], error);
+    for (size_t i = 0; !code && i < source.count; i++) {
+        if (parts_note_partition(packer, source.files[i].path, true))
+            break;
+    }
     source_deinit(&source);
     return code;
 }

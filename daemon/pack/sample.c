@@ -3,9 +3,11 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "pack/spelling.h"
-
 #define LONG_CELL 256
+#define USUAL_NAMES                                                                                                    \
+    "id,index,key,value,name,type,kind,class,category,label,labels,tag,text,message,sentence,review,comment,title,"    \
+    "description,content,word,token,question,answer,prompt,response,input,output,source,target,file,filename,path,"    \
+    "image,url,status,split,date"
 
 void sample_clear(struct sample *sample)
 {
@@ -16,18 +18,59 @@ void sample_clear(struct sample *sample)
     sample->usual_rows = 0;
 }
 
-static enum cell_sort sort_of(struct bytes cell, const struct number *number, const struct table_settings *settings)
+static struct cell_sketch sketch_cell(struct bytes cell, const struct number *number,
+                                      const struct table_settings *settings)
 {
-    if (cell_is_missing(cell, settings))
-        return SORT_MISSING;
-    if (number->form != FORM_TEXT)
-        return number->form & (FORM_INTEGER | FORM_DIGITS) ? SORT_INTEGER : SORT_FLOAT;
-    if (text_is_listed(cell, "?,-,--,.,.."))
-        return SORT_MARKER;
-    if (cell.size > LONG_CELL) /* under a wrong delimiter, a whole row */
-        return cell.data[0] == '[' ? SORT_VALUE : SORT_WORD;
-    enum spelling spelling = spelling_of(cell);
-    return spelling == SPELLING_WORD || spelling == SPELLING_MEASURE ? SORT_WORD : SORT_VALUE;
+    struct cell_sketch sketch = {.spelling = SPELLING_WORD, .hash = (uint32_t)XXH3_64bits(cell.data, cell.size)};
+    if (cell_is_missing(cell, settings)) {
+        sketch.sort = SORT_MISSING;
+    } else if (number->form != FORM_TEXT) {
+        sketch.sort = number->form & (FORM_INTEGER | FORM_DIGITS) ? SORT_INTEGER : SORT_FLOAT;
+    } else if (text_is_listed(cell, "?,-,--,.,..")) {
+        sketch.sort = SORT_MARKER;
+    } else {
+        if (cell.size <= LONG_CELL) /* under a wrong delimiter, a cell is a whole row */
+            sketch.spelling = spelling_of(cell);
+        else if (cell.data[0] == '[')
+            sketch.spelling = SPELLING_LIST;
+        sketch.sort = sketch.spelling == SPELLING_WORD || sketch.spelling == SPELLING_MEASURE ? SORT_WORD : SORT_VALUE;
+    }
+    return sketch;
+}
+
+static bool is_given_name(struct bytes cell, const struct pack_settings *settings)
+{
+    for (size_t i = 0; i < settings->field_count; i++) {
+        const struct field *field = &settings->fields[i];
+        const char *name = field->kind == FIELD_TYPE ? field->name : field->range;
+        bool chooses_column = field->kind == FIELD_TYPE || field->kind == FIELD_RANGE;
+        if (chooses_column && strlen(name) == cell.size && text_starts_with(cell, name))
+            return true;
+    }
+    return false;
+}
+
+static void look_for_names(struct row_sketch *row, const struct cells *cells)
+{
+    for (size_t i = 0; i < row->count; i++) {
+        if (!sort_is_text(row->cells[i].sort))
+            continue;
+        struct bytes cell = text_trimmed(cells->items[i]);
+        row->has_usual_name |= text_is_listed_in_any_case(cell, USUAL_NAMES);
+        row->has_given_name |= is_given_name(cell, cells->lines.file->packer->settings);
+    }
+}
+
+static bool steps_evenly(const struct cells *cells)
+{
+    uint64_t last = 0;
+    for (size_t i = 1; i < cells->count; i++) {
+        struct number number = number_parse(text_trimmed(cells->items[i]));
+        if (number.form != FORM_INTEGER || (i > 1 && number.digits != last + 1))
+            return false;
+        last = number.digits;
+    }
+    return cells->count > 2;
 }
 
 static bool sketch_row(struct row_sketch *row, const struct cells *cells)
@@ -40,14 +83,15 @@ static bool sketch_row(struct row_sketch *row, const struct cells *cells)
     for (size_t i = 0; i < cells->count; i++) {
         struct bytes cell = text_trimmed(cells->items[i]);
         struct number number = number_parse(cell);
-        row->cells[i].sort = sort_of(cell, &number, cells->settings);
-        row->cells[i].hash = (uint32_t)XXH3_64bits(cell.data, cell.size);
+        row->cells[i] = sketch_cell(cell, &number, cells->settings);
         row->hash = XXH3_64bits_withSeed(cell.data, cell.size, row->hash);
         row->filled += cell.size > 0;
         if (i == 0 && number.digits == 1)
             first = 1;
         row->counts_up &= number.form == FORM_INTEGER && number.digits == first + i;
     }
+    row->steps_evenly = steps_evenly(cells);
+    look_for_names(row, cells);
     return true;
 }
 

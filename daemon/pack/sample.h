@@ -3,6 +3,7 @@
 #pragma once
 
 #include "pack/cells.h"
+#include "pack/spelling.h"
 
 #define SAMPLE_MAX_ROWS 200
 
@@ -17,14 +18,18 @@ enum cell_sort {
 
 struct cell_sketch {
     enum cell_sort sort;
-    uint32_t hash; /* of its text */
+    enum spelling spelling; /* of text */
+    uint32_t hash;          /* of its text */
 };
 
 struct row_sketch {
     struct place place;
     size_t count, filled;
-    uint64_t hash;  /* of all its cells */
-    bool counts_up; /* 0, 1, 2, ... or 1, 2, 3, ..., as a header of pandas does */
+    uint64_t hash;       /* of all its cells */
+    bool counts_up;      /* 0, 1, 2, ... or 1, 2, 3, ..., as a header of pandas does */
+    bool steps_evenly;   /* after its first cell, as years or pandas' numbers do beside a column of names */
+    bool has_usual_name; /* one that columns often have, such as "label" */
+    bool has_given_name; /* one by which a --field or a --type chooses a column */
     struct cell_sketch *cells;
 };
 

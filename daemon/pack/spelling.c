@@ -20,6 +20,11 @@ static const char *const currencies[] = {
 static const char *const group_separators[] = {" ", "'", "_", "\u2019", "\u00a0", "\u2009", "\u202f", NULL};
 static const char *const qualifiers[] = {"<=", ">=", "<", ">", "~", "≤", "≥", "≈", "±", NULL};
 
+/* How Python prints numbers and arrays, and what it adds after an array's values. */
+static const char *const calls[] = {"np.float64(", "np.float32(", "np.int64(", "np.int32(",
+                                    "tensor(",     "array(",      "Decimal(",  NULL};
+static const char *const keywords[] = {"dtype=", "device=", NULL};
+
 static const struct number no_number = {.form = FORM_TEXT};
 
 static bool is_digit(uint8_t c)
@@ -105,9 +110,8 @@ struct number spelling_parse_plain(struct bytes cell, char decimal, uint8_t *spa
 /* What spreadsheets add to keep a cell as text, and what Python prints round a number. */
 static void take_wrappers(struct bytes *text)
 {
-    static const char *const calls[] = {"np.float64(", "np.float32(", "np.int64(", "np.int32(", "tensor(", "Decimal("};
-    for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
-        take_around(text, calls[i], ")");
+    for (const char *const *call = calls; *call; call++)
+        take_around(text, *call, ")");
     if (!take_around(text, "=\"", "\"") && !take_around(text, "'", "'"))
         take_around(text, "'", "");
 }
@@ -242,8 +246,10 @@ bool spelling_next_item(struct bytes *list, char decimal, struct bytes *item)
 {
     static const char padding[] = " \t\r\n[](){}";
     const char *separators = decimal == ',' ? ";|" : ",;|";
-    *list = after(*list, span(*list, padding));
-    if (!list->size)
+    do {
+        *list = after(*list, span(*list, padding));
+    } while (take_prefix(list, calls));
+    if (!list->size || (prefix_size(*list, keywords) && !memchr(list->data, '[', list->size)))
         return false;
     *item = (struct bytes){list->data, 0};
     while (item->size < list->size && !is_one_of(list->data[item->size], padding) &&
@@ -258,7 +264,8 @@ bool spelling_next_item(struct bytes *list, char decimal, struct bytes *item)
 
 bool spelling_is_list(struct bytes cell, char decimal)
 {
-    bool has_brackets = text_starts_with(cell, "[") || text_starts_with(cell, "{");
+    struct bytes inside = after(cell, prefix_size(cell, calls));
+    bool has_brackets = text_starts_with(inside, "[") || text_starts_with(inside, "{");
     size_t count = 0;
     struct bytes rest = cell;
     for (struct bytes item; spelling_next_item(&rest, decimal, &item); count++) {
@@ -287,11 +294,22 @@ static bool is_date(struct bytes cell)
     return separator == ':' || (second + 1 < rest.size && rest.data[second] == separator);
 }
 
+/* Full-width, Arabic, Persian or Devanagari. */
+static bool starts_with_other_digit(struct bytes cell)
+{
+    static const char *const zeros[] = {"\uff10", "\u0660", "\u06f0", "\u0966"};
+    for (size_t i = 0; i < ARRAY_SIZE(zeros); i++) {
+        size_t last = strlen(zeros[i]) - 1;
+        if (cell.size > last && memcmp(cell.data, zeros[i], last) == 0 &&
+            (uint8_t)(cell.data[last] - (uint8_t)zeros[i][last]) < 10)
+            return true;
+    }
+    return false;
+}
+
 static bool is_measure(struct bytes cell)
 {
-    bool has_other_digits = cell.size >= 3 && text_starts_with(cell, "\xef\xbc") && cell.data[2] >= 0x90 &&
-                            cell.data[2] <= 0x99; /* full-width */
-    if (has_other_digits)
+    if (starts_with_other_digit(cell))
         return true;
     take_prefix(&cell, qualifiers);
     take_prefix(&cell, minus_signs);
@@ -300,6 +318,8 @@ static bool is_measure(struct bytes cell)
     if (number_parse((struct bytes){cell.data, size}).form == FORM_TEXT)
         return false;
     struct bytes unit = text_trimmed(after(cell, size));
+    if (memmem(unit.data, MIN(unit.size, MAX_UNIT), "10^", 3)) /* as in 1.5 x 10^3 */
+        return true;
     if (text_starts_with(unit, "/") || text_starts_with(unit, "±"))
         return unit.size <= MAX_UNIT;
     for (size_t i = 0; i + 1 < unit.size; i++) {

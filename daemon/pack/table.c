@@ -115,7 +115,6 @@ static int find_range(const struct table *table, const struct field *field, size
 static void add_feature(struct table *table, struct field field, size_t first, size_t count)
 {
     bool may_be_absent = count == 1 && !field.is_raw;
-    field.is_raw |= field.has_dtype && field.dtype == TFRD_FLOAT64; /* an Example has no list of them */
     table->features[table->feature_count++] = (struct table_feature){
         .field = field, .first = first, .count = count, .may_be_absent = may_be_absent, .holds_lists = field.is_list};
 }

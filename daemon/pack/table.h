@@ -12,7 +12,7 @@
 /* What the cells of a feature looked like. Each cell is counted once, however often it is read. */
 struct cell_census {
     struct sighting spellings[SPELLING_COUNT];
-    struct sighting padded, too_long; /* numbers of FORM_DIGITS */
+    struct sighting padded, too_long; /* numbers like 007 or 01.5, and those past int64 */
     struct sighting missing;          /* cells that spell it, such as NA */
     struct sighting trimmed;          /* cells that were the first of their row to lose spaces */
     struct sighting newest_form;      /* the first number of the form that was seen last */

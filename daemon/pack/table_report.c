@@ -183,6 +183,17 @@ static void note_feature(struct report *report, const struct table_feature *feat
     const struct cell_census *census = &feature->census;
     if (!holds_numbers(feature) && !feature->field.has_dtype)
         note_text_column(report, feature);
+    if (holds_numbers(feature) && census->padded.count)
+        note_column(report, feature, &census->padded,
+                    "is stored as numbers, so %s lost its leading zero\n"
+                    "  --type %s keeps codes as text, and --type %s is as now",
+                    census->padded.example.text, type_option(report, feature, "bytes").text,
+                    type_option(report, feature, dtype_name(table_feature_dtype(feature))).text);
+    const struct sighting *rounded = &feature->type.rounded;
+    if (feature->field.has_dtype && rounded->count)
+        note_column(report, feature, rounded,
+                    "is stored as float32, which rounds %s\n  end its --field with :float64:raw to keep it exact",
+                    rounded->example.text);
     bool has_no_value = !feature->field.has_dtype && !feature->type.forms;
     if ((!holds_numbers(feature) || has_no_value) && census->missing.count && !report->settings->missing)
         note_column(report, feature, &census->missing,
@@ -245,11 +256,11 @@ static void note_rows(const struct report *report)
                    "a carriage return with no line feed was taken to start this row (%" PRIu64 " such rows in all)\n"
                    "  if it is part of a cell, remove it, or put quotes round the cell",
                    census->after_lone_return.count);
-    if (census->footer.count && !report->settings->skip_footer)
+    if (census->footer.count)
         place_note(census->footer.place, report->packer,
                    "the last row starts with \"%s\", and was stored like the others\n"
-                   "  if it is a total or a footnote, leave it out with --skip-footer 1",
-                   census->footer.example.text);
+                   "  if it is a total or a footnote, leave it out with --skip-footer %" PRIu64,
+                   census->footer.example.text, report->settings->skip_footer + 1);
 }
 
 static void add_hint(struct packer *packer, const struct table_feature *feature)

@@ -80,6 +80,8 @@ static void count_cell(const struct cell *cell, const struct number *number)
     if (number->form == FORM_DIGITS) {
         sighting_add(number->exponent || number->digits > INT64_MAX ? &census->too_long : &census->padded, place,
                      cell->text);
+    } else if (number->form & FORMS_POINT && cell->text.data[0] == '0' && cell->text.data[1] != '.') {
+        sighting_add(&census->padded, place, cell->text);
     } else if (number->form == FORM_TEXT) {
         uint64_t others = 0;
         for (int i = SPELLING_NUMBER; i < SPELLING_DATE; i++)
@@ -168,6 +170,9 @@ static int gather_number(const struct cell *cell, const struct number *number, t
     if (unlikely(!number_store(&value, number, dtype)))
         return refuse_number(cell, number, dtype);
     struct stored_form form = stored_form_of(dtype, cell->feature->field.is_raw);
+    struct sighting *rounded = &cell->feature->type.rounded;
+    if (unlikely(dtype == TFRD_FLOAT64 && !form.is_raw && !rounded->count && !number_fits_float(number)))
+        sighting_add(rounded, cell->row->cells->place, number->text);
     if (unlikely(!stored_form_gather(form, &cell->row->packer->row, &value, dtype)))
         return cell_fail(cell, "is too large for int64\n  keep it with --type %s",
                          type_option(cell, "uint64:raw").text);

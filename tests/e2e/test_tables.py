@@ -110,8 +110,10 @@ def test_integers_past_int64_are_kept_or_refused_with_what_keeps_them(daemon):
         (["1 2 3", "4 5", "101 202"], [], [[1, 2, 3], [4, 5], [101, 202]]),
         (["[0.5, 1.5]", "[1. 2.\n 3.]", "[[1, 2], [3, 4]]", "[]"], [], [[0.5, 1.5], [1, 2, 3], [1, 2, 3, 4], []]),
         (["4,5", "1,2,3", "6|7", "8;9"], [], [[4, 5], [1, 2, 3], [6, 7], [8, 9]]),
+        (["[np.float64(0.5), np.int64(2)]", "tensor([3], device='cuda:0')"], [], [[0.5, 2], 3]),
+        (["array([[0.5, 1.],\n       [2., 3.]], dtype=float32)"], [], [[0.5, 1, 2, 3]]),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_numbers_that_end_up_as_text_are_reported_with_the_option_that_reads_them(cells, more, expected):
     rows, said = pack(one_column(*cells))
@@ -125,7 +127,11 @@ def test_numbers_that_end_up_as_text_are_reported_with_the_option_that_reads_the
     ("text", "words", "options", "count", "last"),
     [
         (one_column("12 kg", "<0.5", "1.2K"), "more to them", ["--type", "x=bytes"], 3, {"n": 2, "x": "1.2K"}),
+        (one_column("\u0661\u0662", "1.5 x 10^-3", "a"), "more to them", ["--type", "x=bytes"], 3, None),
+        ("$5,a\n6,b\n7,c\n", "--no-header", ["--no-header", "--type", "0=int64"], 3, None),
+        ("true,day\n2024-01-05,Fri\n", "--no-header", ["--header"], 1, None),
         (one_column("?", "?", "?", 4), "--na", ["--na", "?"], 4, {"n": 3, "x": 4}),
+        (one_column("250.1", "008.45"), "leading zero", ["--type", "x=bytes"], 2, {"n": 1, "x": "008.45"}),
         (one_column("DE", "NA"), "--na ''", ["--na", ""], 2, {"n": 1, "x": "NA"}),
         ("a\tb\n1\t8,20\n", "b=int64:list", ["--type", "b=int64:list"], 1, {"a": 1, "b": [8, 20]}),
         ("k,v\nx,1\ny,2\nTotal,3\n\n", "--skip-footer 1", ["--skip-footer", 1], 2, {"k": "y", "v": 2}),
@@ -136,6 +142,7 @@ def test_numbers_that_end_up_as_text_are_reported_with_the_option_that_reads_the
         ("a\n1\n\n3\n", "--keep-empty-rows", ["--keep-empty-rows"], 3, {"a": 3}),
         ("yes\tja\nno\tnein\n", "--no-header", ["--no-header"], 2, {"column_0": "no", "column_1": "nein"}),
         ("a.jpg,3\nb.jpg,4\nc.jpg,?\n", "--no-header", ["--no-header", "--na", "?"], 3, None),
+        ("x\nHi, Al\nOh, no\nSo, yes\n", "--delimiter '^^'", ["--delimiter", "^^", "--header"], 3, {"x": "So, yes"}),
         ("a b\n1  2\n", "--delimiter ' '", ["--delimiter", " "], 1, {"a": 1, "b": 2}),
         ("a::b\n1::x y\n", "--delimiter '::'", ["--delimiter", "::"], 1, {"a": 1, "b": "x y"}),
         ("'a','b'\n'x',1\n", "--quote", ["--quote", "'"], 1, {"a": "x", "b": 1}),
@@ -144,7 +151,7 @@ def test_numbers_that_end_up_as_text_are_reported_with_the_option_that_reads_the
         ('n\tt\n1\tsay "hi"\n2\t"Hi"\n', "--quote none", ["--quote", "none"], 2, {"n": 2, "t": '"Hi"'}),
         ('n\tt\n1\t"a\n2\tb"\n', "--quote none", ["--quote", "none"], 2, {"n": 2, "t": 'b"'}),
     ],
-    ids=range(19),
+    ids=range(24),
 )
 def test_what_was_assumed_is_said_with_the_option_that_settles_it(text, words, options, count, last):
     assert words in pack(text)[1]
@@ -160,6 +167,8 @@ def test_what_was_assumed_is_said_with_the_option_that_settles_it(text, words, o
         ('"t\tn\nx\t1\n', "--quote none", ["--quote", "none"], 1),
         ("ham\tsee you\nspam\twin\nham\tfine\n", "--no-header", ["--no-header"], 3),
         ("2024-01-05,rain\n2024-01-06,sun\n", "--no-header", ["--no-header"], 2),
+        ("a\tb\nr1\t1\t2\nr2\t3\t4\nr3\t5\t6\n", "row names", ["--skip-rows", 1, "--no-header"], 3),
+        ("[1, 2]\n[3, 4]\n", "expected an object", ["--no-header", "--delimiter", "tab"], 2),
         ("?,3\n1,4\n2,5\n", "--no-header", ["--no-header"], 3),
         ("1.0 2.0\n3.0 4.0\n", "--delimiter ' '", ["--no-header", "--delimiter", " "], 2),
         ("a\tb\tc\td\n1\n1\t2\n1\t2\t3\n4\n", "--short-rows", ["--short-rows"], 4),
@@ -167,11 +176,39 @@ def test_what_was_assumed_is_said_with_the_option_that_settles_it(text, words, o
         ("a,b\n1,2\n# checked\n3,4\n", "--comment '#'", ["--comment", "#"], 2),
         ('// exported\n{"a": 1}\n', "--comment", ["--comment", "//"], 1),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_reading_that_would_lose_a_row_is_refused(text, words, options, count):
     assert words in pack(text, status=1)[1]
     assert len(pack(text, *options)[0]) == count
+
+
+def test_a_header_that_is_like_its_data_is_taken_if_its_names_speak_for_it():
+    rows, said = pack("spam,Message\nspam,win a prize\nham,see you\n")
+    assert values(rows, "spam") == ["spam", "ham"] and "--no-header" in said
+    text = "spam,sms\nspam,win a prize\nham,see you\n"
+    assert "--header" in pack(text, status=1)[1]
+    assert pack(text, "--type", "sms=bytes") == pack(text, "--header")
+    assert pack(text, "--field", "x=sms") == ([{"x": "win a prize"}, {"x": "see you"}], "")
+
+
+def test_a_header_of_years_is_not_taken_for_data_in_silence():
+    for header in ("country,2019,2020,2021", ",0,1,2"):
+        text = f"{header}\nChad,5,3,9\nPeru,1,2,3\n"
+        assert "--header" in pack(text, "--field", "x=1..")[1]
+        assert pack(text, "--field", "x=1..", "--header") == ([{"x": [5, 3, 9]}, {"x": [1, 2, 3]}], "")
+
+
+def test_indented_lines_in_a_cell_are_not_taken_for_rows_of_tabs():
+    code = "def f():\n\tx = 1\n\treturn x"
+    assert values(pack(f'n\tx\n1\t"{code}"\n2\tpass\n')[0]) == [code, "pass"]
+
+
+def test_a_field_of_doubles_is_float32_unless_it_is_raw(daemon):
+    assert pack(one_column(0.5, 0.25), "--field", "x=x:float64") == ([{"x": 0.5}, {"x": 0.25}], "")
+    assert ":float64:raw" in pack(one_column(0.5, 1700000001.5), "--field", "x=0..:float64")[1]
+    assert pack(one_column(1700000001.5), "--field", "x=x:float64:raw")[1] == ""
+    assert array("out.tfrecord", "x | raw(float64)").ravel().tolist() == [1700000001.5]
 
 
 def test_points_that_may_mark_thousands_are_reported_between_semicolons():
@@ -240,6 +277,7 @@ def test_json_as_python_writes_it_is_read_or_refused_for_its_real_cause():
     rows, _ = pack(lines_of({"x": [inf, -inf, float("nan")], "t": 'NaN " Infinity'}, {"x": float("nan"), "t": "é"}))
     assert rows == [{"x": ["inf", "-inf", "nan"], "t": 'NaN " Infinity'}, {"t": "é"}]
     assert "--type 'x=int64'" in pack(lines_of({"x": "12"}))[1]
+    assert "lines=True" in pack(json.dumps({"x": {"0": 5, "1": 6}}))[1]
     assert values(pack(lines_of({"x": "12"}, {"x": 3}), "--type", "x=int64")[0]) == [12, 3]
     assert values(pack(lines_of({"x": 0.1 + 0.2}), "--type", "x=bytes")[0]) == ["0.30000000000000004"]
     for text, words in (
@@ -277,6 +315,30 @@ def test_a_folder_or_a_glob_of_parts_is_one_table():
     assert values(pack_path("lines")[0]) == [0, 1]
 
 
+def test_values_in_the_names_of_folders_are_never_dropped_in_silence():
+    parts = [f"table/year={year}/part.csv" for year in (2020, 2021)]
+    for part in parts:
+        os.makedirs(os.path.dirname(part))
+        Path(part).write_text("a,b\n1,2\n")
+    for inputs in (["table"], ["table/*"], ["table/*/*.csv"], parts, parts[:1], list(map(os.path.dirname, parts))):
+        assert "--const year=2020" in pack_path(*inputs)[1]
+    assert pack_path(parts[0], "--const", "year=2020") == ([{"a": 1, "b": 2, "year": 2020}], "")
+    os.makedirs("shards/year=2020")
+    os.rename("out.tfrecord", "shards/year=2020/part.tfrecord")
+    assert "year=2020, are not stored" in pack_path("shards")[1]
+
+
+def test_folders_that_hold_no_image_are_not_taken_for_classes():
+    for month in (1, 2):
+        os.makedirs(f"export/2024/{month}")
+        Path(f"export/2024/{month}/part.csv").write_text(f"BMI,x\n20,{month}\n")
+    assert values(pack_path("export")[0]) == values(pack_path("export", "--field", "x=x")[0]) == [1, 2]
+
+
+def test_a_total_above_a_skipped_footnote_is_still_reported():
+    assert "--skip-footer 2" in pack("k,v\nx,1\nTotal,1\nSource: a survey\n", "--skip-footer", 1)[1]
+
+
 def test_splits_of_images_are_named_and_can_share_their_classes():
     from PIL import Image
 
@@ -290,6 +352,10 @@ def test_splits_of_images_are_named_and_can_share_their_classes():
     assert Path("out.tfrecord.classes.txt").read_text() == "cat\ndog\n"
     Path("classes.txt").write_text("dog\r\nbird\r\ncat", encoding="utf-16")
     assert values(pack_path("photos/train", "--classes", "classes.txt")[0], "label") == [2, 0]
+    for listed, words, labels in (("\ncat\r\r\ndog", "blank lines", [0, 1]), ("# pets\ncat\ndog", "# pets", [1, 2])):
+        Path("classes.txt").write_text(listed)
+        rows, said = pack_path("photos/train", "--classes", "classes.txt")
+        assert values(rows, "label") == labels and words in said
     for listed, words in (("dog\n", '"cat" is not listed'), ("cat\ndog\ncat\n", "twice")):
         Path("classes.txt").write_text(listed)
         assert words in pack_path("photos/train", "--classes", "classes.txt", status=1)[1]
