@@ -118,8 +118,8 @@ class RowEncoder:
             parts.append(struct.pack(f"<{len(values)}q", *map(int, values)))
         elif kind == FLOAT:
             parts.append(struct.pack(f"<{len(values)}f", *values))
-            sizes = list(map(abs, filter(None, values)))
-            if sizes and not FLOAT32_VANISHES < float(min(sizes)) <= float(max(sizes)) <= FLOAT32_WHOLE:
+            has_vanished = np.count_nonzero(np.frombuffer(parts[-1], "<f4")) + values.count(0) < len(values)
+            if has_vanished or not -FLOAT32_WHOLE <= min(values) <= max(values) <= FLOAT32_WHOLE:
                 self._watch.check(key, np.array(values, np.float64), stacklevel=4)
         return parts
 
