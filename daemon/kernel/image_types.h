@@ -42,16 +42,5 @@ enum kernel_filter {
     KERNEL_FILTER_PAETH,
 };
 
-/* Each pixel of a filtered row waits for the one before it, so vector forms take a band of rows at once, each row one
- * pixel behind the row above. At step t, row r has its pixel t - r. Steps come in runs of KERNEL_BAND_RUN. */
-enum { KERNEL_BAND_ROWS = 8, KERNEL_BAND_RUN = 4 };
-
-struct kernel_band {
-    uint8_t *pixels;      /* of the first row, whose filter is the byte before them */
-    const uint8_t *above; /* the pixels of the row before it */
-    size_t stride, pixel_size;
-    size_t first_step, end_step; /* all pixels before the first step's are done */
-};
-
 /* For byte shuffles, by the size of a pixel less 1: four pixels into a 32-bit lane each, and back again. */
 extern const uint8_t kernel_spread_pixels[4][16], kernel_gather_pixels[4][16];

@@ -31,7 +31,3 @@ void plain_scale_plane(float *out, const uint8_t *in, size_t count, size_t step,
 bool plain_huffman_blocks(struct huffman_reader *reader, const struct huffman_block *blocks, size_t count,
                           int16_t *const *out);
 void plain_unfilter(uint8_t *rows, const uint8_t *above, size_t count, size_t size, size_t pixel_size);
-
-/* The same as plain_unfilter, with the middle of each band of rows left to `run_steps`. */
-void unfilter_in_bands(uint8_t *rows, const uint8_t *above, size_t count, size_t size, size_t pixel_size,
-                       void (*run_steps)(const struct kernel_band *));

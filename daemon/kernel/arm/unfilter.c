@@ -1,16 +1,14 @@
 /* PNG's filters on a band of eight rows: two vectors, with a row in each 32-bit lane. */
 #include "kernel/arm/arm.h"
+#include "kernel/band.h"
 
-enum { HALF_ROWS = KERNEL_BAND_ROWS / 2 };
+enum { HALF_ROWS = BAND_ROWS / 2 };
 
-/* Paeth's predictor does for all filters but the average, once the neighbours that a filter ignores are made zero. */
 struct half {
     uint8x16_t left, corner;
     uint8x16_t uses_left, uses_up, uses_corner, averages;
 };
 
-/* The lower of left and up wins if the corner is at most half as far below the higher as it is above the lower, and the
- * higher wins in the opposite case. */
 static inline uint8x16_t paeth(uint8x16_t left, uint8x16_t up, uint8x16_t corner)
 {
     uint8x16_t low = vminq_u8(left, up), high = vmaxq_u8(left, up);
@@ -20,7 +18,7 @@ static inline uint8x16_t paeth(uint8x16_t left, uint8x16_t up, uint8x16_t corner
     return vbslq_u8(high_wins, high, vbslq_u8(low_wins, low, corner));
 }
 
-/* Each row's pixel above is what the row before it made in the last step. For the first, it ends `before`. */
+/* The pixel above the first row ends `before`. */
 static inline uint8x16_t take_step(struct half *half, uint8x16_t filtered, uint8x16_t before)
 {
     uint8x16_t left = half->left;
@@ -42,71 +40,48 @@ static inline void transpose(uint8x16_t v[4])
     v[3] = vreinterpretq_u8_u32(vzip2q_u32(even.val[1], odd.val[1]));
 }
 
-static inline uint8x16_t lanes_with(uint32x4_t filters, enum kernel_filter filter)
+static inline uint8x16_t load_four(const uint32_t *lanes)
 {
-    return vreinterpretq_u8_u32(vceqq_u32(filters, vdupq_n_u32(filter)));
+    return vreinterpretq_u8_u32(vld1q_u32(lanes));
 }
 
-static struct half start_half(const struct kernel_band *band, size_t first_row)
+static inline struct half load_half(const struct band_lanes *lanes, size_t r)
 {
-    uint32x4_t left = {0}, corner = {0}, filters = {0};
-    for (size_t lane = 0, r = first_row; lane < HALF_ROWS; lane++, r++) {
-        const uint8_t *row = band->pixels + r * band->stride;
-        const uint8_t *above = r ? row - band->stride : band->above;
-        size_t before = (band->first_step - r - 1) * band->pixel_size;
-        left[lane] = load32(row + before);
-        corner[lane] = load32(above + before);
-        filters[lane] = row[-1];
-    }
-    uint8x16_t is_paeth = lanes_with(filters, KERNEL_FILTER_PAETH);
-    return (struct half){
-        .left = vreinterpretq_u8_u32(left),
-        .corner = vreinterpretq_u8_u32(corner),
-        .uses_left = is_paeth | lanes_with(filters, KERNEL_FILTER_LEFT),
-        .uses_up = is_paeth | lanes_with(filters, KERNEL_FILTER_UP),
-        .uses_corner = is_paeth,
-        .averages = lanes_with(filters, KERNEL_FILTER_AVERAGE),
-    };
+    return (struct half){load_four(lanes->left + r), load_four(lanes->corner + r), load_four(lanes->uses_left + r),
+                         load_four(lanes->uses_up + r), load_four(lanes->uses_corner + r), load_four(lanes->averages + r)};
 }
 
-static inline __attribute__((always_inline)) void run_steps_of(const struct kernel_band *band, size_t pixel_size)
+static inline __attribute__((always_inline)) void run_steps_of(const struct band *band, size_t pixel_size)
 {
-    struct half top = start_half(band, 0), bottom = start_half(band, HALF_ROWS);
+    struct half top = load_half(&band->lanes, 0), bottom = load_half(&band->lanes, HALF_ROWS);
     uint8x16_t spread = vld1q_u8(kernel_spread_pixels[pixel_size - 1]);
     uint8x16_t gather = vld1q_u8(kernel_gather_pixels[pixel_size - 1]);
-    size_t skew = band->stride - pixel_size, end = band->end_step * pixel_size;
+    size_t skew = band->skew, size = band->size;
     uint8_t *pixels = band->pixels;
     const uint8_t *above = band->above;
-    for (size_t at = band->first_step * pixel_size; at < end; at += KERNEL_BAND_RUN * pixel_size) {
-        uint8x16_t runs[KERNEL_BAND_ROWS];
-        for (size_t r = 0; r < KERNEL_BAND_ROWS; r++)
+    for (size_t at = 0; at < size; at += BAND_RUN * pixel_size) {
+        uint8x16_t runs[BAND_ROWS];
+        for (size_t r = 0; r < BAND_ROWS; r++)
             runs[r] = vqtbl1q_u8(vld1q_u8(pixels + at + r * skew), spread);
         transpose(runs);
         transpose(runs + HALF_ROWS);
-        for (size_t t = 0; t < KERNEL_BAND_RUN; t++) {
+        for (size_t t = 0; t < BAND_RUN; t++) {
             uint8x16_t over_band = vreinterpretq_u8_u32(vdupq_n_u32(load32(above + at + t * pixel_size)));
             runs[HALF_ROWS + t] = take_step(&bottom, runs[HALF_ROWS + t], top.left);
             runs[t] = take_step(&top, runs[t], over_band);
         }
         transpose(runs);
         transpose(runs + HALF_ROWS);
-        for (size_t r = 0; r < KERNEL_BAND_ROWS; r++) {
+        for (size_t r = 0; r < BAND_ROWS; r++) {
             uint8x16_t run = vqtbl1q_u8(runs[r], gather);
-            memcpy(pixels + at + r * skew, &run, KERNEL_BAND_RUN * pixel_size); /* what follows is still to be read */
+            memcpy(pixels + at + r * skew, &run, BAND_RUN * pixel_size); /* what follows is still to be read */
         }
     }
 }
 
-static void run_steps(const struct kernel_band *band)
+static void run_steps(const struct band *band)
 {
-    if (band->pixel_size == 1)
-        run_steps_of(band, 1);
-    else if (band->pixel_size == 2)
-        run_steps_of(band, 2);
-    else if (band->pixel_size == 3)
-        run_steps_of(band, 3);
-    else
-        run_steps_of(band, 4);
+    band_run(band, run_steps_of);
 }
 
 static void unfilter(uint8_t *rows, const uint8_t *above, size_t count, size_t size, size_t pixel_size)

@@ -1,16 +1,14 @@
 /* PNG's filters on a band of eight rows, each in one 32-bit lane. */
+#include "kernel/band.h"
 #include "kernel/x86/x86.h"
 
 #define INLINE_AVX2 TARGET_AVX2 static inline __attribute__((always_inline))
 
-/* Paeth's predictor does for all filters but the average, once the neighbours that a filter ignores are made zero. */
 struct lanes {
     __m256i left, corner;
     __m256i uses_left, uses_up, uses_corner, averages;
 };
 
-/* The lower of left and up wins if the corner is at most half as far below the higher as it is above the lower, and the
- * higher wins in the opposite case. */
 INLINE_AVX2 __m256i paeth(__m256i left, __m256i up, __m256i corner)
 {
     __m256i low = _mm256_min_epu8(left, up), high = _mm256_max_epu8(left, up);
@@ -22,7 +20,6 @@ INLINE_AVX2 __m256i paeth(__m256i left, __m256i up, __m256i corner)
     return _mm256_blendv_epi8(_mm256_blendv_epi8(corner, low, low_wins), high, high_wins);
 }
 
-/* Each row's pixel above is what the row before it made in the last step. */
 INLINE_AVX2 __m256i take_step(struct lanes *lanes, __m256i filtered, const uint8_t *above_first)
 {
     __m256i left = lanes->left;
@@ -59,46 +56,28 @@ INLINE_AVX2 void store_run(uint8_t *out, __m128i run, size_t pixel_size)
         store32(out + 8, (uint32_t)_mm_extract_epi32(run, 2));
 }
 
-INLINE_AVX2 struct lanes start_lanes(const struct kernel_band *band)
+INLINE_AVX2 struct lanes load_lanes(const struct band_lanes *lanes)
 {
-    uint32_t left[KERNEL_BAND_ROWS], corner[KERNEL_BAND_ROWS], filters[KERNEL_BAND_ROWS];
-    const uint8_t *above = band->above;
-    for (size_t r = 0; r < KERNEL_BAND_ROWS; r++) {
-        const uint8_t *row = band->pixels + r * band->stride;
-        size_t before = (band->first_step - r - 1) * band->pixel_size;
-        left[r] = load32(row + before);
-        corner[r] = load32(above + before);
-        filters[r] = row[-1];
-        above = row;
-    }
-    __m256i filter = LOAD256(filters);
-    __m256i is_paeth = _mm256_cmpeq_epi32(filter, _mm256_set1_epi32(KERNEL_FILTER_PAETH));
-    return (struct lanes){
-        .left = LOAD256(left),
-        .corner = LOAD256(corner),
-        .uses_left = is_paeth | _mm256_cmpeq_epi32(filter, _mm256_set1_epi32(KERNEL_FILTER_LEFT)),
-        .uses_up = is_paeth | _mm256_cmpeq_epi32(filter, _mm256_set1_epi32(KERNEL_FILTER_UP)),
-        .uses_corner = is_paeth,
-        .averages = _mm256_cmpeq_epi32(filter, _mm256_set1_epi32(KERNEL_FILTER_AVERAGE)),
-    };
+    return (struct lanes){LOAD256(lanes->left), LOAD256(lanes->corner), LOAD256(lanes->uses_left),
+                          LOAD256(lanes->uses_up), LOAD256(lanes->uses_corner), LOAD256(lanes->averages)};
 }
 
-INLINE_AVX2 void run_steps_of(const struct kernel_band *band, size_t pixel_size)
+INLINE_AVX2 void run_steps_of(const struct band *band, size_t pixel_size)
 {
-    struct lanes lanes = start_lanes(band);
+    struct lanes lanes = load_lanes(&band->lanes);
     __m256i spread = _mm256_broadcastsi128_si256(LOAD128(kernel_spread_pixels[pixel_size - 1]));
     __m256i gather = _mm256_broadcastsi128_si256(LOAD128(kernel_gather_pixels[pixel_size - 1]));
-    size_t skew = band->stride - pixel_size, end = band->end_step * pixel_size;
+    size_t skew = band->skew, size = band->size;
     uint8_t *pixels = band->pixels;
     const uint8_t *above = band->above;
-    for (size_t at = band->first_step * pixel_size; at < end; at += KERNEL_BAND_RUN * pixel_size) {
-        __m256i run[KERNEL_BAND_RUN];
+    for (size_t at = 0; at < size; at += BAND_RUN * pixel_size) {
+        __m256i run[BAND_RUN];
         for (size_t r = 0; r < 4; r++) {
             __m256i two = _mm256_set_m128i(LOAD128(pixels + at + (r + 4) * skew), LOAD128(pixels + at + r * skew));
             run[r] = _mm256_shuffle_epi8(two, spread);
         }
         transpose(run);
-        for (size_t t = 0; t < KERNEL_BAND_RUN; t++)
+        for (size_t t = 0; t < BAND_RUN; t++)
             run[t] = take_step(&lanes, run[t], above + at + t * pixel_size);
         transpose(run);
         for (size_t r = 0; r < 4; r++) {
@@ -109,16 +88,9 @@ INLINE_AVX2 void run_steps_of(const struct kernel_band *band, size_t pixel_size)
     }
 }
 
-TARGET_AVX2 static void run_steps(const struct kernel_band *band)
+TARGET_AVX2 static void run_steps(const struct band *band)
 {
-    if (band->pixel_size == 1)
-        run_steps_of(band, 1);
-    else if (band->pixel_size == 2)
-        run_steps_of(band, 2);
-    else if (band->pixel_size == 3)
-        run_steps_of(band, 3);
-    else
-        run_steps_of(band, 4);
+    band_run(band, run_steps_of);
 }
 
 static void unfilter(uint8_t *rows, const uint8_t *above, size_t count, size_t size, size_t pixel_size)
