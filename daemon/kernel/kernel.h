@@ -52,7 +52,7 @@ struct kernels {
     void (*finish_cold)(void);
 
     /* Decodes a packed run that has 64 readable bytes after it. Returns the count, or SIZE_MAX if the run is malformed
-     * or holds more than `capacity`. */
+     * or holds more than `capacity`. Spare places within the capacity may be overwritten. */
     size_t (*varints)(int64_t *out, size_t capacity, struct bytes run);
 
     /* Copies runs of varints end to end, so that one call decodes them all. Each has 64 readable bytes after it, and

@@ -8,6 +8,9 @@
 #define VARINT_BLOCK 64
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 
+/* memcpy would move a block in narrower pieces. */
+typedef uint8_t varint_half_block __attribute__((vector_size(VARINT_BLOCK / 2), aligned(1), may_alias));
+
 /* A bit for each of 64 bytes that ends a varint. */
 typedef uint64_t varint_find_ends(const uint8_t *block);
 
@@ -109,8 +112,11 @@ static ALWAYS_INLINE void join_runs_by_blocks(uint8_t *out, const struct bytes *
     for (size_t i = 0; i < count; i++) {
         struct bytes run = runs[i];
         for (size_t at = 0; at < run.size; at += VARINT_BLOCK) {
-            memcpy(out + at, run.data + at, VARINT_BLOCK);
+            const varint_half_block *halves = (const varint_half_block *)(run.data + at);
+            varint_half_block low = halves[0], high = halves[1];
             start += __builtin_popcountll(varint_keep(find_ends(run.data + at), run.size - at));
+            *(varint_half_block *)(out + at) = low;
+            *(varint_half_block *)(out + at + sizeof low) = high;
         }
         out += run.size;
         ends[i] = start;

@@ -68,14 +68,14 @@ START_TEST(varint_kernels_agree_also_on_malformed_runs)
         }
         if (size && round % 4 == 0)
             memset(input + size - 1 - below(size), 0x80, 1 + below(12));
-        size_t capacity = count - (count && round % 7 == 0), found[2];
+        size_t capacity = count && round % 7 == 0 ? count - 1 : count + below(2) * below(20), found[2];
         for (int k = 0; k < 2; k++)
             found[k] = both[k].varints((int64_t *)outputs[k], capacity, (struct bytes){input, size});
         ck_assert_uint_eq(found[0], found[1]);
         if (round % 4)
-            ck_assert_uint_eq(found[0], capacity == count ? count : SIZE_MAX);
+            ck_assert_uint_eq(found[0], capacity >= count ? count : SIZE_MAX);
         if (found[0] != SIZE_MAX)
-            assert_same("varints");
+            ck_assert_mem_eq(outputs[0], outputs[1], found[0] * sizeof(int64_t));
         ck_assert_uint_eq(load64(outputs[1] + 8 * capacity), 0);
     }
 }

@@ -8,13 +8,18 @@ TARGET_AVX2 static inline uint64_t find_ends_avx2(const uint8_t *block)
     return ~(low | high << 32);
 }
 
+/* Joins each four groups into 28 bits. */
+TARGET_AVX2 static inline __m256i join_quads_avx2(__m256i groups)
+{
+    __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi16((short)0x8001), groups);
+    return _mm256_madd_epi16(pairs, _mm256_set1_epi32(0x40000001));
+}
+
 TARGET_AVX2 static inline void join_words_avx2(int64_t *out, const uint64_t *words, size_t count)
 {
     size_t i = 0;
     for (; i + 4 <= count; i += 4) {
-        __m256i groups = LOAD256(words + i) & _mm256_set1_epi8(0x7f);
-        __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi16((short)0x8001), groups);
-        __m256i quads = _mm256_madd_epi16(pairs, _mm256_set1_epi32(0x40000001));
+        __m256i quads = join_quads_avx2(LOAD256(words + i) & _mm256_set1_epi8(0x7f));
         __m256i high = _mm256_slli_epi64(_mm256_srli_epi64(quads, 32), 28);
         _mm256_storeu_si256((__m256i *)(out + i), (quads & _mm256_set1_epi64x(UINT32_MAX)) | high);
     }
@@ -22,9 +27,73 @@ TARGET_AVX2 static inline void join_words_avx2(int64_t *out, const uint64_t *wor
         out[i] = (int64_t)varint_join_word(words[i]);
 }
 
+/* Tokens and ids mostly have at most four bytes. Those that start in one window of eight bytes are decoded at once. */
+enum { WINDOW = 8 };
+
+/* By the mask of a window's starts, a byte shuffle that gives each varint a 32-bit lane. */
+static _Alignas(32) uint32_t small_shuffles[1 << WINDOW][WINDOW];
+
+static void make_small_shuffles(void)
+{
+    static const uint8_t lanes[WINDOW] = {0, 1, 4, 5, 2, 3, 6, 7}; /* widening them restores the order */
+    for (unsigned mask = 0; mask < ARRAY_SIZE(small_shuffles); mask++) {
+        const uint8_t *lane = lanes;
+        for (unsigned starts = mask; starts; starts &= starts - 1)
+            small_shuffles[mask][*lane++] = 0x03020100u + 0x01010101u * (unsigned)__builtin_ctz(starts);
+    }
+}
+
+/* Always writes eight values. */
+TARGET_AVX2 static inline void decode_window(int64_t *out, const uint8_t *window, uint8_t starts)
+{
+    __m256i bytes = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(LOAD128(window)), LOAD256(small_shuffles[starts]));
+    __m256i low_bits = _mm256_set1_epi8(0x7f), zero = _mm256_setzero_si256();
+    __m256i up_to_end = _mm256_add_epi32(bytes | low_bits, _mm256_set1_epi32(1)); /* the carry stops at the last byte */
+    __m256i quads = join_quads_avx2(_mm256_andnot_si256(up_to_end, bytes & low_bits));
+    _mm256_storeu_si256((__m256i *)out, _mm256_unpacklo_epi32(quads, zero));
+    _mm256_storeu_si256((__m256i *)(out + 4), _mm256_unpackhi_epi32(quads, zero));
+}
+
+/* A bit for each byte of a block that is at most three bytes before an end, in this block or the next. */
+static inline uint64_t near_ends(uint64_t ends, uint64_t next_ends)
+{
+    unsigned __int128 near = (unsigned __int128)next_ends << VARINT_BLOCK | ends;
+    near |= near >> 1;
+    return (uint64_t)(near | near >> 2);
+}
+
+/* Takes varints off a run whose last byte ends one, up to the first block that has a larger one or nearly fills `out`.
+ * Blocks lie at fixed places, so that none waits for the one before it. */
+TARGET_AVX2 static inline size_t take_small_varints(int64_t *out, size_t capacity, struct bytes *run)
+{
+    const uint8_t *data = run->data;
+    size_t count = 0, size = run->size;
+    uint64_t ends = find_ends_avx2(data), first_starts = 1;
+    for (size_t at = 0; at < size; at += VARINT_BLOCK) {
+        uint64_t next_ends = find_ends_avx2(data + MIN(at + VARINT_BLOCK, size));
+        uint64_t starts = varint_keep(ends << 1 | first_starts, size - at);
+        bool may_overflow = (size_t)__builtin_popcountll(starts) + WINDOW > capacity - count;
+        if (unlikely(starts & ~near_ends(ends, next_ends) || (starts && may_overflow))) {
+            at += (size_t)__builtin_ctzll(starts);
+            *run = (struct bytes){data + at, size - at};
+            return count;
+        }
+        for (const uint8_t *window = data + at; starts; starts >>= WINDOW, window += WINDOW) {
+            decode_window(out + count, window, (uint8_t)starts);
+            count += (size_t)__builtin_popcount((uint8_t)starts);
+        }
+        first_starts = ends >> (VARINT_BLOCK - 1);
+        ends = next_ends;
+    }
+    run->size = 0;
+    return count;
+}
+
 TARGET_AVX2 static size_t varints_avx2(int64_t *out, size_t capacity, struct bytes run)
 {
-    return varints_by_blocks(out, capacity, run, find_ends_avx2, join_words_avx2);
+    size_t count = run.size && run.data[run.size - 1] < 0x80 ? take_small_varints(out, capacity, &run) : 0;
+    size_t rest = varints_by_blocks(out + count, capacity - count, run, find_ends_avx2, join_words_avx2);
+    return rest == SIZE_MAX ? SIZE_MAX : count + rest;
 }
 
 TARGET_AVX2 static void join_runs_avx2(uint8_t *out, const struct bytes *runs, size_t count, int64_t *ends,
@@ -106,6 +175,7 @@ TARGET_AVX512 static size_t varints_avx512(int64_t *out, size_t capacity, struct
 void x86_init_varint(struct kernels *kernels, enum cpu_level level)
 {
     if (level >= CPU_AVX2) {
+        make_small_shuffles();
         kernels->varints = varints_avx2;
         kernels->join_runs = join_runs_avx2;
     }
