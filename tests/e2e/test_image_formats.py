@@ -108,6 +108,17 @@ def test_a_file_that_is_cut_anywhere_is_refused_whatever_the_crop(tmp_path):
     assert batch["valid"].tolist() == [False] * 50 + [True] * 5
 
 
+def test_a_png_whose_pixels_fail_their_checksum_is_refused(tmp_path):
+    def flip_a_bit(rows):
+        stored = bytearray(zlib.compress(rows, 0))
+        stored[-9] ^= 1
+        return bytes(stored)
+
+    source = shard(tmp_path, [png(np.asarray(photo(4)), 2, 8, stream=flip_a_bit)])
+    with pytest.raises(tfrd.DataError, match="checksum of its pixels"):
+        array(source, "image | image")
+
+
 JPEG, INKS = encode(photo(4), "JPEG"), encode(photo(4, mode="CMYK"), "JPEG")
 ADOBE = INKS.index(b"\xff\xee")
 ODD = {
@@ -115,6 +126,7 @@ ODD = {
     "inks with no Adobe marker": (INKS[:ADOBE] + INKS[ADOBE + 16 :], False),
     "bytes after the end": (JPEG + b"\0" * 9, False),
     "data that ends early": (JPEG[:-200] + JPEG[-2:], True),
+    "a PNG with no checksum": (png(np.asarray(photo(4)), 2, 8, stream=lambda rows: zlib.compress(rows)[:-4]), True),
     "a PNG with too much data": (png(np.asarray(photo(4)), 2, 8, stream=lambda rows: zlib.compress(rows * 2)), True),
 }
 

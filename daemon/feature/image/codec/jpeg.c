@@ -182,10 +182,11 @@ static J_COLOR_SPACE choose_space(const struct jpeg_decompress_struct *codec, co
     return format->channels == 3 ? JCS_RGB : JCS_EXT_RGBA;
 }
 
-/* Once its header has been read, nothing can fail a file of one scan that has its end marker. */
+/* Once its header has been read, nothing can fail a file of one scan that has its end marker. Of a lossless one, which
+ * has no coefficients, the library cannot decode a part. */
 static bool is_sure_to_decode(struct jpeg_decompress_struct *codec)
 {
-    if (jpeg_has_multiple_scans(codec) || codec->arith_code)
+    if (jpeg_has_multiple_scans(codec) || codec->arith_code || codec->Se == 0)
         return false;
     struct bytes rest = {codec->src->next_input_byte, codec->src->bytes_in_buffer};
     if (rest.size >= 2 && load16_big(rest.data + rest.size - 2) == 0xffd9)

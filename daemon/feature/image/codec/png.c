@@ -9,6 +9,7 @@
 #define SIGNATURE_SIZE 8
 #define CHUNK_OVERHEAD 12  /* the size and the type before the data, and the CRC after it */
 #define INFLATE_SLACK 1024 /* so that a stream that is too long fills all rows before it runs out of room */
+#define CHECKSUM_SIZE 4
 #define BEST_DEFLATE 1032  /* bytes from one byte */
 
 enum colour_type { GREY = 0, RGB = 2, INDEXED = 3, GREY_ALPHA = 4, RGBA = 6 };
@@ -26,6 +27,7 @@ struct png {
     uint16_t transparent[3]; /* the one colour that is, where there is no palette */
 
     struct bytes stream; /* of zlib */
+    size_t last_chunk_size; /* of those that make it up */
     uint16_t *words[2];  /* two rows of four 16-bit samples a pixel, for conversions */
 };
 
@@ -151,9 +153,11 @@ static int read_chunks(struct png *png)
     /* A later chunk that is damaged ends the stream, which matters only if pixels are then missing. */
     uint8_t *stream = decoding->file + (chunk.data.data - decoding->file);
     size_t size = chunk.data.size;
+    png->last_chunk_size = size;
     while (next_chunk(decoding, &at, &chunk) && chunk_is(&chunk, "IDAT") && chunk.is_intact) {
         memmove(stream + size, chunk.data.data, chunk.data.size);
         size += chunk.data.size;
+        png->last_chunk_size = chunk.data.size ? chunk.data.size : png->last_chunk_size;
     }
     png->stream = (struct bytes){stream, size};
     return TFRD_OK;
@@ -187,6 +191,10 @@ static int inflate_rows(struct png *png, uint8_t **rows, size_t size)
         return codec_fail(decoding, "it is cut short, or a chunk's CRC is wrong");
     if (made < size)
         return codec_fail(decoding, "its pixels do not inflate");
+    /* Pillow and TensorFlow stop at the last pixel, and so miss a checksum that has a chunk of its own. */
+    bool is_wrong = result != ISAL_DECOMP_OK && result != ISAL_END_INPUT;
+    if (made == size && is_wrong && png->last_chunk_size > CHECKSUM_SIZE)
+        return codec_fail(decoding, "the checksum of its pixels is wrong");
     if (made > size)
         decoding->mending = "a PNG has more data than its pixels need";
     else if (result != ISAL_DECOMP_OK)
