@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/macro.h"
+#include "kernel/half.h"
 #include "kernel/kernel.h"
 
 #define TILE 256
@@ -43,21 +44,6 @@ static double half_to_double(uint16_t half)
     else
         size = exponent ? ldexp(fraction + 1024, exponent - 25) : ldexp(fraction, -24);
     return half >> 15 ? -size : size;
-}
-
-/* Rounds once, to nearest and even. */
-static uint16_t half_of_double(double value)
-{
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    uint16_t sign = bits >> 48 & 0x8000;
-    double size = fabs(value);
-    if (!(size < 65520))
-        return sign | (isnan(value) ? 0x7e00 : 0x7c00);
-    if (size < 0x1p-14)
-        return sign | (uint16_t)(size * 0x1p24 + 0x1p52 - 0x1p52);
-    bits = (bits & INT64_MAX) - ((uint64_t)(1023 - 15) << 52);
-    return sign | (uint16_t)((bits + (UINT64_C(1) << 41) - 1 + (bits >> 42 & 1)) >> 42);
 }
 
 static float bfloat_to_float(uint16_t bfloat)
@@ -195,6 +181,10 @@ static size_t convert_floats(uint8_t *out, tfrd_dtype to, const uint8_t *in, tfr
     if (from == TFRD_FLOAT32 && to == TFRD_BFLOAT16) {
         const loose_float *floats = (const loose_float *)in;
         WRITE_ALL(uint16_t, bfloat_of_float(floats[i]))
+        return count;
+    }
+    if (from == TFRD_FLOAT32 && to == TFRD_FLOAT16) {
+        kernels_best()->to_halves(out, (const loose_float *)in, count);
         return count;
     }
     double tile[TILE];

@@ -41,6 +41,9 @@ struct kernels {
     /* (in[i] - mean[i]) / deviation[i] */
     void (*normalize)(float *out, const loose_float *in, size_t count, const float *mean, const float *deviation);
 
+    /* To float16, rounded to nearest and even. */
+    void (*to_halves)(uint8_t *out, const loose_float *in, size_t count);
+
     void (*log1p_float)(float *out, const loose_float *in, size_t count);
     void (*log1p_double)(double *out, const loose_double *in, size_t count);
 

@@ -21,6 +21,7 @@ elif host_machine.cpu_family() == 'aarch64'
   daemon_sources += files(
     'arm/crc.c',
     'arm/image.c',
+    'arm/number.c',
     'arm/unfilter.c',
     'arm/varint.c',
   )

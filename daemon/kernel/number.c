@@ -1,4 +1,5 @@
 #include "kernel/feistel.h"
+#include "kernel/half.h"
 #include "kernel/integers.h"
 #include "kernel/log1p.h"
 #include "kernel/plain.h"
@@ -19,6 +20,14 @@ void plain_normalize(float *out, const loose_float *in, size_t count, const floa
 {
     for (size_t i = 0; i < count; i++)
         out[i] = (in[i] - mean[i]) / deviation[i];
+}
+
+void plain_to_halves(uint8_t *out, const loose_float *in, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint16_t half = half_of_double(in[i]);
+        memcpy(out + i * sizeof half, &half, sizeof half);
+    }
 }
 
 void plain_log1p_float(float *out, const loose_float *in, size_t count)

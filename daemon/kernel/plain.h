@@ -15,6 +15,7 @@ void plain_feistel(const struct kernel_feistel *network, uint64_t *numbers, size
 void plain_scale_uint8(float *out, const uint8_t *in, size_t count, struct kernel_affine affine);
 void plain_scale_float(float *out, const loose_float *in, size_t count, struct kernel_affine affine);
 void plain_normalize(float *out, const loose_float *in, size_t count, const float *mean, const float *deviation);
+void plain_to_halves(uint8_t *out, const loose_float *in, size_t count);
 void plain_log1p_float(float *out, const loose_float *in, size_t count);
 void plain_log1p_double(double *out, const loose_double *in, size_t count);
 void plain_copy_cold(void *out, const void *in, size_t size, const void *next);

@@ -21,6 +21,7 @@ void kernels_init(struct kernels *kernels, enum cpu_level level)
         .scale_uint8 = plain_scale_uint8,
         .scale_float = plain_scale_float,
         .normalize = plain_normalize,
+        .to_halves = plain_to_halves,
         .log1p_float = plain_log1p_float,
         .log1p_double = plain_log1p_double,
         .copy_cold = plain_copy_cold,
@@ -46,6 +47,7 @@ void kernels_init(struct kernels *kernels, enum cpu_level level)
 #elif defined(__aarch64__)
     arm_init_crc(kernels, level);
     arm_init_varint(kernels, level);
+    arm_init_number(kernels, level);
     arm_init_image(kernels, level);
     arm_init_unfilter(kernels, level);
 #else

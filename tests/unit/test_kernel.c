@@ -55,6 +55,19 @@ START_TEST(float_kernels_agree)
     }
 }
 
+START_TEST(kernels_to_float16_agree)
+{
+    for (size_t round = 0; round < ROUNDS; round++) {
+        start_round();
+        for (size_t at = 0; round % 2 && at < SIZE; at += 4)
+            store32(input + at, load32(input + at) & 0xfffff000); /* so that half of the numbers are ties */
+        size_t from = round % 2 ? 0 : below(4), to = below(16), count = below(SIZE / 4);
+        for (int k = 0; k < 2; k++)
+            both[k].to_halves(outputs[k] + to, (const loose_float *)(input + from), count);
+        assert_same("to_halves");
+    }
+}
+
 START_TEST(varint_kernels_agree_also_on_malformed_runs)
 {
     for (size_t round = 0; round < 4 * ROUNDS; round++) {
@@ -236,6 +249,7 @@ int main(int argc, char **argv)
         kernels_on_integers_agree, kernels_that_join_runs_agree, crc_kernels_agree,
         feistel_kernels_agree,     float_kernels_agree,          varint_kernels_agree_also_on_malformed_runs,
         resize_kernels_agree,      pixel_kernels_agree,          unfilter_kernels_agree,
+        kernels_to_float16_agree,
     };
     if (argc != 2)
         return EXIT_FAILURE;

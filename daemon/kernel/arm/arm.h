@@ -9,5 +9,6 @@
 
 void arm_init_crc(struct kernels *kernels, enum cpu_level level);
 void arm_init_image(struct kernels *kernels, enum cpu_level level);
+void arm_init_number(struct kernels *kernels, enum cpu_level level);
 void arm_init_unfilter(struct kernels *kernels, enum cpu_level level);
 void arm_init_varint(struct kernels *kernels, enum cpu_level level);

@@ -47,8 +47,9 @@ static inline uint8x16_t load_four(const uint32_t *lanes)
 
 static inline struct half load_half(const struct band_lanes *lanes, size_t r)
 {
-    return (struct half){load_four(lanes->left + r), load_four(lanes->corner + r), load_four(lanes->uses_left + r),
-                         load_four(lanes->uses_up + r), load_four(lanes->uses_corner + r), load_four(lanes->averages + r)};
+    return (struct half){load_four(lanes->left + r),        load_four(lanes->corner + r),
+                         load_four(lanes->uses_left + r),   load_four(lanes->uses_up + r),
+                         load_four(lanes->uses_corner + r), load_four(lanes->averages + r)};
 }
 
 static inline __attribute__((always_inline)) void run_steps_of(const struct band *band, size_t pixel_size)

@@ -1,4 +1,5 @@
 #include "kernel/feistel.h"
+#include "kernel/half.h"
 #include "kernel/integers.h"
 #include "kernel/log1p.h"
 #include "kernel/x86/x86.h"
@@ -58,6 +59,18 @@ TARGET_AVX2 static void normalize(float *out, const loose_float *in, size_t coun
         _mm256_storeu_ps(out + i, _mm256_div_ps(centred, _mm256_loadu_ps(deviation + i)));
     }
     plain_normalize(out + i, in + i, count - i, mean + i, deviation + i);
+}
+
+/* The instruction keeps a NaN's payload, which is then cleared. */
+TARGET_AVX2 static void to_halves(uint8_t *out, const loose_float *in, size_t count)
+{
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m128i halves = _mm256_cvtps_ph(_mm256_castsi256_ps(LOAD256(in + i)), _MM_FROUND_TO_NEAREST_INT);
+        __m128i sign = halves & _mm_set1_epi16((short)HALF_SIGN);
+        _mm_storeu_si128((__m128i *)(out + 2 * i), sign | _mm_min_epu16(halves ^ sign, _mm_set1_epi16(HALF_NAN)));
+    }
+    plain_to_halves(out + 2 * i, in + i, count - i);
 }
 
 TARGET_AVX2 static void log1p_float(float *out, const loose_float *in, size_t count)
@@ -169,6 +182,7 @@ void x86_init_number(struct kernels *kernels, enum cpu_level level)
         kernels->scale_uint8 = scale_uint8;
         kernels->scale_float = scale_float;
         kernels->normalize = normalize;
+        kernels->to_halves = to_halves;
         kernels->log1p_float = log1p_float;
         kernels->copy_cold = copy_cold;
         kernels->finish_cold = finish_cold;

@@ -58,7 +58,7 @@ INLINE_AVX2 void store_run(uint8_t *out, __m128i run, size_t pixel_size)
 
 INLINE_AVX2 struct lanes load_lanes(const struct band_lanes *lanes)
 {
-    return (struct lanes){LOAD256(lanes->left), LOAD256(lanes->corner), LOAD256(lanes->uses_left),
+    return (struct lanes){LOAD256(lanes->left),    LOAD256(lanes->corner),      LOAD256(lanes->uses_left),
                           LOAD256(lanes->uses_up), LOAD256(lanes->uses_corner), LOAD256(lanes->averages)};
 }
 
