@@ -11,7 +11,9 @@
 #include "record/frame.h"
 
 #define PREFETCH_BYTES 2048 /* of a record; the CPU's own prefetcher follows longer ones */
-#define TOUCHED_AT_ONCE 8
+#define TOUCHED_AT_ONCE 32
+#define TOUCHED_BYTES (32 * KiB) /* of a record */
+#define SMALLEST_PAGE (4 * KiB)
 #define FIRST_SCRATCH_LIMIT (256 * MiB) /* of address space; a run that needs more starts again */
 #define MAX_PUT_OFF 64
 #define SKIP_HINT "\n  on_error=\"skip\" turns such records into filler rows"
@@ -104,21 +106,28 @@ static bool skip_wrong_crc(struct run *run, const struct fill_row *row)
     return skip_row(run, !is_another);
 }
 
+/* Asks for a line in every `step` bytes of a payload's first `most`, and for the last. */
+static inline __attribute__((always_inline)) void prefetch_row(const struct fill_row *row, size_t most, size_t step)
+{
+    const uint8_t *payload = row->frame + FRAME_HEADER;
+    size_t size = MIN(row->length, most);
+    for (size_t at = 0; at < size; at += step)
+        __builtin_prefetch(payload + at);
+    __builtin_prefetch(payload + size);
+}
+
 /* Nearly every shuffled record misses the TLB, and the CPU overlaps only page walks that come close together. So the
- * first lines of several records are asked for in one burst, some time before the rest of each. */
+ * pages of many records are touched in one burst, some time before the rest of each is asked for. */
 static inline __attribute__((always_inline)) void prefetch(const struct fill_task *task, size_t number)
 {
     if (number >= task->count)
         return;
     if (number % TOUCHED_AT_ONCE == 0) {
-        for (size_t i = number + TOUCHED_AT_ONCE; i < MIN(number + 2 * TOUCHED_AT_ONCE, task->count); i++)
-            __builtin_prefetch(task->rows[i].frame + FRAME_HEADER);
+        size_t end = MIN(number + 2 * TOUCHED_AT_ONCE, task->count);
+        for (size_t i = number ? number + TOUCHED_AT_ONCE : 0; i < end; i++)
+            prefetch_row(&task->rows[i], TOUCHED_BYTES, SMALLEST_PAGE);
     }
-    const uint8_t *payload = task->rows[number].frame + FRAME_HEADER;
-    size_t size = MIN(task->rows[number].length, PREFETCH_BYTES);
-    for (size_t at = 0; at < size; at += 64)
-        __builtin_prefetch(payload + at);
-    __builtin_prefetch(payload + size);
+    prefetch_row(&task->rows[number], PREFETCH_BYTES, 64);
 }
 
 static bool check_and_locate(struct run *run)
@@ -317,7 +326,8 @@ static void finish_section(struct run *run, const struct plan *plan)
     }
     assembly_update_room(run->assembly, run->section, task->slot_bytes - plan->fixed_bytes);
     if (assembly_hand_in(run->assembly, task->count))
-        run->result->bytes = assembly_lay_out(run->assembly, plan, task->slot, task->slot_bytes, task->extents);
+        run->result->bytes =
+            assembly_lay_out(run->assembly, plan, task->slot, task->slot_bytes, task->is_cold, task->extents);
 }
 
 /* Runs the task with the scratch as it has been prepared. */

@@ -22,6 +22,7 @@ daemon_sources += files(
   'run/scalars.c',
   'run/scratch.c',
   'run/stored.c',
+  'run/writer.c',
   'value.c',
 )
 subdir('image')

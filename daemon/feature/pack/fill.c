@@ -341,6 +341,7 @@ int pack_fill(const struct plan *plan, struct fill_workspace *workspace, struct 
     }
     assembly_update_room(joiner.assembly, joiner.section, task->slot_bytes - plan->fixed_bytes);
     if (assembly_hand_in(joiner.assembly, task->count))
-        result->bytes = assembly_lay_out(joiner.assembly, plan, task->slot, task->slot_bytes, task->extents);
+        result->bytes =
+            assembly_lay_out(joiner.assembly, plan, task->slot, task->slot_bytes, task->is_cold, task->extents);
     return TFRD_OK;
 }

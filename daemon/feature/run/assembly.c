@@ -163,7 +163,7 @@ static uint64_t add_outputs(struct slot_layout layout, const struct plan *plan)
 }
 
 uint64_t assembly_lay_out(struct fill_assembly *assembly, const struct plan *plan, uint8_t *slot, uint64_t slot_bytes,
-                          struct extent *extents)
+                          bool is_cold, struct extent *extents)
 {
     assert(assembly->missing_rows == 0);
     struct slot_layout layout = {.sections = assembly->ordered, .used = plan->fixed_bytes, .extents = extents};
@@ -180,5 +180,9 @@ uint64_t assembly_lay_out(struct fill_assembly *assembly, const struct plan *pla
     if (is_spent || bytes > slot_bytes)
         return MAX(bytes, slot_bytes + 1);
     layout.slot = slot;
-    return add_outputs(layout, plan);
+    layout.is_cold = is_cold;
+    add_outputs(layout, plan);
+    if (layout.is_cold)
+        kernels_best()->finish_cold();
+    return bytes;
 }

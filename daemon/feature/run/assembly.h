@@ -47,4 +47,4 @@ bool assembly_hand_in(struct fill_assembly *assembly, uint64_t rows);
 
 /* Returns the bytes that the batch needs, and writes it only if the slot has as many. */
 uint64_t assembly_lay_out(struct fill_assembly *assembly, const struct plan *plan, uint8_t *slot, uint64_t slot_bytes,
-                          struct extent *extents);
+                          bool is_cold, struct extent *extents);

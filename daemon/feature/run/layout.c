@@ -1,5 +1,8 @@
 #include "feature/run/layout.h"
 
+#include "feature/run/writer.h"
+
+#define PADDING_BYTES (4 * KiB)
 #define FAR_TOO_LARGE (INT64_MAX / 2) /* sizes stop here, so that sums of them cannot overflow */
 
 static uint64_t product(uint64_t a, uint64_t b)
@@ -62,6 +65,22 @@ static uint64_t padded_length(const struct slot_layout *layout, const struct col
     return MIN(round_up(longest, column->padding.multiple), column->padding.most);
 }
 
+/* As many copies of an item as a row may need and `room` holds; or the item itself, if that is longer. */
+static struct bytes repeat_item(uint8_t room[PADDING_BYTES], struct bytes item, uint64_t length)
+{
+    uint64_t copies = MIN(PADDING_BYTES / item.size, length);
+    if (copies == 0)
+        return item;
+    items_fill(room, item.data, item.size, copies);
+    return (struct bytes){room, copies * item.size};
+}
+
+static void write_padding(struct slot_writer *writer, struct bytes copies, uint64_t size)
+{
+    for (uint64_t at = 0; at < size; at += copies.size)
+        slot_writer_add(writer, copies.data, MIN(copies.size, size - at));
+}
+
 static void add_padded_numbers(struct slot_layout *layout, const struct column *column, size_t number)
 {
     const struct column_padding *padding = &column->padding;
@@ -69,17 +88,23 @@ static void add_padded_numbers(struct slot_layout *layout, const struct column *
     uint64_t length = padded_length(layout, column, number, &total);
     size_t item = padding->item.size;
     uint8_t *out = add_extent(layout, length, product(product(total.items[0], length), item));
-    for (size_t s = 0; out && item && s < layout->section_count; s++) {
+    if (!out || item == 0)
+        return;
+    uint8_t room[PADDING_BYTES];
+    struct bytes copies = repeat_item(room, padding->item, length);
+    struct slot_writer writer;
+    slot_writer_init(&writer, out, layout->is_cold);
+    for (size_t s = 0; s < layout->section_count; s++) {
         const struct builder *builder = &layout->sections[s][number];
-        for (uint64_t i = 0; i < builder->size.items[0]; i++, out += length * item) {
-            uint64_t count = length_of(&builder->ends[0], i);
-            uint64_t added = length - count;
+        for (uint64_t i = 0; i < builder->size.items[0]; i++) {
+            uint64_t count = length_of(&builder->ends[0], i), added = (length - count) * item;
+            write_padding(&writer, copies, padding->is_left ? added : 0);
             if (count)
-                memcpy(padding->is_left ? out + added * item : out,
-                       builder->values.data + start_of(&builder->ends[0], i) * item, count * item);
-            items_fill(padding->is_left ? out : out + count * item, padding->item.data, item, added);
+                slot_writer_add(&writer, builder->values.data + start_of(&builder->ends[0], i) * item, count * item);
+            write_padding(&writer, copies, padding->is_left ? 0 : added);
         }
     }
+    slot_writer_finish(&writer);
 }
 
 struct string_writer {
@@ -163,12 +188,15 @@ static void add_ragged(struct slot_layout *layout, const struct column *column, 
             write_level(out, layout, number, level);
     }
     uint8_t *out = add_extent(layout, total.items[levels], total.value_bytes);
-    for (size_t s = 0; out && s < layout->section_count; s++) {
+    if (!out)
+        return;
+    struct slot_writer writer;
+    slot_writer_init(&writer, out, layout->is_cold);
+    for (size_t s = 0; s < layout->section_count; s++) {
         const struct buffer *values = &layout->sections[s][number].values;
-        if (values->size)
-            memcpy(out, values->data, values->size);
-        out += values->size;
+        slot_writer_add(&writer, values->data, values->size);
     }
+    slot_writer_finish(&writer);
 }
 
 void slot_layout_add(struct slot_layout *layout, const struct column *column, size_t number)

@@ -7,6 +7,7 @@ struct slot_layout {
     struct builder *const *sections; /* in the order of their rows; each has a builder for each column */
     size_t section_count;
     uint8_t *slot;          /* or NULL to only measure */
+    bool is_cold;           /* then the caller ends with the kernel `finish_cold` */
     uint64_t used;          /* grows by what each output takes */
     struct extent *extents; /* moves past each output's */
 };

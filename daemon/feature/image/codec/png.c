@@ -10,7 +10,7 @@
 #define CHUNK_OVERHEAD 12  /* the size and the type before the data, and the CRC after it */
 #define INFLATE_SLACK 1024 /* so that a stream that is too long fills all rows before it runs out of room */
 #define CHECKSUM_SIZE 4
-#define BEST_DEFLATE 1032  /* bytes from one byte */
+#define BEST_DEFLATE 1032 /* bytes from one byte */
 
 enum colour_type { GREY = 0, RGB = 2, INDEXED = 3, GREY_ALPHA = 4, RGBA = 6 };
 
@@ -26,9 +26,9 @@ struct png {
     bool has_transparency;
     uint16_t transparent[3]; /* the one colour that is, where there is no palette */
 
-    struct bytes stream; /* of zlib */
+    struct bytes stream;    /* of zlib */
     size_t last_chunk_size; /* of those that make it up */
-    uint16_t *words[2];  /* two rows of four 16-bit samples a pixel, for conversions */
+    uint16_t *words[2];     /* two rows of four 16-bit samples a pixel, for conversions */
 };
 
 /* The pixels from (top, left) on at these steps. A plain image is one pass, and an interlaced one seven. */
