@@ -47,6 +47,12 @@ static inline size_t apply(const struct link *link, struct span span, const stru
     return span.count;
 }
 
+/* Whether its kernel can write past the CPU's cache by itself. */
+static bool writes_cold(const struct link *link)
+{
+    return link->kind == LINK_SCALE && link->from == TFRD_UINT8;
+}
+
 static int refuse_value(const struct link *link, const uint8_t *element, struct row_context *row)
 {
     return row_fail(row, "the value %s %s %s", convert_describe(element, link->from).text,
@@ -62,19 +68,25 @@ int chain_run(const struct op *op, struct value *value, struct row_context *row)
     if (!out)
         return TFRD_ERROR_LIMIT;
     _Alignas(64) uint8_t tiles[2][CHAIN_TILE * sizeof(double)];
-    size_t tile = chain->count == 1 && last->kind != LINK_NORMALIZE ? count : CHAIN_TILE;
+    bool is_cold = out == row->target && row->is_cold;
+    bool ends_in_tile = is_cold && !writes_cold(last);
+    size_t tile = chain->count == 1 && last->kind != LINK_NORMALIZE && !ends_in_tile ? count : CHAIN_TILE;
     for (size_t at = 0; at < count; at += tile) {
-        struct span span = {.in = value->data + at * dtype_size(value->dtype),
+        size_t in_at = at * dtype_size(value->dtype), out_at = at * dtype_size(last->to);
+        struct span span = {.in = value->data + in_at,
                             .first = at,
                             .count = MIN(count - at, tile),
-                            .next = row->next ? row->next : value->data};
+                            .next = (row->next ? row->next : value->data) + in_at};
         for (const struct link *link = chain->links; link <= last; link++, span.in = span.out) {
-            span.out = link == last ? out + at * dtype_size(last->to) : tiles[(link - chain->links) & 1];
-            span.is_cold = link == last && out == row->target && row->is_cold;
+            bool writes_out = link == last && !ends_in_tile;
+            span.out = writes_out ? out + out_at : tiles[(link - chain->links) & 1];
+            span.is_cold = writes_out && is_cold;
             size_t done = apply(link, span, row->kernels);
             if (done < span.count)
                 return refuse_value(link, span.in + done * dtype_size(link->from), row);
         }
+        if (ends_in_tile)
+            row->kernels->copy_cold(out + out_at, span.out, span.count * dtype_size(last->to), span.next);
     }
     value->dtype = last->to;
     value->data = out;
