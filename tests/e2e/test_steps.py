@@ -195,6 +195,33 @@ def test_pad_longest_takes_a_multiple_and_a_side(source):
         assert batch["pairs"].tolist() == [[[1, 0]] * (n - len(x)) + [[k, -k - 1] for k in x] for x in lists]
 
 
+def test_slots_that_outgrow_the_cpus_cache_hold_the_same_values(tmp_path):
+    random = np.random.default_rng(2)
+    lists = [random.integers(1 << 14, size=int(3000 ** random.random()) - 1) for _ in range(100)]
+    floats = random.normal(size=(100, 2501)).astype(F32)
+    rows = [{"list": x.tolist(), "floats": y.tobytes()} for x, y in zip(lists, floats, strict=True)]
+    features = {
+        "ragged": "list | cast(int16) | ragged",
+        "right": "list | pad(longest, 7)",
+        "left": "list | pad(longest, -2, side=left) | cast(int16)",
+        "scaled": "floats | raw(float32) | scale(2)",
+        "halves": "floats | raw(float32) | normalize(1, 4) | cast(float16)",
+    }
+    loader = tfrd.Loader(records.write(tmp_path / "a", rows), features, batch_size=25, shuffle=False, prefetch=64)
+    for start, batch in zip(range(0, 100, 25), loader, strict=True):
+        part, numbers = lists[start : start + 25], floats[start : start + 25]
+        longest = max(map(len, part))
+        expected = {
+            "ragged": np.concatenate(part),
+            "right": [np.pad(x, (0, longest - len(x)), constant_values=7) for x in part],
+            "left": [np.pad(x, (longest - len(x), 0), constant_values=-2) for x in part],
+            "scaled": numbers * 2,
+            "halves": ((numbers - 1) / 4).astype(np.float16),
+        }
+        for name, values in expected.items():
+            np.testing.assert_array_equal(getattr(batch[name], "values", batch[name]), values, name)
+
+
 def test_a_stored_key_wins_over_a_new_meaning(tmp_path):
     path = records.write(
         tmp_path / "a", [{"a": 1, "b": 2, "@part": 3, "stack(a,b)": 4, "a{1..2}": 5, "stack(b, a)": 6}]
