@@ -35,6 +35,7 @@ struct run {
     int code;
     uint64_t epoch_key;
     struct row_context row;
+    struct cache_counters counted; /* apart from the task's, which all workers share */
 
     struct fill_assembly *assembly;
     struct section *section; /* NULL if every output is fixed */
@@ -341,7 +342,7 @@ static int attempt(const struct plan *plan, struct fill_workspace *workspace, co
                                    .scratch = &workspace->scratch,
                                    .error = &workspace->error,
                                    .cache = task->cache,
-                                   .counters = task->counters};
+                                   .counters = &run.counted};
     if (plan->extent_count && !take_section(&run))
         return error_memory(error);
 
@@ -352,6 +353,10 @@ static int attempt(const struct plan *plan, struct fill_workspace *workspace, co
         run.code = error_set(error, TFRD_ERROR_DATA,
                              "the shard was cut after the loader opened, or its disk has failed\n"
                              "  leave shards as they are while they are read");
+    }
+    if (run.counted.hits || run.counted.decodes) {
+        task->counters->hits += run.counted.hits;
+        task->counters->decodes += run.counted.decodes;
     }
     if (run.section)
         finish_section(&run, plan);
