@@ -250,14 +250,29 @@ uint64_t account_room(const struct account *account)
     return left;
 }
 
-uint64_t account_most_beside(const struct account *account)
+static uint64_t most_beside(const struct account *owner, struct room room)
 {
-    const struct account *owner = account->owner;
-    struct room room = room_for(account->accounts, owner);
     uint64_t slots = need_slot_bytes(&owner->promise);
     uint64_t for_client = less(room.client_memory, room.own_fixed + slots);
     uint64_t for_user = less(room.user_memory, room.own_fixed + slots + room.user_others);
     return MIN(MIN(for_client, for_user), less(room.memory, room.fixed + slots + room.others_slots));
+}
+
+uint64_t account_most_beside(const struct account *account)
+{
+    return most_beside(account->owner, room_for(account->accounts, account->owner));
+}
+
+bool account_await_closes(struct account *account, uint64_t bytes)
+{
+    struct room alone = room_for(account->accounts, account->owner);
+    alone.others_slots = 0;
+    alone.user_others = 0;
+    if (bytes <= account_most_beside(account) || bytes > most_beside(account->owner, alone))
+        return false;
+    account->lack = LACK_PROMISE;
+    account->was_refused = true;
+    return true;
 }
 
 /* ---- Waiting ---- */

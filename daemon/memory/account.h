@@ -109,6 +109,9 @@ uint64_t account_room(const struct account *account);
 /* The most working space that an account beside another could get by waiting: what promised slots and indexes leave. */
 uint64_t account_most_beside(const struct account *account);
 
+/* Says whether `bytes` are more than that only because of other loaders. If so, `on_turn` is called when one closes. */
+bool account_await_closes(struct account *account, uint64_t bytes);
+
 /* Says whether it may charge `bytes` that it could do without. Only caches and idle loaders make way. */
 bool account_borrow(struct account *account, uint64_t bytes);
 

@@ -520,7 +520,8 @@ int feed_open(struct session *session, struct engine *engine, const struct messa
     questions_init(&feed->questions, session, &feed->stream.account, on_questions_idle);
     feed->makes_claims = message_number(message, "claims", 0);
     bool is_reconnect = message_field(message, "pins", MSGPACK_OBJECT_BIN);
-    feed->patience_ms = is_reconnect ? UINT64_MAX : MAX(message_number(message, "patience", 0), LEAST_PATIENCE_MS);
+    feed->questions.patience_ms = MAX(message_number(message, "patience", 0), LEAST_PATIENCE_MS);
+    feed->patience_ms = is_reconnect ? UINT64_MAX : feed->questions.patience_ms;
     if (!buffer_append(&feed->request, message->frame, message->frame_size))
         return error_memory(error);
     return start_open(feed, message, error);

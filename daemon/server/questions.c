@@ -97,7 +97,8 @@ static int start_get(struct questions *questions, const struct message *message,
                                     .seed = message_number(message, "seed", 0),
                                     .epoch = message_number(message, "epoch", 0),
                                     .indices = {(const uint8_t *)indices->via.bin.ptr, size},
-                                    .most_bytes = limit - MIN(layout_bytes, limit)};
+                                    .most_bytes = limit - MIN(layout_bytes, limit),
+                                    .patience_ms = questions->patience_ms};
     if (part->name) { /* a mix draws by its parts' cycles */
         request.repeat = mix_cycle_repeat(mix_part_seed(request.seed, part->name), request.epoch);
         request.epoch = 0;

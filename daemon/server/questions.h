@@ -14,6 +14,7 @@ struct questions {
     enum { QUESTIONS_IDLE, QUESTIONS_BUSY, QUESTIONS_CLOSING } state;
     uint64_t number; /* of the one in hand */
     struct fetcher *fetcher;
+    uint64_t patience_ms; /* of a get; the caller sets this */
 
     /* Of "chosen" */
     struct job job;

@@ -17,6 +17,7 @@ struct fetch_request {
     uint64_t seed, epoch;
     struct bytes indices; /* 64-bit, at least one; read at once */
     uint64_t most_bytes;  /* of the batch */
+    uint64_t patience_ms; /* for which it waits for other loaders to close */
 };
 
 /* What one request holds. */

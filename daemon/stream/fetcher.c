@@ -158,6 +158,9 @@ static int take_first_memory(struct fetcher *fetcher, tfrd_error *error)
     uint64_t frames = fetch->count * divide_up(dataset->bytes, dataset->records);
     if (fetch->owed_bytes + frames <= small_bytes(&fetcher->account))
         return take_memory(fetcher, fetch->owed_bytes, 0, error);
+    bool is_patient = fetcher->watch.beats * BEAT_MS < fetch->request.patience_ms;
+    if (is_patient && account_await_closes(&fetcher->account, fetch->owed_bytes + frames))
+        return TFRD_AGAIN;
     uint64_t most = account_most_beside(&fetcher->account);
     uint64_t left = most - MIN(most, fetch->owed_bytes);
     uint64_t spare = MIN(round_bytes(&fetcher->account) + SPILL_STAGING, left);
@@ -448,6 +451,8 @@ bool fetcher_beat(struct fetcher *fetcher, uint64_t *progress, tfrd_error *stall
     bool is_loading = fetcher->state == FETCHER_LOADING && fetcher->fetch.blocks;
     uint64_t work = fetcher->progress + (is_loading ? block_set_progress(fetcher->fetch.blocks) : 0);
     uint64_t beats = stall_watch_beat(&fetcher->watch, account, work);
+    if (account->lack == LACK_PROMISE)
+        on_turn(account);
     if (stall_report(account, beats, stall)) {
         account_note_rest(account);
         return true;

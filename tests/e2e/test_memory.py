@@ -232,6 +232,18 @@ def test_a_large_get_takes_its_turn_and_fails_only_if_it_could_never_fit(tight, 
     assert_within_limit(daemon)
 
 
+def test_a_get_waits_for_a_loader_to_close_and_is_refused_after_its_timeout(tight, numbered):
+    daemon = tight("64MiB")
+    neighbour = tfrd.Loader(numbered, WIDE, batch_size=50)
+    with ThreadPoolExecutor() as threads:
+        patient = threads.submit(tfrd.Loader(numbered, WIDE, batch_size=1).get, range(200))
+        wait_for(lambda: "memory that is kept for other loaders" in waits(daemon), "the get to wait")
+        with pytest.raises(tfrd.LimitError, match="beside its loaders' slots"):
+            tfrd.Loader(numbered, WIDE, batch_size=1, timeout=2).get(range(200))
+        neighbour.close()
+        assert patient.result().size == 200
+
+
 def test_a_long_request_is_read_while_a_neighbour_has_borrowed_all_the_memory(tight, numbered):
     tight("64MiB")
     neighbour = tfrd.Loader(numbered, WIDE, batch_size=1, prefetch=1000)
