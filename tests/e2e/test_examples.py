@@ -91,6 +91,14 @@ def test_damage(daemon):
     assert re.sub(r"\d+", "N", f"{raised.value}\n").endswith(re.sub(r"\d+", "N", shown))
 
 
+def test_indexing(daemon):
+    write_digits("image")
+    shell(*examples("docs/indexing.md", "sh"))
+    variables = {"tfrd": tfrd}
+    exec(*examples("docs/indexing.md", "python"), variables)
+    assert variables["loader"].records == 100 and daemon.status()["work"]["shards_scanned"] == 0
+
+
 def write_inputs_of_pack():
     for name in ("table.csv", "input.csv", "exported/part-0.csv", "exported/part-1.csv"):
         Path(name).parent.mkdir(exist_ok=True)
