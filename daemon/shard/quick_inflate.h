@@ -20,8 +20,8 @@ enum quick_result {
 
 struct quick_inflater;
 
-/* NULL for want of memory, or if this version of ISA-L cannot be stopped between blocks. The caller frees it with free.
- */
+/* NULL for want of memory, or if this version of ISA-L cannot be stopped between blocks.
+ * The caller frees it with free. */
 struct quick_inflater *quick_inflater_new(bool is_gzip);
 
 /* Moves only next_in, avail_in, next_out and avail_out of `io`. There is room for output. */
