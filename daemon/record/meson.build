@@ -5,5 +5,6 @@ daemon_sources += files(
   'schema.c',
   'schema_tally.c',
   'tensor.c',
+  'varint_range.c',
   'wire.c',
 )

@@ -9,6 +9,9 @@
 #include "record/schema_lookup.h"
 #include "record/tensor.h"
 #include "record/usual.h"
+#include "record/varint_range.h"
+
+#define LONG_RUN 64 /* bytes of varints */
 
 static void range_add(struct range *range, int64_t value)
 {
@@ -209,7 +212,16 @@ static inline struct slot *find_known(struct schema_lookup *lookup, struct bytes
     return NULL;
 }
 
-static inline bool read_usual_list(struct slot *slot, struct bytes list)
+/* The heads of the six fields that hold a run lie before it. */
+static bool read_long_run(struct slot *slot, struct range known, struct bytes run)
+{
+    slot->least = known.min;
+    slot->greatest = known.max;
+    return varint_range_holds(run, known.min, known.max, &slot->count) ||
+           usual_many_varints(run, &slot->count, &slot->least, &slot->greatest);
+}
+
+static inline bool read_usual_list(const struct schema *schema, struct slot *slot, struct bytes list)
 {
     struct wire wire = wire_of(list);
     struct bytes run;
@@ -226,6 +238,8 @@ static inline bool read_usual_list(struct slot *slot, struct bytes list)
         return true;
     if (!usual_field(&wire, USUAL_FIRST, &run) || wire.at != wire.end)
         return false;
+    if (slot->kind == EXAMPLE_INT64 && unlikely(run.size >= LONG_RUN))
+        return read_long_run(slot, schema->keys[slot->key].ints, run);
     if (slot->kind == EXAMPLE_INT64)
         return usual_varints(run, &slot->count, &slot->least, &slot->greatest);
     slot->count = run.size / sizeof(float);
@@ -274,7 +288,7 @@ static bool add_usual_record(struct schema *schema, struct bytes payload)
         if (!slot || slot->stamp == stamp)
             return false;
         slot->kind = entry.kind;
-        if (!read_usual_list(slot, entry.list))
+        if (!read_usual_list(schema, slot, entry.list))
             return false;
         slot->stamp = stamp;
         slot->next_seen = seen;

@@ -2,6 +2,7 @@
 #include "base/random.h"
 #include "record/frame.h"
 #include "record/schema.h"
+#include "record/varint_range.h"
 #include "record/wire.h"
 #include "unit.h"
 
@@ -99,4 +100,52 @@ START_TEST(both_paths_agree)
     }
 }
 
-UNIT_MAIN("schema", both_paths_agree)
+static bool decodes_within(struct bytes run, struct range range, uint64_t *count)
+{
+    struct wire wire = wire_of(run);
+    for (*count = 0; wire_left(&wire); ++*count) {
+        uint64_t value;
+        if (!wire_varint(&wire, &value) || (int64_t)value < range.min || (int64_t)value > range.max)
+            return false;
+    }
+    return true;
+}
+
+/* Numbers of the range, of which one is perhaps near it, and a byte of which is perhaps changed. */
+static bool put_run(struct buffer *run, struct range range, struct random *random)
+{
+    size_t start = run->size, count = 1 + random_below(random, random_below(random, 50) ? 40 : 6000);
+    size_t odd = random_below(random, 2 * count);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t span = (uint64_t)(range.max - range.min) >> random_below(random, 20);
+        int64_t edge = random_below(random, 2) ? range.min : range.max;
+        int64_t near = edge + ((int64_t)random_below(random, 3) - 1) * (INT64_C(1) << random_below(random, 3) * 7);
+        put_varint(run, (uint64_t)(i == odd ? near : range.min + (int64_t)random_below(random, span + 1)));
+    }
+    bool is_changed = random_below(random, 3) == 0;
+    if (is_changed)
+        run->data[start + random_below(random, run->size - start)] = (uint8_t)(random_below(random, 4) << 6);
+    return is_changed;
+}
+
+START_TEST(a_range_holds_just_when_the_decoded_numbers_lie_in_it)
+{
+    struct random random = {7};
+    for (int round = 0; round < 10000; round++) {
+        int64_t low = (int64_t)random_below(&random, 128) >> random_below(&random, 8);
+        struct range range = {low, low + (int64_t)(random_next(&random) >> (9 + random_below(&random, 55)))};
+        struct buffer field = {0};
+        ck_assert(buffer_append(&field, "\xff\xff\xff\xff\xff\xff\x7f", VARINT_RANGE_LOOKBACK));
+        bool is_changed = put_run(&field, range, &random);
+        size_t size = field.size - VARINT_RANGE_LOOKBACK;
+        memset(buffer_extend(&field, 16), (int)random_below(&random, 256), 16);
+        struct bytes run = {field.data + VARINT_RANGE_LOOKBACK, size};
+        uint64_t count = 0, wanted = 0;
+        bool holds = varint_range_holds(run, range.min, range.max, &count);
+        bool is_within = decodes_within(run, range, &wanted);
+        ck_assert(holds ? is_within && count == wanted : !is_within || is_changed);
+        buffer_deinit(&field);
+    }
+}
+
+UNIT_MAIN("schema", both_paths_agree, a_range_holds_just_when_the_decoded_numbers_lie_in_it)
