@@ -93,7 +93,7 @@ bool index_read_point(const struct index *index, size_t block, const atomic_bool
     if (stored->history_size == 0)
         return true;
 
-    uint8_t packed[INPUT_HISTORY + 1024];
+    uint8_t packed[INDEX_MAX_HISTORY];
     if (stored->history_size > sizeof packed ||
         !read_stretch(index, stored->history_at, stored->history_size, cancel, packed))
         return false;

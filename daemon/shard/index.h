@@ -13,6 +13,8 @@
 #define BLOCK_BYTES_PLAIN (256 * KiB)
 #define BLOCK_BYTES_COMPRESSED (4 * MiB)
 
+#define INDEX_MAX_HISTORY (INPUT_HISTORY + KiB) /* deflated */
+
 #define INDEX_ADVICE_FOR_URLS                                                                                          \
     "these shards had no stored index, so all of them were fetched to scan them; `tfrd index SOURCE --beside` "        \
     "spares other machines that, or `--index FOLDER_OR_URL` if the shards are read-only"

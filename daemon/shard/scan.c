@@ -1,5 +1,6 @@
 #include "shard/scan.h"
 
+#include <isa-l/igzip_lib.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -37,15 +38,34 @@ static struct index_point *last_point(const struct scan *scan)
     return scan->points.size ? (struct index_point *)(scan->points.data + scan->points.size) - 1 : NULL;
 }
 
+/* Writes a zlib stream, and returns its size or 0. */
+static size_t deflate_history(const struct input_point *point, uint8_t *packed, size_t room)
+{
+    struct isal_zstream *stream = malloc(sizeof *stream);
+    if (!stream)
+        return 0;
+    isal_deflate_stateless_init(stream);
+    stream->level = 1;
+    stream->gzip_flag = IGZIP_ZLIB;
+    stream->end_of_stream = 1;
+    stream->next_in = (uint8_t *)point->history;
+    stream->avail_in = point->history_size;
+    stream->next_out = packed;
+    stream->avail_out = (uint32_t)room;
+    size_t size = isal_deflate_stateless(stream) == COMP_OK ? stream->total_out : 0;
+    free(stream);
+    return size;
+}
+
 static bool add_history(struct buffer *histories, const struct input_point *found, struct index_point *point)
 {
     if (found->history_size == 0)
         return true;
-    uLongf size = compressBound(found->history_size);
-    if (!buffer_reserve(histories, size))
+    if (!buffer_reserve(histories, INDEX_MAX_HISTORY))
         return false;
     uint8_t *packed = histories->data + histories->size;
-    if (compress2(packed, &size, found->history, found->history_size, Z_BEST_SPEED) != Z_OK)
+    size_t size = deflate_history(found, packed, INDEX_MAX_HISTORY);
+    if (size == 0)
         return false;
     point->history_at = histories->size;
     point->history_size = (uint32_t)size;
