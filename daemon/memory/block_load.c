@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #define JOB_BYTES (4 * MiB)
+#define REQUEST_BYTES (16 * MiB)
 #define FEWEST_DISTANT_BLOCKS 4 /* that are worth a request, if they follow each other */
 
 uint64_t load_job_memory(const struct block *block)
@@ -21,6 +22,13 @@ size_t load_job_blocks(const struct block *block, size_t count)
     return depth ? CLAMP(divide_up(count, depth), FEWEST_DISTANT_BLOCKS, LOAD_JOB_BLOCKS) : LOAD_JOB_BLOCKS;
 }
 
+/* Each compressed block is a request of its own, and what goes to the spill file must fit the staging. */
+static uint64_t most_bytes(const struct block *block)
+{
+    bool is_one_request = file_queue_depth(&block->shard->file) && !block->shard->index->points && !block->spill_run;
+    return is_one_request ? REQUEST_BYTES : JOB_BYTES;
+}
+
 /* A job's requests would wait for each other, so a job for a URL makes only one. */
 static bool needs_another_request(const struct block *last, const struct block *block)
 {
@@ -32,7 +40,7 @@ bool load_job_add(struct load_job *load, struct block *block)
     assert(block->state == BLOCK_EMPTY);
     if (load->count) {
         const struct block *first = load->blocks[0];
-        if (load->count == load->most_blocks || load->bytes + block_copy_bytes(block) > JOB_BYTES ||
+        if (load->count == load->most_blocks || load->bytes + block_copy_bytes(block) > most_bytes(first) ||
             file_queue(&block->shard->file) != file_queue(&first->shard->file) ||
             load_job_memory(block) != load_job_memory(first) ||
             needs_another_request(load->blocks[load->count - 1], block))
@@ -64,7 +72,7 @@ static int prepare(struct block *block, uint8_t *staging, struct block_request *
         block_read_ahead(request);
     } else if (block->run) {
         if (!block->run->is_populated)
-            arena_populate(block->run->data, block->run->size);
+            arena_populate(block->run->data, block_copy_bytes(block));
         block->run->is_populated = true;
         request->copy = block->run->data;
     } else if (block->spill_run) {

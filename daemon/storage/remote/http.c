@@ -16,7 +16,7 @@
 #define RECEIVE_BYTES (128 * KiB)
 #define MAX_UNREAD (32 * MiB) /* libcurl hands over a few times RECEIVE_BYTES in one turn */
 #define MAX_SHORT_BODY MiB
-#define MAX_IDLE 128
+#define MAX_IDLE 256
 #define CANCEL_CHECK_MS 100
 
 /* Each has a multi handle of its own, which keeps one connection open from request to request. */

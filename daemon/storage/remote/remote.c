@@ -13,7 +13,7 @@
 #include "storage/remote/url.h"
 #include "storage/remote/xml.h"
 
-#define QUEUE_DEPTH 64
+#define QUEUE_DEPTH 128
 #define PAGE_KEYS 1000
 #define MAX_PAGE_BYTES (16 * MiB)
 #define MAX_EMPTY_PAGES 1000 /* in a row */
