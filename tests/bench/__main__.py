@@ -4,7 +4,21 @@ import re
 import sys
 from pathlib import Path
 
-from bench import augment, choosing, images, lists, mixing, neighbours, random_access, scale, speed, transfer, writing
+from bench import (
+    augment,
+    buckets,
+    choosing,
+    images,
+    lists,
+    mixing,
+    neighbours,
+    random_access,
+    scale,
+    scanning,
+    speed,
+    transfer,
+    writing,
+)
 
 BENCHMARKS = {
     "speed": speed.against_peers,
@@ -17,6 +31,8 @@ BENCHMARKS = {
     "huge": scale.huge,
     "shards": scale.many_shards,
     "remote": transfer.remote,
+    "buckets": buckets.against_peers,
+    "scan": scanning.first_scan,
     "pack": transfer.pack,
     "write": writing.against_tensorflow,
     "augment": augment.rand_augment,

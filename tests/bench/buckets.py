@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import statistics
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ from support.daemon import Daemon, cli
 from support.minio import Minio
 from support.store import Store
 
-from bench.measure import header, round_figure, row, run_trainers
+from bench.measure import cpu_seconds, header, round_figure, row, run_trainers
 from bench.workloads import DATA, WORKLOADS, features, files
 
 NAME, URL = "fields", "s3://data/fields"
@@ -68,7 +69,7 @@ def serve_delayed(descriptor, port):
 
 
 def run_epochs(count=1, **options):
-    """The seconds and the fetched bytes of the last epoch of an opened loader, on a machine that has cached nothing."""
+    """The seconds and the fetched bytes of an opened loader's last epoch, on a daemon that has cached nothing."""
     import tfrd
 
     with Daemon() as daemon:
@@ -88,27 +89,30 @@ def time_rclone(minio):
     return time.perf_counter() - start
 
 
+def run_round(minio, buffer):
+    """The seconds of rclone, of an epoch and of a delayed one, back to back. Then the epoch's bytes and server time."""
+    cat = time_rclone(minio)
+    before = cpu_seconds(minio.process.pid)
+    seconds, fetched = run_epochs(shuffle_buffer=buffer)
+    server = cpu_seconds(minio.process.pid) - before
+    with delayed(minio.port) as os.environ["AWS_ENDPOINT_URL"]:
+        slowed, _ = run_epochs(shuffle_buffer=buffer)
+    os.environ["AWS_ENDPOINT_URL"] = minio.url
+    return cat, seconds, slowed, fetched, server
+
+
 def compare_rates(minio, paths, size):
-    records = WORKLOADS[NAME].records
-    cat = min(time_rclone(minio) for _ in range(2))
     urls = [f"{URL}/{Path(path).name}" for path in paths]
-    dali = run_trainers("DALI", NAME, paths=urls, copies=paths, seconds=3).rate
-    print(f"{size / 1e6:.0f} MB. rclone cat: {size / cat / 1e6:.0f} MB/s. DALI: {round_figure(dali)} records/s\n")
-    header(
-        "shuffle_buffer",
-        "MB/s",
-        "of rclone cat",
-        "times DALI",
-        f"rate with {DELAY * 1000:.0f} ms more",
-        "bytes fetched",
-    )
+    dali = run_trainers("DALI", NAME, paths=urls, copies=paths, seconds=2).rate
+    print(f"{size / 1e6:.0f} MB. DALI: {round_figure(dali)} records/s\n")
+    columns = "MB/s", "rclone cat, MB/s", "of rclone", "times DALI", f"rate with {DELAY * 1000:.0f} ms more"
+    header("shuffle_buffer", *columns, "bytes fetched", "server's CPU")
     for buffer in ("1GiB", "256MiB"):
-        seconds, fetched = min(run_epochs(shuffle_buffer=buffer) for _ in range(2))
-        with delayed(minio.port) as os.environ["AWS_ENDPOINT_URL"]:
-            slowed, _ = min(run_epochs(shuffle_buffer=buffer) for _ in range(2))
-        os.environ["AWS_ENDPOINT_URL"] = minio.url
-        ratios = f"{cat / seconds:.0%}", f"{records / seconds / dali:.0f}x", f"{seconds / slowed:.0%}"
-        row(buffer, f"{size / seconds / 1e6:.0f}", *ratios, f"{fetched / size:.2f}x")
+        rounds = [run_round(minio, buffer) for _ in range(3)]
+        cat, seconds, slowed, fetched, server = map(statistics.median, zip(*rounds, strict=True))
+        rates = f"{size / seconds / 1e6:,.0f}", f"{size / cat / 1e6:,.0f}"
+        ratios = f"{cat / seconds:.0%}", f"{WORKLOADS[NAME].records / seconds / dali:.0f}x", f"{seconds / slowed:.0%}"
+        row(buffer, *rates, *ratios, f"{fetched / size:.2f}x", f"{server:.1f} s")
 
 
 def count_bytes(size):
