@@ -16,7 +16,7 @@ EXAMPLES = Path(__file__).parents[2] / "client/examples"
 
 def run_example(name, result, *arguments):
     sys.argv = [name, *map(str, arguments)]
-    return runpy.run_path(EXAMPLES / name)[result]
+    return runpy.run_path(str(EXAMPLES / name))[result]
 
 
 def test_the_language_model_learns_and_a_resume_on_other_ranks_changes_nothing():
