@@ -111,6 +111,17 @@ static inline struct row_record rows_record(const struct rows *rows, const struc
     return ((const struct row_record *)details)[row];
 }
 
+/* Starts to fetch what rows_record will read. */
+static inline __attribute__((always_inline)) void rows_prefetch(const struct rows *rows,
+                                                                const struct chosen_block *block, uint32_t row)
+{
+    static const uint8_t widths[] = {[CHOSEN_NARROW] = sizeof(uint16_t),
+                                     [CHOSEN_WIDE] = sizeof(uint32_t),
+                                     [CHOSEN_REPEATS] = sizeof(struct row_record)};
+    if (block->form != CHOSEN_RUN)
+        __builtin_prefetch(rows->details.data + block->details_at + (size_t)row * widths[block->form]);
+}
+
 /* What `bucket_by` gave for a row. Only for a table that has `sizes`. */
 static inline float rows_size(const struct rows *rows, size_t unit, uint32_t row)
 {

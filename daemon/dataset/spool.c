@@ -10,6 +10,7 @@
 #include "base/macro.h"
 
 #define MOST_IN_MEMORY (8 * MiB)
+#define HUGE_PAGE (2 * MiB)
 #define WRITTEN_AT_ONCE (256 * KiB)
 
 void spool_init(struct spool *spool, struct budget *budget, const char *folder)
@@ -74,9 +75,25 @@ int spool_append(struct spool *spool, const void *data, size_t size, tfrd_error 
     return TFRD_OK;
 }
 
+/* Rows read it at random, and on small pages nearly every read would miss the TLB. If this fails it stays as it is. */
+static void move_to_huge_pages(struct spool *spool)
+{
+    size_t size = round_up(spool->size, HUGE_PAGE);
+    uint8_t *data = aligned_alloc(HUGE_PAGE, size);
+    if (!data)
+        return;
+    madvise(data, size, MADV_HUGEPAGE);
+    memcpy(data, spool->memory.data, spool->size);
+    charge_force(&spool->charge, spool->budget, size - spool->size);
+    buffer_deinit(&spool->memory);
+    spool->memory = (struct buffer){.data = data, .size = spool->size, .capacity = size};
+}
+
 int spool_finish(struct spool *spool, tfrd_error *error)
 {
     if (spool->state == SPOOL_IN_MEMORY) {
+        if (spool->size >= HUGE_PAGE / 2)
+            move_to_huge_pages(spool);
         spool->data = spool->memory.data;
         return TFRD_OK;
     }

@@ -149,6 +149,15 @@ static inline const struct block_record *begin_row(const struct window *window, 
     return &span->records[found.record];
 }
 
+/* Under a choice, the record's number is one more miss before that. */
+static inline __attribute__((always_inline)) void prefetch_choice(const struct window *window, uint64_t place)
+{
+    size_t piece = window_piece_at(window, place);
+    const struct span_choice *choice = &window->choices[piece];
+    rows_prefetch(window->owner->rows, choice->blocks,
+                  choice->first_row + (uint32_t)(place - window->spans[piece].first));
+}
+
 static void finish_rows(const struct block_record *const *records, size_t count, struct fill_row *rows)
 {
     for (size_t i = 0; i < count; i++) {
@@ -164,6 +173,8 @@ void window_find_rows(const struct window *window, const uint64_t *places, size_
     assert(count <= PERMUTATION_BATCH);
     const struct block_record *records[PERMUTATION_BATCH];
     if (window->has_choice) {
+        for (size_t i = 0; i < count; i++)
+            prefetch_choice(window, places[i]);
         for (size_t i = 0; i < count; i++)
             records[i] = begin_row(window, places[i], true, 0, &rows[i]);
     } else {
