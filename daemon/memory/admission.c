@@ -84,11 +84,17 @@ static int check_alone(const struct need *need, const struct room *room, bool is
         return refuse_windows(need, need->blocks.window_bytes, "machine",
                               (struct named_limit){"memory", room->machine_memory}, error);
     uint64_t in_one_lane = slots + need->working_bytes + need->blocks.cost;
-    if (is_open && in_one_lane > for_blocks.bytes)
-        return refuse_windows(need, in_one_lane, "daemon", for_blocks, error);
-    if (is_open && in_one_lane + room->own_indexes > for_blocks.bytes && for_blocks.bytes < room->memory)
-        return refuse_indexes(room, in_one_lane, for_blocks, error);
-    if (slots + need_turn_bytes(need, room->spill) <= room->memory)
+    if (is_open && in_one_lane > room->memory)
+        return refuse_windows(need, in_one_lane, "daemon", memory, error);
+
+    /* What a client's or a user's limit cannot hold goes to the spill file. */
+    uint64_t with_spill = slots + need_turn_bytes(need, room->spill);
+    uint64_t least = MIN(in_one_lane, with_spill);
+    if (is_open && least > for_blocks.bytes)
+        return refuse_windows(need, least, "daemon", for_blocks, error);
+    if (is_open && least + room->own_indexes > for_blocks.bytes && for_blocks.bytes < room->memory)
+        return refuse_indexes(room, least, for_blocks, error);
+    if (with_spill <= room->memory)
         return TFRD_OK;
     if (in_one_lane <= room->memory)
         return refuse_lanes(need, room, error);

@@ -48,5 +48,6 @@ uint64_t need_slot_bytes(const struct need *need);
 uint64_t need_turn_bytes(const struct need *need, uint64_t spill);
 
 /* TFRD_OK; a LimitError if the need could never be met; or TFRD_AGAIN, with the LimitError filled, if it could be once
- * others have closed. An open must also fit with no spill file, so that a trainer alone never depends on the disk. */
+ * others have closed. An open must also fit `memory` with no spill file, so that a trainer alone does not depend on
+ * the disk. */
 int admission_check(const struct need *need, const struct room *room, bool is_open, tfrd_error *error);

@@ -264,27 +264,32 @@ static const struct block_set *set_of(const struct holding *holding)
     return holding->give_back == give_back ? container_of(holding, struct block_set, holding) : NULL;
 }
 
-/* What a user_memory that is set leaves for more copies. */
-static uint64_t room_of_user(const struct account *account)
+/* What a client's or a user's budget leaves, beside the copies that its loaders have made. */
+static uint64_t room_in(const struct accounts *accounts, const struct budget *budget)
 {
-    if (!account->accounts->memory->is_user_limit_set)
-        return UINT64_MAX;
-    const struct budget *user = account->budget->parent;
-    uint64_t used = user->used;
-    list_for_each (other, &account->accounts->list, struct account, link) {
-        if (other->budget->parent != user)
+    uint64_t used = budget->used;
+    list_for_each (account, &accounts->list, struct account, link) {
+        if (account->budget != budget && account->budget->parent != budget)
             continue;
-        list_for_each (holding, &other->holdings, struct holding, link)
+        list_for_each (holding, &account->holdings, struct holding, link)
             used += set_of(holding) ? set_of(holding)->copied_bytes : 0;
     }
-    return user->limit - MIN(used, user->limit);
+    return budget->limit - MIN(used, budget->limit);
+}
+
+static uint64_t room_for_copies(const struct account *account)
+{
+    uint64_t room = room_in(account->accounts, account->budget);
+    if (account->accounts->memory->is_user_limit_set)
+        room = MIN(room, room_in(account->accounts, account->budget->parent));
+    return room;
 }
 
 static bool get_blocks(struct block_set *set)
 {
     struct placer placer = {set->account, .may_take_from_idle = !set->was_taken_back,
                             .may_overdraw = set->account->may_overdraw && set->urgency == BLOCKS_NEEDED,
-                            .most_copied = room_of_user(set->account)};
+                            .most_copied = room_for_copies(set->account)};
     if (!placement_get_blocks(&placer, set->entries, set->count)) {
         drop_blocks(set);
         return false;

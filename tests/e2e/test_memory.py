@@ -302,7 +302,7 @@ def test_an_open_whose_indexes_do_not_fit_beside_a_promise_waits_too(tight, numb
 
 @pytest.mark.parametrize("setting", ["client_memory", "user_memory"])
 def test_the_limits_of_a_client_and_a_user_cover_scans_windows_and_indexes(tight, copied, tmp_path, setting):
-    tight("256MiB", **{setting: "8MiB"})
+    tight("256MiB", spill="0B", **{setting: "8MiB"})
     long = write(tmp_path / "long.tfrecord", [{"id": 1}, {"id": 2, "s": bytes(20 * MiB)}])
     with pytest.raises(tfrd.LimitError, match=f"longest record does not fit the daemon's {setting}"):
         tfrd.Loader(long, ["id"], on_error="skip")  # it is no damage
@@ -311,6 +311,16 @@ def test_the_limits_of_a_client_and_a_user_cover_scans_windows_and_indexes(tight
     one = write(tmp_path / "one.tfrecord", [{"id": 1}])
     with pytest.raises(tfrd.LimitError, match=f"indexes take.*{setting}"):
         tfrd.Loader([one] * 10_000, ["id"], shuffle=False)
+
+
+@pytest.mark.parametrize("setting", ["client_memory", "user_memory"])
+def test_a_loader_whose_windows_pass_its_limit_reads_them_through_the_spill_file(tight, copied, setting):
+    daemon = tight("256MiB", **{setting: "12MiB"})
+    needs_spill(daemon)
+    loader = tfrd.Loader(copied, INDEX, batch_size=100, shuffle_buffer="32MiB", prefetch=1)
+    loader.peek()
+    assert daemon.status()["memory"]["spilled"] > (32 - 12 - 2) * MiB
+    assert sorted(ids(loader)) == list(range(24000))
 
 
 def test_windows_beyond_a_users_limit_go_to_the_spill_file(tight, zipped):
