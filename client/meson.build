@@ -34,6 +34,7 @@ python_files = files(
   'python/tfrd/__main__.py',
   'python/tfrd/_arguments.py',
   'python/tfrd/_batch.py',
+  'python/tfrd/_brief.py',
   'python/tfrd/_collate.py',
   'python/tfrd/_columns.py',
   'python/tfrd/_dataset.py',

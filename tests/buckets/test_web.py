@@ -80,6 +80,9 @@ def test_a_redirect_is_remembered_until_it_expires_and_gets_no_secret(daemon, st
     assert len(loader.peek()["id"]) == 250
     assert all("Authorization" in headers and "hidden-token" in path for _, path, headers in front.requests)
     assert "hidden" not in json.dumps([daemon.status(), loader.state_dict(), daemon.log()])
+    mix = tfrd.Loader({f"http://me:hidden-word@{front.host}/{FIRST}?token=hidden-token": 1}, ["id"])
+    for shown in (repr(loader), repr(mix)):
+        assert f"'http://{front.host}/{FIRST}'" in shown and "hidden" not in shown
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", front.url)
     for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"):

@@ -11,6 +11,7 @@ import torch.utils.data
 
 from ._arguments import Features, Source, is_mix, settled, settled_options
 from ._batch import Batch
+from ._brief import brief
 from ._errors import DataError, UsageError
 from ._lazy_record import lazy_records
 from ._loader import Loader
@@ -83,7 +84,7 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
             reader = SecondLoader(self._source, self._features, **self._options, **_NO_STREAM)
             fingerprint = reader.state_dict()["fingerprint"]
             if self._fingerprint not in (None, fingerprint):
-                raise DataError(f"{self._source!r:.200} has changed since this Dataset was made\n  make it again")
+                raise DataError(f"{brief(self._source)} has changed since this Dataset was made\n  make it again")
             reader.is_quiet = False
             self._reader, self._pid, self._fingerprint = reader, os.getpid(), fingerprint
         return self._reader
@@ -135,4 +136,4 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
         return {**vars(self), "_reader": None}
 
     def __repr__(self) -> str:
-        return f"<tfrd.torch.Dataset of {self._source!r:.120}: {len(self):,} records>"
+        return f"<tfrd.torch.Dataset of {brief(self._source)}: {len(self):,} records>"

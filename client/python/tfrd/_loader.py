@@ -7,7 +7,6 @@ import ctypes
 import json
 import operator
 import os
-import reprlib
 import struct
 import sys
 import threading
@@ -20,15 +19,13 @@ import numpy as np
 from . import _job, _native
 from ._arguments import Features, Source, fill_options, is_mix, settled, settled_options, settled_source
 from ._batch import Batch, Output, Unpacker
+from ._brief import brief
 from ._errors import DataWarning, NotFoundError, UsageError
 from ._indices import Indices, index_array
 from ._progress import Progress
 
 _Self = TypeVar("_Self", bound="Loader")
 
-_BRIEF = reprlib.Repr()
-_BRIEF.maxstring = _BRIEF.maxother = 120
-_BRIEF.maxlist = 3
 _OUTPUTS_SHOWN = 8
 _SLICE_MS = 100  # of waiting in C, between which Python runs its signal handlers
 _HANDED = struct.Struct("PQQQQPQ")  # a tfrd_batch pointer, and its tfrd_batch_info
@@ -339,7 +336,7 @@ class Loader:
             place = "at epoch {epoch}, position {position:,}".format_map(self.state_dict())
         info = self._info()
         return (
-            f"<{kind} of {_BRIEF.repr(self._arguments[0])}: {info.records:,} records in {info.steps:,} steps of "
+            f"<{kind} of {brief(self._arguments[0])}: {info.records:,} records in {info.steps:,} steps of "
             f"{info.batch_size}, rank {info.rank} of {info.world_size}, {place}; {', '.join(outputs)}>"
         )
 
