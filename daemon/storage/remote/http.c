@@ -13,8 +13,8 @@
 #include "storage/remote/url.h"
 #include "storage/settings.h"
 
-#define RECEIVE_BYTES (128 * KiB)
-#define MAX_UNREAD (32 * MiB) /* libcurl hands over a few times RECEIVE_BYTES in one turn */
+#define RECEIVE_BYTES (64 * KiB)
+#define MAX_UNREAD (32 * MiB) /* libcurl hands over up to 100 times RECEIVE_BYTES in one turn */
 #define MAX_SHORT_BODY MiB
 #define MAX_IDLE 256
 #define CANCEL_CHECK_MS 100
@@ -39,6 +39,7 @@ struct http_transfer {
     size_t wanted_size;
     struct buffer unread; /* what came beyond that */
     size_t unread_at;
+    bool is_paused;
 };
 
 static struct {
@@ -126,6 +127,11 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
 {
     struct http_transfer *transfer = context;
     assert(one == 1);
+    /* A range waits in the socket for the next read, or else most of it would be copied twice. */
+    if (transfer->wanted_size == 0 && transfer->reply.status == 206) {
+        transfer->is_paused = true;
+        return CURL_WRITEFUNC_PAUSE;
+    }
     size_t taken = MIN(size, transfer->wanted_size);
     if (taken) {
         memcpy(transfer->wanted, data, taken);
@@ -192,6 +198,7 @@ static bool prepare(struct http_transfer *transfer, const struct http_request *r
     transfer->stall_ms = request->stall_ms;
     transfer->moved = 0;
     transfer->is_done = false;
+    transfer->is_paused = false;
     transfer->result = CURLE_OK;
     transfer->failure[0] = '\0';
     reply_init(&transfer->reply);
@@ -378,12 +385,22 @@ static size_t take_unread(struct http_transfer *transfer, uint8_t *data, size_t 
     return taken;
 }
 
+/* libcurl hands over what it has kept. If that is the body's end, the turn after it frees the connection. */
+static void resume(struct http_transfer *transfer)
+{
+    transfer->is_paused = false;
+    curl_easy_pause(transfer->easy, CURLPAUSE_CONT);
+    advance(transfer);
+}
+
 ssize_t http_read(struct http_transfer *transfer, void *data, size_t size, tfrd_error *error)
 {
     assert(size > 0);
     size_t taken = take_unread(transfer, data, size);
     transfer->wanted = (uint8_t *)data + taken;
     transfer->wanted_size = size - taken;
+    if (transfer->is_paused && !transfer->is_done && transfer->wanted_size)
+        resume(transfer);
     int code = run_until(transfer, has_filled_read, error);
     size_t got = size - transfer->wanted_size;
     transfer->wanted_size = 0;
