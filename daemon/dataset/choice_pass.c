@@ -332,6 +332,7 @@ int choice_await(struct dataset *dataset, struct choice *choice, struct choice_w
             found = pass;
     }
     int code = found ? TFRD_OK : pass_new(&found, dataset, choice, error);
+    assert(code || found);
     if (code || found->choice != choice)
         choice_free(choice);
     if (code)

@@ -416,7 +416,7 @@ void measurer_explain(struct measurer *measurer, size_t number, uint32_t record,
     bool is_explained = false;
     if (is_read(measurer) || (!measurer->spares_reading && read_blocks(measurer, 0, error) == TFRD_OK)) {
         struct fill_row row;
-        struct filled filled;
+        struct filled filled = {0};
         list_rows(measurer, record, 1, &row);
         is_explained = fill(measurer, measure->plan, &row, 1, &filled, error) || filled.result.skipped;
     }

@@ -386,6 +386,7 @@ def test_a_get_is_charged_for_its_working_space(tight, tmp_path):
     assert_within_limit(daemon)
 
 
+@pytest.mark.heavy
 def test_choosing_by_large_images_is_inside_the_limit(tight, tmp_path):
     first = write(tmp_path / "0.tfrecord", [{"p": picture(2200), "s": bytes(MiB)}] * 2)
     for number in range(1, 8):
@@ -401,6 +402,7 @@ def test_choosing_by_large_images_is_inside_the_limit(tight, tmp_path):
     assert (real_memory(daemon, "VmHWM") or 0) < 1.1 * 64 * MiB + 16 * MiB  # it counts the mapped shards too
 
 
+@pytest.mark.heavy
 def test_trainers_take_turns_at_working_space(tight, tmp_path):
     source = write(tmp_path / "large.tfrecord", [{"id": i, "p": picture(2200)} for i in range(2)] * 4)
     daemon = tight("48MiB")
