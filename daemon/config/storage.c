@@ -50,7 +50,8 @@ bool config_settings_of_service(const struct config *config, struct buffer *sett
     if (!add_disk_cache(config, settings) || !settings_add_variables(settings, settings_of(&config->credentials)) ||
         !settings_add(settings, SETTING_IS_SERVICE, "true"))
         return false;
-    for (const struct grant *grant = config->grants; grant < config->grants + config->grant_count; grant++) {
+    for (size_t number = 0; number < config->grant_count; number++) {
+        const struct grant *grant = &config->grants[number];
         for (size_t i = 0; i < grant_count(grant->paths, char *); i++) {
             const char *path = grant_items(grant->paths, char *)[i];
             if (path_is_url(path) && !allow_url(grant, path, settings))

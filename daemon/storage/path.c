@@ -46,7 +46,9 @@ static void tidy_path(char *path, bool fold)
 
 char *path_join(const char *folder, const char *name, bool fold)
 {
-    char *path = path_is_url(name) ? strdup(name) : io_format("%s/%s", name[0] == '/' ? "" : folder, name);
+    const char *before = name[0] == '/' ? "" : folder;
+    const char *root = path_is_url(before) ? "" : "/"; /* tidy_path works in place, and needs a slash to start */
+    char *path = path_is_url(name) ? strdup(name) : io_format("%s%s/%s", root, before, name);
     if (path && path_is_url(path))
         trim_url(path);
     else if (path)

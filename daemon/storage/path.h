@@ -9,7 +9,8 @@ bool path_is_url(const char *path);
 
 /* `folder`/`name`, or `name` if that is absolute or a URL; for the caller to free. A path then has no "." and no
  * doubled or final slash. With `fold`, ".." is taken out as text too, so that it cannot be used to probe for folders.
- * A URL only loses a final slash, since any text may be part of an object's name. */
+ * A URL only loses a final slash, since any text may be part of an object's name. A relative `folder` counts
+ * from the root. */
 char *path_join(const char *folder, const char *name, bool fold);
 
 /* The length of a URL's "scheme://host", or 1 for an absolute path. */

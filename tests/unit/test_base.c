@@ -125,6 +125,9 @@ START_TEST(names_sort_naturally)
 
 START_TEST(folding_a_path_never_climbs_above_the_root)
 {
+    char *rooted = path_join("home", "a", false);
+    ck_assert_str_eq(rooted, "/home/a");
+    free(rooted);
     char *kept = path_join("/a/b", "./c//../d/", false), *folded = path_join("/a", "../../../b/../c", true);
     ck_assert_str_eq(kept, "/a/b/c/../d");
     ck_assert_str_eq(folded, "/c");
