@@ -5,6 +5,8 @@ if get_option('tests')
     'base',
     'convert',
     'fill',
+    'locate',
+    'lookahead',
     'mix',
     'image_cache',
     'number',

@@ -13,6 +13,7 @@
 #define container_of(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 
 /* Like MIN and MAX, this evaluates an argument twice. */
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)

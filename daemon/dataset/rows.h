@@ -112,8 +112,7 @@ static inline struct row_record rows_record(const struct rows *rows, const struc
 }
 
 /* Starts to fetch what rows_record will read. */
-static inline __attribute__((always_inline)) void rows_prefetch(const struct rows *rows,
-                                                                const struct chosen_block *block, uint32_t row)
+static ALWAYS_INLINE void rows_prefetch(const struct rows *rows, const struct chosen_block *block, uint32_t row)
 {
     static const uint8_t widths[] = {[CHOSEN_NARROW] = sizeof(uint16_t),
                                      [CHOSEN_WIDE] = sizeof(uint32_t),

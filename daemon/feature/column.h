@@ -17,6 +17,8 @@ struct fill_cut {
     uint32_t length; /* of the whole record, when the rows were planned */
 };
 
+struct lookahead;
+
 struct row_context {
     const struct kernels *kernels;
     const struct limits *limits;
@@ -37,8 +39,8 @@ struct row_context {
     const struct column *column;
     uint8_t *target; /* where the result belongs, if its size is known; else NULL */
     size_t target_bytes;
-    bool is_cold;        /* the target is in a slot that is too large to stay in the CPU's cache */
-    const uint8_t *next; /* a record that is read soon, for kernels to fetch while they write a cold target; or NULL */
+    bool is_cold;            /* the target is in a slot that is too large to stay in the CPU's cache */
+    struct lookahead *ahead; /* for the writer of a cold target to step; or NULL */
 
     struct image_cache *cache; /* or NULL */
     struct cache_counters *counters;

@@ -7,13 +7,10 @@
 
 #include "base/guard.h"
 #include "base/random.h"
+#include "feature/run/lookahead.h"
 #include "feature/run/paths.h"
 #include "record/frame.h"
 
-#define PREFETCH_BYTES 2048 /* of a record; the CPU's own prefetcher follows longer ones */
-#define TOUCHED_AT_ONCE 32
-#define TOUCHED_BYTES (32 * KiB) /* of a record */
-#define SMALLEST_PAGE (4 * KiB)
 #define FIRST_SCRATCH_LIMIT (256 * MiB) /* of address space; a run that needs more starts again */
 #define MAX_PUT_OFF 64
 #define SKIP_HINT "\n  on_error=\"skip\" turns such records into filler rows"
@@ -40,6 +37,7 @@ struct run {
     struct fill_assembly *assembly;
     struct section *section; /* NULL if every output is fixed */
 
+    struct lookahead ahead;
     struct chunk chunk;
     size_t first;   /* the chunk's first row, in the task */
     size_t current; /* the row being read, in the chunk */
@@ -107,47 +105,38 @@ static bool skip_wrong_crc(struct run *run, const struct fill_row *row)
     return skip_row(run, !is_another);
 }
 
-/* Asks for a line in every `step` bytes of a payload's first `most`, and for the last. */
-static inline __attribute__((always_inline)) void prefetch_row(const struct fill_row *row, size_t most, size_t step)
-{
-    const uint8_t *payload = row->frame + FRAME_HEADER;
-    size_t size = MIN(row->length, most);
-    for (size_t at = 0; at < size; at += step)
-        __builtin_prefetch(payload + at);
-    __builtin_prefetch(payload + size);
-}
-
-/* Nearly every shuffled record misses the TLB, and the CPU overlaps only page walks that come close together. So the
- * pages of many records are touched in one burst, some time before the rest of each is asked for. */
-static inline __attribute__((always_inline)) void prefetch(const struct fill_task *task, size_t number)
-{
-    if (number >= task->count)
-        return;
-    if (number % TOUCHED_AT_ONCE == 0) {
-        size_t end = MIN(number + 2 * TOUCHED_AT_ONCE, task->count);
-        for (size_t i = number ? number + TOUCHED_AT_ONCE : 0; i < end; i++)
-            prefetch_row(&task->rows[i], TOUCHED_BYTES, SMALLEST_PAGE);
-    }
-    prefetch_row(&task->rows[number], PREFETCH_BYTES, 64);
-}
-
-static bool check_and_locate(struct run *run)
+/* Finds the keys of the chunk's rows from `first` to before `end`. */
+static bool locate(struct run *run, size_t first, size_t end)
 {
     const struct plan *plan = run->plan;
     struct chunk *chunk = &run->chunk;
-    for (size_t i = 0; i < chunk->count; i++) {
-        const struct fill_row *row = &chunk->rows[i];
-        struct bytes payload = {row->frame + FRAME_HEADER, row->length};
+    for (size_t i = first; plan->locator.count && i < end; i++) {
+        i += locator_find(&plan->locator, chunk->rows + i, end - i, plan->is_strict, chunk->found + i * chunk->stride);
+        if (likely(i == end))
+            break;
         run->current = i;
-        chunk->payloads[i] = payload.data;
-        prefetch(run->task, run->first + i + plan->chunk_rows);
-        if (unlikely(crc_payload(payload.data, payload.size) != row->crc)) {
-            if (!skip_wrong_crc(run, row))
-                return false;
-        } else if (plan->locator.count && unlikely(!locator_find(&plan->locator, payload, plan->is_strict,
-                                                                 chunk->found + i * chunk->stride))) {
-            (void)row_fail(&run->row, "the record is not an Example\n  @record gives its bytes");
-            if (!skip_row(run, true))
+        (void)row_fail(&run->row, "the record is not an Example\n  @record gives its bytes");
+        if (!skip_row(run, true))
+            return false;
+    }
+    return true;
+}
+
+/* A few rows at a time, so that memory fetches later ones all the while. */
+static bool check_and_locate(struct run *run)
+{
+    struct chunk *chunk = &run->chunk;
+    for (size_t i = 0; i < chunk->count; i++)
+        chunk->payloads[i] = chunk->rows[i].frame + FRAME_HEADER;
+    for (size_t i = 0; i < chunk->count;) {
+        size_t count = MIN(chunk->count - i, run->plan->checked_rows);
+        size_t good = lookahead_check(&run->ahead, count);
+        if (!locate(run, i, i + good))
+            return false;
+        i += good;
+        if (unlikely(good < count)) {
+            run->current = i++;
+            if (!skip_wrong_crc(run, &chunk->rows[run->current]))
                 return false;
         }
     }
@@ -246,7 +235,7 @@ static bool start_chunk(struct run *run)
             chunk->count = i;
     }
     chunk->valid_rows = task->valid_rows - MIN(task->valid_rows, task->first + run->first);
-    chunk->later_rows = task->count - run->first - chunk->count;
+    chunk->ahead = &run->ahead;
     chunk->fillers = 0;
     chunk->stride = run->plan->locator.count + 1;
     run->row.locator = &run->plan->locator;
@@ -278,28 +267,29 @@ static void fill_rows(void *context)
 {
     struct run *run = context;
     const struct fill_task *task = run->task;
-    for (size_t i = 0; i < run->plan->chunk_rows; i++)
-        prefetch(task, i);
+    lookahead_init(&run->ahead, task->rows, task->count, run->plan->fetched_rows);
     for (; run->first < task->count; run->first += run->chunk.count) {
         if (!fill_next_chunk(run, false))
             return;
     }
     for (size_t i = 0; i < run->put_off_count; i++) {
         run->first = run->put_off[i];
+        lookahead_init(&run->ahead, task->rows + run->first, 1, 1);
         if (!fill_next_chunk(run, true))
             return;
     }
 }
 
-/* Whole columns are read at once, so only the address tells which row faulted. */
+/* Whole columns are read at once, and later rows are checked on the way, so only the address tells which row faulted.
+ */
 static size_t row_at(const struct run *run, const uint8_t *address)
 {
-    for (size_t i = 0; i < run->chunk.count; i++) {
-        const struct fill_row *row = &run->chunk.rows[i];
+    for (size_t i = run->first; i < run->task->count; i++) {
+        const struct fill_row *row = &run->task->rows[i];
         if ((uintptr_t)address - (uintptr_t)row->frame < (uintptr_t)row->length + FRAME_OVERHEAD + FRAME_SLACK)
             return i;
     }
-    return MIN(run->current, run->chunk.count - 1);
+    return run->first;
 }
 
 static bool take_section(struct run *run)
@@ -349,7 +339,7 @@ static int attempt(const struct plan *plan, struct fill_workspace *workspace, co
     const uint8_t *fault = guard_call(fill_rows, &run);
     if (fault) {
         release_held(&run.row);
-        result->failed_row = run.first + row_at(&run, fault);
+        result->failed_row = row_at(&run, fault);
         run.code = error_set(error, TFRD_ERROR_DATA,
                              "the shard was cut after the loader opened, or its disk has failed\n"
                              "  leave shards as they are while they are read");

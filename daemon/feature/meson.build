@@ -17,6 +17,7 @@ daemon_sources += files(
   'run/builder.c',
   'run/layout.c',
   'run/locate.c',
+  'run/lookahead.c',
   'run/paths.c',
   'run/piece.c',
   'run/scalars.c',

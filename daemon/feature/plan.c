@@ -8,6 +8,7 @@
 #define CHUNK_BYTES (8 * KiB)    /* of records, so that this chunk and the next stay in the first-level cache */
 #define CHUNK_BYTES_A_COLUMN KiB /* more, because each column costs something in every chunk */
 #define MOST_COLUMNS_COUNTED 256 /* so that two chunks of a wide table stay in the second-level cache */
+#define CHECKED_BYTES KiB
 #define MAX_SLOT_BYTES (UINT64_C(1) << 46)
 #define MAX_STEP_BYTES (128 * MiB)      /* of all the compiled steps */
 #define LEAST_WORKING_BYTES (512 * KiB) /* lets the paths that take a whole chunk have their way */
@@ -126,6 +127,21 @@ int plan_place_outputs(struct plan *plan, uint64_t batch_size, tfrd_error *error
     return TFRD_OK;
 }
 
+/* Long outputs make a chunk short, so that the next one is prepared while their writes drain. */
+static void size_chunks(struct plan *plan)
+{
+    uint64_t in_bytes = plan->record_bytes + sizeof(struct found) * plan->locator.count + 1, out_bytes = 0;
+    for (size_t i = 0; i < plan->column_count; i++) {
+        if (!output_is_variable(&plan->columns[i].output))
+            out_bytes += MIN(plan->columns[i].row_bytes, GiB);
+    }
+    size_t columns = MIN(MAX(plan->column_count, plan->locator.count), MOST_COLUMNS_COUNTED);
+    uint64_t chunk_bytes = plan->decodes ? 0 : CHUNK_BYTES + columns * CHUNK_BYTES_A_COLUMN;
+    plan->chunk_rows = CLAMP(chunk_bytes / (in_bytes + out_bytes), 1, CHUNK_MAX_ROWS);
+    plan->fetched_rows = CLAMP(chunk_bytes / in_bytes, 1, CHUNK_MAX_ROWS);
+    plan->checked_rows = CLAMP(CHECKED_BYTES / in_bytes, 1, CHUNK_MAX_ROWS);
+}
+
 static int lay_out(struct plan *plan, uint64_t batch_size, const struct schema *schema, tfrd_error *error)
 {
     struct range size = range_is_known(schema->content.size) ? schema->content.size : (struct range){0, 0};
@@ -140,10 +156,7 @@ static int lay_out(struct plan *plan, uint64_t batch_size, const struct schema *
         plan->working_bytes = MAX(plan->working_bytes, column->working_bytes);
     }
     plan->working_bytes = MIN(plan->working_bytes + LEAST_WORKING_BYTES, plan->working_memory);
-    uint64_t chunk_bytes =
-        CHUNK_BYTES + MIN(MAX(plan->column_count, plan->locator.count), MOST_COLUMNS_COUNTED) * CHUNK_BYTES_A_COLUMN;
-    plan->chunk_rows =
-        plan->decodes ? 1 : CLAMP(chunk_bytes / (record_bytes + 8 * plan->locator.count + 1), 1, CHUNK_MAX_ROWS);
+    size_chunks(plan);
     return plan_place_outputs(plan, batch_size, error);
 }
 

@@ -9,6 +9,7 @@
  * the higher wins in the opposite case. */
 #pragma once
 
+#include "base/macro.h"
 #include "kernel/kernel.h"
 
 enum { BAND_ROWS = 8, BAND_RUN = 4 /* steps at a time */ };
@@ -34,8 +35,7 @@ void unfilter_in_bands(uint8_t *rows, const uint8_t *above, size_t count, size_t
                        void (*run_steps)(const struct band *));
 
 /* Gives each size of pixel a loop of its own. */
-static inline __attribute__((always_inline)) void band_run(const struct band *band,
-                                                           void (*run_steps)(const struct band *, size_t pixel_size))
+static ALWAYS_INLINE void band_run(const struct band *band, void (*run_steps)(const struct band *, size_t pixel_size))
 {
     if (band->pixel_size == 1)
         run_steps(band, 1);

@@ -11,7 +11,7 @@ uint32_t crc_extend(uint32_t crc, const void *data, size_t size)
     return ~crc;
 }
 
-uint32_t plain_crc(const uint8_t *data, size_t size)
+uint32_t plain_crc(uint32_t crc, const uint8_t *data, size_t size)
 {
-    return crc_extend(0, data, size);
+    return crc_extend(crc, data, size);
 }

@@ -1,23 +1,34 @@
 /* The CRC of a short run by a CPU's own instruction, written once for all that have one. Safe on any thread. */
 #pragma once
 
+#include "base/macro.h"
 #include "kernel/plain.h"
 
 #define CRC_SHORT_RUN 320 /* above this, ISA-L's several streams repay their set-up */
 
-/* The states that k zero bytes turn into the usual first one, so that a run can be padded in front to whole words. */
-static const uint32_t crc_state_before_zeros[8] = {0xffffffff, 0xa942e6bc, 0x2804363b, 0x96db52a8,
-                                                   0x641f6454, 0xcbaa9b55, 0x08de2648, 0xf145ff88};
+/* Moves a state on by eight bytes. */
+typedef uint32_t crc_add_word(uint32_t state, uint64_t word);
 
-/* The kernel `crc`. `add_word` moves a state on by eight bytes. */
-static inline __attribute__((always_inline)) uint32_t crc_by_words(const uint8_t *data, size_t size,
-                                                                   uint32_t (*add_word)(uint32_t, uint64_t))
+/* Moves a state on by 1 to 8 bytes, with no branch. Zeros in front of them change nothing of a state of zero. */
+static ALWAYS_INLINE uint32_t crc_add_bytes(uint32_t state, const uint8_t *data, size_t size, crc_add_word *add_word)
+{
+    uint32_t shifted_out = (uint32_t)((uint64_t)state >> 8 >> (8 * size - 8));
+    return add_word(0, (load64(data) ^ state) << (64 - 8 * size)) ^ shifted_out;
+}
+
+/* How many bytes of a run that is not empty to take first, so that whole words follow. */
+static inline size_t crc_odd_bytes(size_t size)
+{
+    return (size - 1) % 8 + 1;
+}
+
+/* The kernel `crc`. */
+static ALWAYS_INLINE uint32_t crc_by_words(uint32_t crc, const uint8_t *data, size_t size, crc_add_word *add_word)
 {
     if (size == 0 || size > CRC_SHORT_RUN)
-        return plain_crc(data, size);
-    size_t zeros = -size & 7;
-    uint32_t state = add_word(crc_state_before_zeros[zeros], load64(data) << 8 * zeros);
-    for (size_t at = 8 - zeros; at < size; at += 8)
+        return plain_crc(crc, data, size);
+    uint32_t state = crc_add_bytes(~crc, data, crc_odd_bytes(size), add_word);
+    for (size_t at = crc_odd_bytes(size); at < size; at += 8)
         state = add_word(state, load64(data + at));
     return ~state;
 }

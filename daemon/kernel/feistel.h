@@ -13,8 +13,7 @@ static inline uint32_t feistel_scramble(uint32_t x, uint32_t key)
 }
 
 /* Each round is a loop over all the numbers, which the compiler turns into vector code. */
-static inline __attribute__((always_inline)) void feistel_run(const struct kernel_feistel *network, uint64_t *numbers,
-                                                              size_t count)
+static ALWAYS_INLINE void feistel_run(const struct kernel_feistel *network, uint64_t *numbers, size_t count)
 {
     uint32_t low[KERNEL_FEISTEL_BATCH], high[KERNEL_FEISTEL_BATCH], high_count = network->high_count;
     unsigned low_bits = network->low_bits, low_shift = 32 - low_bits;

@@ -4,7 +4,7 @@
 #include "base/macro.h"
 #include "kernel/kernel.h"
 
-#define HUFFMAN_INLINE static inline __attribute__((always_inline))
+#define HUFFMAN_INLINE static ALWAYS_INLINE
 
 /* The place in a block of each coefficient in stored order. All beyond the block share its last place. */
 extern const uint8_t huffman_places[3 * HUFFMAN_BLOCK_SIZE];

@@ -5,8 +5,8 @@
 #include "base/macro.h"
 #include "kernel/kernel.h"
 
-static inline __attribute__((always_inline)) bool integers_narrow_to(uint8_t *out, const loose_int64 *in, size_t count,
-                                                                     size_t size, bool is_signed)
+static ALWAYS_INLINE bool integers_narrow_to(uint8_t *out, const loose_int64 *in, size_t count, size_t size,
+                                             bool is_signed)
 {
     uint64_t bias = is_signed ? UINT64_C(1) << (8 * size - 1) : 0;
     uint64_t bits = 0;
@@ -23,8 +23,7 @@ static inline __attribute__((always_inline)) bool integers_narrow_to(uint8_t *ou
 }
 
 /* The kernel `narrow`. */
-static inline __attribute__((always_inline)) bool integers_narrow(void *out, const loose_int64 *in, size_t count,
-                                                                  size_t size, bool is_signed)
+static ALWAYS_INLINE bool integers_narrow(void *out, const loose_int64 *in, size_t count, size_t size, bool is_signed)
 {
     if (size == sizeof(uint32_t))
         return integers_narrow_to(out, in, count, sizeof(uint32_t), is_signed);
@@ -34,8 +33,7 @@ static inline __attribute__((always_inline)) bool integers_narrow(void *out, con
 }
 
 /* The kernel `widen_range`. */
-static inline __attribute__((always_inline)) void integers_widen_range(int64_t *min, int64_t *max, const int64_t *in,
-                                                                       size_t count)
+static ALWAYS_INLINE void integers_widen_range(int64_t *min, int64_t *max, const int64_t *in, size_t count)
 {
     int64_t least = *min, most = *max;
     for (size_t i = 0; i < count; i++) {

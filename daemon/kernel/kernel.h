@@ -13,11 +13,11 @@ typedef float loose_float __attribute__((aligned(1), may_alias));
 typedef int64_t loose_int64 __attribute__((aligned(1), may_alias));
 typedef double loose_double __attribute__((aligned(1), may_alias));
 
-/* x * a + b, rounded after each operation. `is_cold` says that the output is too large to stay in the cache. */
+/* x * a + b, rounded after each operation. It is passed in registers: a copy in memory would wait for the cold writes
+ * before it. */
 struct kernel_affine {
     float a, b;
-    bool is_cold;
-    const void *next; /* as for copy_cold; or NULL */
+    const void *next; /* as for copy_cold, if the output is too large to stay in the cache; else NULL */
 };
 
 /* A Feistel network over the numbers high * 2^low_bits + low, with high below high_count. */
@@ -29,8 +29,8 @@ struct kernel_feistel {
 };
 
 struct kernels {
-    /* The CRC32C of `size` bytes. It may read 8 bytes even when `size` is less. */
-    uint32_t (*crc)(const uint8_t *data, size_t size);
+    /* The same as crc_extend, but it may read 8 bytes even when `size` is less. */
+    uint32_t (*crc)(uint32_t crc, const uint8_t *data, size_t size);
 
     /* Replaces each of at most KERNEL_FEISTEL_BATCH numbers by its image. */
     void (*feistel)(const struct kernel_feistel *network, uint64_t *numbers, size_t count);

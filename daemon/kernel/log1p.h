@@ -25,7 +25,7 @@ static inline double log1p_choose(bool condition, double if_true, double if_fals
     return log1p_number_of((log1p_bits_of(if_true) & mask) | (log1p_bits_of(if_false) & ~mask));
 }
 
-static inline __attribute__((always_inline)) double log1p_of(double x)
+static ALWAYS_INLINE double log1p_of(double x)
 {
     /* ln 2 in two parts, the first so short that its product with any exponent is exact. */
     const double ln2_high = 0x1.62e42feep-1, ln2_low = 0x1.a39ef35793c76p-33;
@@ -50,7 +50,7 @@ static inline __attribute__((always_inline)) double log1p_of(double x)
     return log1p_choose(x >= -1, result, NAN);
 }
 
-static inline __attribute__((always_inline)) void log1p_floats(float *out, const loose_float *in, size_t count)
+static ALWAYS_INLINE void log1p_floats(float *out, const loose_float *in, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         out[i] = (float)log1p_of(in[i]);

@@ -6,7 +6,6 @@
 #include "kernel/kernel.h"
 
 #define VARINT_BLOCK 64
-#define ALWAYS_INLINE inline __attribute__((always_inline))
 
 /* memcpy would move a block in narrower pieces. */
 typedef uint8_t varint_half_block __attribute__((vector_size(VARINT_BLOCK / 2), aligned(1), may_alias));

@@ -142,6 +142,7 @@ static inline const struct block_record *begin_row(const struct window *window, 
         found = rows_record(window->owner->rows, choice->blocks, choice->first_row + found.record);
     }
     __builtin_prefetch(&span->records[found.record]);
+    __builtin_prefetch(&span->records[found.record + 1]); /* which tells its length */
     row->frame = span->data;
     row->index = span->index + found.record;
     row->part = window->owner->part;
@@ -150,7 +151,7 @@ static inline const struct block_record *begin_row(const struct window *window, 
 }
 
 /* Under a choice, the record's number is one more miss before that. */
-static inline __attribute__((always_inline)) void prefetch_choice(const struct window *window, uint64_t place)
+static ALWAYS_INLINE void prefetch_choice(const struct window *window, uint64_t place)
 {
     size_t piece = window_piece_at(window, place);
     const struct span_choice *choice = &window->choices[piece];

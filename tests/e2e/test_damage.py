@@ -8,6 +8,7 @@ import struct
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import records
 from support.daemon import cli
@@ -193,3 +194,24 @@ def test_a_crc_that_goes_bad_after_the_scan_fails_its_batch_or_becomes_a_filler(
         seen.extend(batch.position for batch in strict)
     assert len(seen) == 1500 // 32
     assert ids(lenient, "@valid") == [i != 1500 for i in range(2000)] and lenient.skipped == 1
+
+
+@pytest.mark.parametrize("size", [1100, 5000, 40_000])
+@pytest.mark.parametrize("steps", ["", " | scale(2, 1)", " | cast(int16)"])
+def test_long_arrays_are_checked_while_those_before_them_are_written(tmp_path, size, steps):
+    rows = np.random.default_rng(size).integers(0, 256, (300, size), np.uint8)
+    path = records.write(tmp_path / "a", [{"x": row.tobytes()} for row in rows])
+    features = {"x": f"x | raw(uint8){steps}", "valid": "@valid"}
+    slots = min(1000, 2**24 // (100 * size))  # together too large for the CPU's cache
+    loader = tfrd.Loader(path, features, batch_size=100, shuffle=False, on_error="skip", prefetch=slots)
+    damaged = {1: 0, 50: size - 1, 51: size // 2, 99: 767, 100: 768, 299: size - 300}
+    stored = Path(path).read_bytes()
+    with open(path, "r+b") as file:
+        for row, at in damaged.items():
+            file.seek(stored.index(rows[row].tobytes()) + at)
+            file.write(bytes([rows[row, at] ^ 1]))
+    batches = list(loader)
+    expected = rows * 2.0 + 1 if "scale" in steps else rows
+    expected[list(damaged)] = 0
+    assert np.flatnonzero(~np.concatenate([batch["valid"] for batch in batches])).tolist() == list(damaged)
+    assert np.array_equal(np.concatenate([batch["x"] for batch in batches]), expected)

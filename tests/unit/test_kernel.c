@@ -39,7 +39,7 @@ START_TEST(float_kernels_agree)
         float floats[2 * ROUNDS + 8];
         for (size_t i = 0; i < ARRAY_SIZE(floats); i++)
             floats[i] = (float)(random_unit(&chance) * 200 - 99.5);
-        struct kernel_affine affine = {floats[0], floats[1], count % 2, input};
+        struct kernel_affine affine = {floats[0], floats[1], count % 2 ? input : NULL};
         size_t from = below(7), to = below(16);
         for (int k = 0; k < 2; k++) {
             float *out = (float *)outputs[k] + to;
@@ -221,9 +221,10 @@ START_TEST(unfilter_kernels_agree)
 START_TEST(crc_kernels_agree)
 {
     start_round();
-    for (size_t size = 0; size < SIZE - 64; size += size < 1200 ? 1 : 37) {
+    for (size_t size = 0; size < SIZE - 64; size += size < 3200 ? 1 : 37) {
         const uint8_t *data = input + below(64);
-        ck_assert_uint_eq(both[0].crc(data, size), both[1].crc(data, size));
+        uint32_t before = (uint32_t)random_next(&chance);
+        ck_assert_uint_eq(both[0].crc(before, data, size), both[1].crc(before, data, size));
     }
 }
 

@@ -6,22 +6,14 @@
 
 #define CHUNK_MAX_ROWS 64
 
-/* A record as the scan saw it. `frame` may lie in a mapping that changes or is cut at any moment. */
-struct fill_row {
-    const uint8_t *frame; /* FRAME_OVERHEAD + length bytes, then FRAME_SLACK */
-    uint32_t length;      /* of the payload */
-    uint32_t crc;         /* masked, of the payload */
-    uint64_t index;       /* @index */
-    uint32_t part;        /* @part */
-    uint32_t repeat;      /* each value gives the record other random draws in the same epoch */
-};
+struct lookahead;
 
 struct chunk {
     const struct fill_row *rows;
     size_t count;
-    size_t later_rows; /* that follow in `rows` */
-    size_t valid_rows; /* later ones only repeat records of the batch */
-    uint64_t fillers;  /* a bit for each row that is skipped */
+    struct lookahead *ahead; /* at the rows that follow */
+    size_t valid_rows;       /* later ones only repeat records of the batch */
+    uint64_t fillers;        /* a bit for each row that is skipped */
     const uint8_t *payloads[CHUNK_MAX_ROWS];
     struct found *found; /* `stride` of them for each row */
     size_t stride;

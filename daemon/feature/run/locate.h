@@ -1,9 +1,11 @@
 /* Finds where the wanted keys' values lie in a record, in one pass and whatever their order.
  *
- * Entries as every usual writer encodes them take a path with no branch on which key comes next. Anything else goes to
- * the general walker. A locator is immutable once built, and then safe on any thread. */
+ * Entries as every usual writer encodes them take a path with no branch on which key comes next, or on whether it is
+ * wanted. Anything else goes to the general walker. A locator is immutable once built, and then safe on any thread. */
 #pragma once
 
+#include "base/map.h"
+#include "feature/run/row.h"
 #include "record/example.h"
 
 /* Where a key's Feature or FeatureList lies in the payload. All zeros if the key is absent. */
@@ -18,21 +20,25 @@ struct locator_key {
     uint8_t *name;
     size_t size;
     bool is_list;
+    struct map_node node;
 };
 
-/* All that it takes to know a short key, in half a cache line. */
+/* A key's head is a byte for its size and its map, and then its name, cut or padded with zeros to some words. */
 struct locator_entry {
-    uint64_t head[2]; /* the name's first 16 bytes, padded with zeros */
-    uint64_t mark;    /* of its size and its map; 0 for an empty entry */
-    uint64_t place;
+    uint64_t head[2]; /* the first two */
+    uint64_t is_used; /* all ones, or 0 */
+    uint64_t place;   /* of its key, or else the count */
 };
 
 struct locator {
     struct locator_key *keys;
     size_t count;
-    struct locator_entry *table;
-    uint64_t multiplier;
-    unsigned shift;
+    struct map map; /* of all keys, by their names */
+
+    size_t head_words;
+    uint64_t *heads;             /* of each key, and one more */
+    struct locator_entry *table; /* by the hash of a head; of the keys that collide it has the first */
+    uint64_t multiplier, mask;
 };
 
 /* All zeros is an empty locator. Add each key once, then build. These fail only for want of memory. */
@@ -40,8 +46,9 @@ bool locator_add(struct locator *locator, struct bytes name, bool is_list);
 bool locator_build(struct locator *locator);
 void locator_deinit(struct locator *locator);
 
-/* Fills count + 1 of `found`; the last is a dump for other keys. The payload has FRAME_SLACK after it.
- * Fails if the record is no Example; but unless `is_strict`, it does not look inside the values to tell. */
-bool locator_find(const struct locator *locator, struct bytes payload, bool is_strict, struct found *found);
+/* Fills one more of `found` for each row than there are keys; the last is a dump for other keys. Returns how many rows
+ * come before the first that is no Example; but unless `is_strict`, it does not look inside the values to tell. */
+size_t locator_find(const struct locator *locator, const struct fill_row *rows, size_t count, bool is_strict,
+                    struct found *found);
 
 struct example_value locator_find_slowly(const struct locator *locator, struct bytes payload, size_t key);

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "feature/run/lookahead.h"
 #include "feature/run/piece.h"
 #include "feature/run/scalars.h"
 #include "feature/run/stored.h"
@@ -17,8 +18,19 @@ static inline void aim(struct row_context *row, const struct column *column, con
     scratch_reset(row->scratch);
     row->target = destination->rows ? destination->rows + i * column->row_bytes : NULL;
     row->target_bytes = rows * column->row_bytes;
-    row->next = NULL;
+    row->ahead = NULL;
     row->is_cold = destination->is_cold && column->row_bytes >= COLD_ROW_BYTES;
+}
+
+/* Every piece but the first starts a cache line. */
+static void copy_to_cold_target(const struct row_context *row, const uint8_t *data)
+{
+    size_t step = row->ahead ? LOOKAHEAD_STEP : SIZE_MAX;
+    for (size_t at = 0, size; at < row->target_bytes; at += size) {
+        size = MIN(row->target_bytes - at, step - (uintptr_t)(row->target + at) % 64);
+        row->kernels->copy_cold(row->target + at, data + at, size, lookahead_wanted(row->ahead, data + at));
+        lookahead_step(row->ahead, size);
+    }
 }
 
 static void reach_target(const struct row_context *row, const uint8_t *data)
@@ -26,7 +38,7 @@ static void reach_target(const struct row_context *row, const uint8_t *data)
     if (data == row->target)
         return;
     if (row->is_cold)
-        row->kernels->copy_cold(row->target, data, row->target_bytes, row->next ? row->next : data);
+        copy_to_cold_target(row, data);
     else
         memcpy(row->target, data, row->target_bytes);
 }
@@ -85,8 +97,7 @@ static bool fill_arrays(const struct column *column, const struct chunk *chunk, 
         return false;
     for (size_t i = 0; i < chunk->count; i++) {
         aim(row, column, destination, i, 1);
-        if (i < chunk->later_rows)
-            row->next = chunk->rows[chunk->count + i].frame;
+        row->ahead = chunk->ahead;
         if (runs[i].size != bytes || !apply_flat(column, runs[i].data, column->path_count, row))
             return false;
     }

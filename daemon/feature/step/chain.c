@@ -1,19 +1,19 @@
 #include "feature/step/chain.h"
 
 #include "feature/convert.h"
+#include "feature/run/lookahead.h"
 
 struct span {
     uint8_t *out;
     const uint8_t *in;
     size_t first, count; /* in elements of the value */
-    bool is_cold;
-    const uint8_t *next;
+    const uint8_t *next; /* what to fetch on the way, if `out` is cold; else NULL */
 };
 
 /* Returns the span's count, or the place of the first value whose result does not fit. */
 static inline size_t apply(const struct link *link, struct span span, const struct kernels *kernels)
 {
-    struct kernel_affine affine = {(float)link->a, (float)link->b, span.is_cold, span.next};
+    struct kernel_affine affine = {(float)link->a, (float)link->b, span.next};
     float *floats = (float *)span.out;
     const loose_float *in = (const loose_float *)span.in;
     switch (link->kind) {
@@ -70,23 +70,23 @@ int chain_run(const struct op *op, struct value *value, struct row_context *row)
     _Alignas(64) uint8_t tiles[2][CHAIN_TILE * sizeof(double)];
     bool is_cold = out == row->target && row->is_cold;
     bool ends_in_tile = is_cold && !writes_cold(last);
-    size_t tile = chain->count == 1 && last->kind != LINK_NORMALIZE && !ends_in_tile ? count : CHAIN_TILE;
+    size_t tile = chain->count == 1 && last->kind != LINK_NORMALIZE && !is_cold ? count : CHAIN_TILE;
     for (size_t at = 0; at < count; at += tile) {
-        size_t in_at = at * dtype_size(value->dtype), out_at = at * dtype_size(last->to);
-        struct span span = {.in = value->data + in_at,
-                            .first = at,
-                            .count = MIN(count - at, tile),
-                            .next = (row->next ? row->next : value->data) + in_at};
+        size_t in_size = dtype_size(value->dtype), out_at = at * dtype_size(last->to);
+        struct span span = {.in = value->data + at * in_size, .first = at, .count = MIN(count - at, tile)};
+        const uint8_t *next = is_cold ? lookahead_wanted(row->ahead, span.in) : NULL;
         for (const struct link *link = chain->links; link <= last; link++, span.in = span.out) {
             bool writes_out = link == last && !ends_in_tile;
             span.out = writes_out ? out + out_at : tiles[(link - chain->links) & 1];
-            span.is_cold = writes_out && is_cold;
+            span.next = writes_out ? next : NULL;
             size_t done = apply(link, span, row->kernels);
             if (done < span.count)
                 return refuse_value(link, span.in + done * dtype_size(link->from), row);
         }
         if (ends_in_tile)
-            row->kernels->copy_cold(out + out_at, span.out, span.count * dtype_size(last->to), span.next);
+            row->kernels->copy_cold(out + out_at, span.out, span.count * dtype_size(last->to), next);
+        if (is_cold)
+            lookahead_step(row->ahead, span.count * in_size);
     }
     value->dtype = last->to;
     value->data = out;

@@ -8,9 +8,9 @@ static inline uint32_t add_word(uint32_t state, uint64_t word)
     return state;
 }
 
-static uint32_t crc(const uint8_t *data, size_t size)
+static uint32_t crc(uint32_t before, const uint8_t *data, size_t size)
 {
-    return crc_by_words(data, size, add_word);
+    return crc_by_words(before, data, size, add_word);
 }
 
 void arm_init_crc(struct kernels *kernels, enum cpu_level level)

@@ -52,7 +52,7 @@ static inline struct half load_half(const struct band_lanes *lanes, size_t r)
                          load_four(lanes->uses_corner + r), load_four(lanes->averages + r)};
 }
 
-static inline __attribute__((always_inline)) void run_steps_of(const struct band *band, size_t pixel_size)
+static ALWAYS_INLINE void run_steps_of(const struct band *band, size_t pixel_size)
 {
     struct half top = load_half(&band->lanes, 0), bottom = load_half(&band->lanes, HALF_ROWS);
     uint8x16_t spread = vld1q_u8(kernel_spread_pixels[pixel_size - 1]);

@@ -2,7 +2,7 @@
 #include "kernel/huffman.h"
 #include "kernel/x86/x86.h"
 
-#define INLINE_AVX2 TARGET_AVX2 static inline __attribute__((always_inline))
+#define INLINE_AVX2 TARGET_AVX2 static ALWAYS_INLINE
 
 /* Inlined for the common numbers of taps, so that rows and weights stay in registers. */
 INLINE_AVX2 void blend_rows_of(int16_t *restrict out, const uint8_t *const *restrict rows,

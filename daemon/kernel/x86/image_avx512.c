@@ -1,7 +1,7 @@
 /* The AVX-512 forms of the two passes of a resize. */
 #include "kernel/x86/x86.h"
 
-#define INLINE_AVX512 TARGET_AVX512 static inline __attribute__((always_inline))
+#define INLINE_AVX512 TARGET_AVX512 static ALWAYS_INLINE
 
 #define WINDOW 64       /* samples that a permutation of two vectors chooses from */
 #define WEIGHT_PAIRS 32 /* likewise, pairs of weights */

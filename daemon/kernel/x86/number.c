@@ -25,7 +25,7 @@ TARGET_AVX2 static void scale_uint8(float *out, const uint8_t *in, size_t count,
 {
     __m256 a = _mm256_set1_ps(affine.a), b = _mm256_set1_ps(affine.b);
     size_t i = 0;
-    if (affine.is_cold) {
+    if (affine.next) {
         i = floats_to_line(out, count);
         if (i)
             plain_scale_uint8(out, in, i, affine);
@@ -167,7 +167,7 @@ TARGET_AVX512 static void scale_uint8_avx512(float *out, const uint8_t *in, size
 {
     size_t i = floats_to_line(out, count);
     scale_few(out, in, i, affine);
-    for (; affine.is_cold && i + 16 <= count; i += 16) {
+    for (; affine.next && i + 16 <= count; i += 16) {
         prefetch_at(affine.next, i);
         _mm512_stream_ps(out + i, scale16(LOAD128(in + i), affine));
     }

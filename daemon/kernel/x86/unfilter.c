@@ -2,7 +2,7 @@
 #include "kernel/band.h"
 #include "kernel/x86/x86.h"
 
-#define INLINE_AVX2 TARGET_AVX2 static inline __attribute__((always_inline))
+#define INLINE_AVX2 TARGET_AVX2 static ALWAYS_INLINE
 
 struct lanes {
     __m256i left, corner;

@@ -16,8 +16,8 @@ static inline uint32_t grey_of(uint32_t red, uint32_t green, uint32_t blue)
 }
 
 /* One pixel, whose samples are held in words so that one function serves both depths. */
-static inline __attribute__((always_inline)) void
-convert_pixel(uint32_t out[4], size_t out_channels, const uint32_t in[4], size_t in_channels, uint32_t opaque)
+static ALWAYS_INLINE void convert_pixel(uint32_t out[4], size_t out_channels, const uint32_t in[4], size_t in_channels,
+                                        uint32_t opaque)
 {
     bool has_colour = in_channels >= 3;
     if (out_channels >= 3) {
@@ -30,8 +30,8 @@ convert_pixel(uint32_t out[4], size_t out_channels, const uint32_t in[4], size_t
         out[out_channels - 1] = in_channels % 2 == 0 ? in[in_channels - 1] : opaque;
 }
 
-static inline __attribute__((always_inline)) void
-convert_bytes(uint8_t *restrict out, size_t out_channels, const uint8_t *restrict in, size_t in_channels, size_t count)
+static ALWAYS_INLINE void convert_bytes(uint8_t *restrict out, size_t out_channels, const uint8_t *restrict in,
+                                        size_t in_channels, size_t count)
 {
     for (size_t x = 0; x < count; x++) {
         uint32_t before[4] = {0}, after[4] = {0};
@@ -44,8 +44,8 @@ convert_bytes(uint8_t *restrict out, size_t out_channels, const uint8_t *restric
 }
 
 /* With codec_convert, this gives each pair of channel counts a loop of its own. */
-static inline __attribute__((always_inline)) void
-convert_bytes_from(uint8_t *out, size_t out_channels, const uint8_t *in, size_t in_channels, size_t count)
+static ALWAYS_INLINE void convert_bytes_from(uint8_t *out, size_t out_channels, const uint8_t *in, size_t in_channels,
+                                             size_t count)
 {
     if (out_channels == 1)
         convert_bytes(out, 1, in, in_channels, count);
