@@ -11,6 +11,7 @@ daemon_sources += files(
   'map.c',
   'memory.c',
   'pool.c',
+  'ring.c',
   'text.c',
   'workers.c',
 )

@@ -13,96 +13,63 @@
 #define MOST_ASLEEP 1024
 #define RESTED_LEAD_NS 10000000 /* by which a queue that comes back from a rest may overtake the busy ones */
 
-static size_t ready_jobs(const struct queue *queue)
-{
-    return queue->running < queue->width ? MIN(queue->queued, queue->width - queue->running) : 0;
-}
+/* ---- A worker ---- */
 
-/* After a change to a queue that had `ready_before` ready jobs. The lock is held. */
-static void recount(struct queue *queue, size_t ready_before)
+/* Of those with a job ready, the one that has had the least time; or NULL. */
+static struct outlet *choose_outlet(const struct pool *pool)
 {
-    struct pool *pool = queue->pool;
-    size_t ready = ready_jobs(queue);
-    pool->ready_jobs = pool->ready_jobs - ready_before + ready;
-    if (ready && !ready_before)
-        list_append(&pool->ready_queues, &queue->link);
-    else if (!ready)
-        list_remove(&queue->link);
-}
-
-static struct job *take_job(struct pool *pool)
-{
-    struct queue *least = list_first(&pool->ready_queues, struct queue, link);
-    list_for_each (queue, &pool->ready_queues, struct queue, link) {
-        if (queue->spent_ns < least->spent_ns)
-            least = queue;
+    struct outlet *least = NULL;
+    for (struct outlet *outlet = pool->newest_outlet; outlet; outlet = outlet->older) {
+        if (ring_ready(&outlet->ring) && (!least || outlet->spent_ns <= least->spent_ns))
+            least = outlet;
     }
-    size_t ready_before = ready_jobs(least);
-    pool->least_spent_ns = MAX(pool->least_spent_ns, least->spent_ns);
-    pool->running++;
-    least->running++;
-    least->queued--;
-    recount(least, ready_before);
-    return container_of(list_shift(&least->jobs), struct job, link);
+    return least;
 }
 
-static void hand_back(struct pool *pool, struct job *job, bool wakes_loop)
+static void run_job(struct worker *worker, struct outlet *outlet, struct job *job)
 {
+    uint64_t guess_ns = outlet->last_job_ns, start_ns = uv_hrtime();
+    job->queue_spent_ns = atomic_fetch_add(&outlet->spent_ns, guess_ns);
+    worker->job_start_ns = start_ns;
+    job->run(job);
+    worker->job_start_ns = 0;
+    job->spent_ns = uv_hrtime() - start_ns;
+    outlet->last_job_ns = job->spent_ns;
+    outlet->spent_ns += job->spent_ns - guess_ns;
+    ring_finish(&outlet->ring);
+}
+
+static void hand_back(struct pool *pool, const struct outlet *outlet, struct job *job)
+{
+    bool can_wait = job->can_wait; /* the job may be freed as soon as it is on the stack */
     struct job *before = pool->finished;
     do
         job->finished_before = before;
     while (!atomic_compare_exchange_weak(&pool->finished, &before, job));
-    if (wakes_loop && !atomic_exchange(&pool->is_loop_woken, true))
+    if (can_wait && ring_waiting(&outlet->ring) > outlet->ring.width + 1)
+        return;
+    if (!atomic_exchange(&pool->is_loop_woken, true))
         eventfd_write(pool->wakeup_fd, 1);
 }
 
-/* One job in a worker's hands. */
-struct turn {
-    struct job *job; /* or NULL */
-    uint64_t guess_ns;
-};
-
-/* These two need the lock. */
-
-static struct turn begin_turn(struct worker *worker, uint64_t now_ns)
+/* Counts one sleeper as awake, if the limit allows. The caller must then ring the bell, or be that sleeper. */
+static bool claim_sleeper(struct pool *pool)
 {
-    struct pool *pool = worker->pool;
-    if (pool->ready_jobs == 0 || pool->running >= pool->most_running)
-        return (struct turn){0};
-    struct job *job = take_job(pool);
-    worker->job_start_ns = now_ns;
-    job->queue->spent_ns += job->queue->last_job_ns;
-    return (struct turn){job, job->queue->last_job_ns};
-}
-
-static void end_turn(struct worker *worker, struct turn turn, uint64_t now_ns)
-{
-    struct pool *pool = worker->pool;
-    struct queue *queue = turn.job->queue;
-    size_t ready_before = ready_jobs(queue);
-    queue->last_job_ns = now_ns - worker->job_start_ns;
-    queue->spent_ns = queue->spent_ns - turn.guess_ns + queue->last_job_ns;
-    queue->running--;
-    pool->running--;
-    pool->busy_ns += queue->last_job_ns;
-    worker->job_start_ns = 0;
-    recount(queue, ready_before);
-}
-
-/* Has no job when the pool closes. */
-static struct turn await_turn(struct worker *worker)
-{
-    struct pool *pool = worker->pool;
-    pthread_mutex_lock(&pool->lock);
-    struct turn turn = begin_turn(worker, uv_hrtime());
-    while (!turn.job && !pool->is_closing) {
-        pool->sleeping++;
-        pthread_cond_wait(&pool->has_work, &pool->lock);
-        pool->sleeping--;
-        turn = begin_turn(worker, uv_hrtime());
+    for (unsigned sleeping = pool->sleeping; sleeping > pool->least_sleeping;) {
+        if (atomic_compare_exchange_weak(&pool->sleeping, &sleeping, sleeping - 1))
+            return true;
     }
-    pthread_mutex_unlock(&pool->lock);
-    return turn;
+    return false;
+}
+
+/* It looks once more after it is counted, so that either it sees a new job or the loop sees it asleep. */
+static void sleep_until_needed(struct pool *pool)
+{
+    pool->sleeping++;
+    if (choose_outlet(pool) && claim_sleeper(pool))
+        return;
+    while (sem_wait(&pool->bell) != 0)
+        continue;
 }
 
 static void *work(void *argument)
@@ -110,23 +77,30 @@ static void *work(void *argument)
     struct worker *worker = argument;
     struct pool *pool = worker->pool;
     pthread_setname_np(pthread_self(), pool->name);
-
-    /* A busy worker takes the lock once for each job. */
-    for (struct turn turn = await_turn(worker); turn.job;) {
-        turn.job->run(turn.job);
-        uint64_t now_ns = uv_hrtime();
-        pthread_mutex_lock(&pool->lock);
-        end_turn(worker, turn, now_ns);
-        struct turn next = begin_turn(worker, now_ns);
-        bool wakes_loop = !turn.job->can_wait || turn.job->queue->queued <= turn.job->queue->width;
-        pthread_mutex_unlock(&pool->lock);
-        hand_back(pool, turn.job, wakes_loop); /* its queue may be freed from here on */
-        turn = next.job ? next : await_turn(worker);
+    const struct outlet *last = NULL;
+    while (!pool->is_closing) {
+        bool is_one_too_many = pool->sleeping < pool->least_sleeping;
+        struct outlet *outlet = is_one_too_many ? NULL : choose_outlet(pool);
+        if (!outlet) {
+            sleep_until_needed(pool);
+            continue;
+        }
+        struct job *job = ring_take(&outlet->ring);
+        if (!job)
+            continue;
+        /* The end of its last job may have let another start there, for which nobody was woken. */
+        if (last && last != outlet && ring_ready(&last->ring) && claim_sleeper(pool))
+            sem_post(&pool->bell);
+        run_job(worker, outlet, job);
+        hand_back(pool, outlet, job);
+        last = outlet;
     }
     return NULL;
 }
 
-/* A worker takes no signals but those of its own faults, which the SIGBUS guard needs. The lock is held. */
+/* ---- How many are awake ---- */
+
+/* A worker takes no signals but those of its own faults, which the SIGBUS guard needs. */
 static int start_thread(struct pool *pool)
 {
     struct worker *worker = &pool->workers[pool->started];
@@ -142,18 +116,23 @@ static int start_thread(struct pool *pool)
     return failure;
 }
 
-/* Finds workers for `count` jobs that have become ready, and gives up the lock. */
-static void wake_and_unlock(struct pool *pool, size_t count)
+/* Finds workers for `count` jobs that have become ready. Where it cannot, those that are awake do the work. */
+static void wake_workers(struct pool *pool, size_t count)
 {
-    size_t can_run = MIN(pool->ready_jobs, pool->most_running - MIN(pool->running, pool->most_running));
-    while (pool->started - pool->running < can_run && pool->started < pool->capacity) {
-        if (start_thread(pool))
-            break; /* the threads that there are do the work */
+    for (size_t i = 0; i < count; i++) {
+        if (claim_sleeper(pool))
+            sem_post(&pool->bell);
+        else if (pool->started >= MIN(pool->most_awake, pool->capacity) || start_thread(pool))
+            return;
     }
-    size_t signals = MIN(MIN(count, can_run), pool->sleeping);
-    pthread_mutex_unlock(&pool->lock);
-    for (size_t i = 0; i < signals; i++)
-        pthread_cond_signal(&pool->has_work);
+}
+
+static size_t count_ready_jobs(const struct pool *pool)
+{
+    size_t count = 0;
+    for (const struct outlet *outlet = pool->newest_outlet; outlet; outlet = outlet->older)
+        count += ring_ready(&outlet->ring);
+    return count;
 }
 
 static bool is_asleep(struct worker *worker, uint64_t now_ns)
@@ -172,21 +151,93 @@ static bool is_asleep(struct worker *worker, uint64_t now_ns)
 static void discount_long_jobs(uv_timer_t *timer)
 {
     struct pool *pool = container_of(timer, struct pool, long_job_timer);
-    pthread_mutex_lock(&pool->lock);
-    uint64_t now_ns = uv_hrtime();
     unsigned long_jobs = 0, asleep = 0;
     for (struct worker *worker = pool->workers; worker < pool->workers + pool->started; worker++) {
-        if (worker->job_start_ns && now_ns - worker->job_start_ns > LONG_JOB_MS * UINT64_C(1000000)) {
+        uint64_t start_ns = worker->job_start_ns, now_ns = uv_hrtime();
+        if (start_ns && now_ns > start_ns + LONG_JOB_MS * UINT64_C(1000000)) {
             long_jobs++;
             asleep += is_asleep(worker, now_ns);
         }
     }
-    pool->most_running = MIN(pool->threads + long_jobs, pool->most_threads + asleep);
-    wake_and_unlock(pool, long_jobs);
+    pool->most_awake = MIN(pool->threads + long_jobs, pool->most_threads + asleep);
+    pool->least_sleeping = pool->started - MIN(pool->started, pool->most_awake);
+    wake_workers(pool, count_ready_jobs(pool));
     if (pool->finished) /* one that could wait has waited long enough */
         eventfd_write(pool->wakeup_fd, 1);
     if (pool->pending == 0)
         uv_timer_stop(timer);
+}
+
+/* ---- Outlets ---- */
+
+static bool add_outlet(struct pool *pool)
+{
+    struct outlet *outlet = calloc(1, sizeof *outlet);
+    if (!outlet)
+        return false;
+    outlet->older = pool->newest_outlet;
+    pool->newest_outlet = outlet;
+    list_append(&pool->spare_outlets, &outlet->link);
+    return true;
+}
+
+static void borrow_outlet(struct queue *queue)
+{
+    struct outlet *outlet = container_of(list_shift(&queue->pool->spare_outlets), struct outlet, link);
+    assert(ring_waiting(&outlet->ring) == 0);
+    outlet->spent_ns = queue->spent_ns;
+    outlet->last_job_ns = queue->last_job_ns;
+    outlet->ring.width = queue->width;
+    queue->outlet = outlet;
+}
+
+static void fill_outlet(struct queue *queue)
+{
+    struct ring *ring = &queue->outlet->ring;
+    size_t ready = 0;
+    while (!list_is_empty(&queue->backlog) && ring_waiting(ring) < RING_JOBS)
+        ready += ring_give(ring, container_of(list_shift(&queue->backlog), struct job, link));
+    wake_workers(queue->pool, ready);
+}
+
+static void return_outlet(struct queue *queue)
+{
+    struct pool *pool = queue->pool;
+    queue->spent_ns = queue->outlet->spent_ns;
+    queue->last_job_ns = queue->outlet->last_job_ns;
+    list_append(&pool->spare_outlets, &queue->outlet->link);
+    queue->outlet = NULL;
+    if (!list_is_empty(&pool->lacking_outlets)) {
+        struct queue *next = container_of(list_shift(&pool->lacking_outlets), struct queue, link);
+        borrow_outlet(next);
+        fill_outlet(next);
+    }
+}
+
+/* Time that a queue did not use is not saved up. */
+static void limit_lead(const struct pool *pool, struct outlet *outlet)
+{
+    uint64_t spent_ns = outlet->spent_ns;
+    if (spent_ns + RESTED_LEAD_NS < pool->least_spent_ns)
+        outlet->spent_ns += pool->least_spent_ns - RESTED_LEAD_NS - spent_ns;
+}
+
+/* ---- The loop's side ---- */
+
+static void finish_job(struct pool *pool, struct job *job)
+{
+    struct queue *queue = job->queue;
+    assert(queue->pending > 0 && pool->pending >= queue->pending);
+    pool->pending--;
+    pool->busy_ns += job->spent_ns;
+    pool->least_spent_ns = MAX(pool->least_spent_ns, job->queue_spent_ns);
+    queue->pending--;
+    queue->finished++;
+    if (queue->pending)
+        fill_outlet(queue);
+    else
+        return_outlet(queue);
+    job->done(job);
 }
 
 static void on_finished(uv_poll_t *wakeup, int status, int events)
@@ -202,13 +253,8 @@ static void on_finished(uv_poll_t *wakeup, int status, int events)
     for (struct job *job = atomic_exchange(&pool->finished, NULL); job; job = job->finished_before)
         list_append(finished.next, &job->link); /* in front, which restores their order */
 
-    while (!list_is_empty(&finished)) {
-        struct job *job = container_of(list_shift(&finished), struct job, link);
-        pool->pending--;
-        job->queue->pending--;
-        job->queue->finished++;
-        job->done(job);
-    }
+    while (!list_is_empty(&finished))
+        finish_job(pool, container_of(list_shift(&finished), struct job, link));
 }
 
 static int listen_for_jobs(struct pool *pool, uv_loop_t *loop)
@@ -227,35 +273,36 @@ int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned thr
     *pool = (struct pool){.name = name,
                           .threads = threads,
                           .most_threads = most_threads,
-                          .most_running = threads,
+                          .most_awake = threads,
                           .capacity = capacity,
-                          .workers = calloc(capacity, sizeof *pool->workers),
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .has_work = PTHREAD_COND_INITIALIZER};
-    list_init(&pool->ready_queues);
+                          .workers = calloc(capacity, sizeof *pool->workers)};
+    list_init(&pool->spare_outlets);
+    list_init(&pool->lacking_outlets);
+    sem_init(&pool->bell, 0, 0);
     queue_init(&pool->common, pool, threads);
     uv_timer_init(loop, &pool->long_job_timer);
-    int failure = pool->workers ? listen_for_jobs(pool, loop) : ENOMEM;
-    if (!failure) {
-        pthread_mutex_lock(&pool->lock);
+    int failure = pool->workers && add_outlet(pool) ? listen_for_jobs(pool, loop) : ENOMEM;
+    if (!failure)
         failure = start_thread(pool);
-        pthread_mutex_unlock(&pool->lock);
-    }
-    if (failure)
+    if (failure) {
         free(pool->workers);
+        free(pool->newest_outlet);
+    }
     return failure;
 }
 
 void pool_deinit(struct pool *pool)
 {
     assert(pool->pending == 0);
-    pthread_mutex_lock(&pool->lock);
     pool->is_closing = true;
-    pthread_cond_broadcast(&pool->has_work);
-    pthread_mutex_unlock(&pool->lock);
+    for (unsigned i = 0; i < pool->started; i++)
+        sem_post(&pool->bell);
     for (unsigned i = 0; i < pool->started; i++)
         pthread_join(pool->workers[i].thread, NULL);
+    list_for_each (outlet, &pool->spare_outlets, struct outlet, link)
+        free(outlet);
     free(pool->workers);
+    sem_destroy(&pool->bell);
     uv_close((uv_handle_t *)&pool->wakeup, NULL);
     close(pool->wakeup_fd);
     uv_close((uv_handle_t *)&pool->long_job_timer, NULL);
@@ -264,34 +311,36 @@ void pool_deinit(struct pool *pool)
 void queue_init(struct queue *queue, struct pool *pool, unsigned width)
 {
     *queue = (struct queue){.pool = pool, .width = width};
+    list_init(&queue->backlog);
     list_init(&queue->link);
-    list_init(&queue->jobs);
 }
 
 void queue_set_width(struct queue *queue, unsigned width)
 {
-    pthread_mutex_lock(&queue->pool->lock);
-    size_t ready_before = ready_jobs(queue);
     queue->width = width;
-    recount(queue, ready_before);
-    wake_and_unlock(queue->pool, ready_jobs(queue));
+    if (queue->outlet) {
+        queue->outlet->ring.width = width;
+        wake_workers(queue->pool, ring_ready(&queue->outlet->ring));
+    }
 }
 
 void queue_submit(struct queue *queue, struct job *job)
 {
     struct pool *pool = queue->pool;
     job->queue = queue;
-    queue->pending++;
+    list_append(&queue->backlog, &job->link);
     pool->pending++;
     if (pool->threads < pool->most_threads && !uv_is_active((uv_handle_t *)&pool->long_job_timer))
         uv_timer_start(&pool->long_job_timer, discount_long_jobs, LONG_JOB_MS, LONG_JOB_MS);
 
-    pthread_mutex_lock(&pool->lock);
-    size_t ready_before = ready_jobs(queue);
-    if (queue->spent_ns + RESTED_LEAD_NS < pool->least_spent_ns) /* time that it did not use is not saved up */
-        queue->spent_ns = pool->least_spent_ns - RESTED_LEAD_NS;
-    list_append(&queue->jobs, &job->link);
-    queue->queued++;
-    recount(queue, ready_before);
-    wake_and_unlock(pool, 1);
+    if (queue->pending++ == 0) {
+        if (!list_is_empty(&pool->spare_outlets) || add_outlet(pool))
+            borrow_outlet(queue);
+        else
+            list_append(&pool->lacking_outlets, &queue->link);
+    }
+    if (queue->outlet) {
+        limit_lead(pool, queue->outlet);
+        fill_outlet(queue);
+    }
 }

@@ -130,5 +130,64 @@ START_TEST(the_queue_that_has_had_least_time_is_served_first)
     finish();
 }
 
-UNIT_MAIN("workers", a_stalled_device_takes_no_worker_from_another_or_from_an_open,
+/* Submits itself again and again, and sees how many of its queue run beside it. */
+struct busy_job {
+    struct job job;
+    struct busy_queue *owner;
+    unsigned runs, rounds_left;
+};
+
+static struct busy_queue {
+    struct queue queue;
+    atomic_uint running;
+    atomic_bool was_too_wide;
+    struct busy_job jobs[2 * RING_JOBS];
+} busy[6];
+
+static void run_busily(struct job *job)
+{
+    struct busy_job *self = container_of(job, struct busy_job, job);
+    if (++self->owner->running > self->owner->queue.width)
+        self->owner->was_too_wide = true;
+    if (self->runs++ % 16 == 0)
+        sched_yield();
+    self->owner->running--;
+}
+
+static void submit_again(struct job *job)
+{
+    struct busy_job *self = container_of(job, struct busy_job, job);
+    if (--self->rounds_left)
+        queue_submit(&self->owner->queue, job);
+}
+
+/* A lost wake-up would hang it: this pool has no timer to make up for one. */
+START_TEST(each_job_runs_once_and_no_queue_outgrows_its_width)
+{
+    static const unsigned job_counts[] = {1, 1, 2, 9, RING_JOBS, 2 * RING_JOBS}, widths[] = {1, 3, 1, 2, 3, 8};
+    const unsigned total = 20 * RING_JOBS;
+    struct pool pool;
+    start(1);
+    ck_assert_int_eq(pool_init(&pool, &loop, "test", 8, 8), 0);
+    for (size_t q = 0; q < ARRAY_SIZE(busy); q++) {
+        queue_init(&busy[q].queue, &pool, widths[q]);
+        for (struct busy_job *job = busy[q].jobs; job < busy[q].jobs + job_counts[q]; job++) {
+            *job = (struct busy_job){{.run = run_busily, .done = submit_again, .can_wait = q % 2}, &busy[q]};
+            job->rounds_left = total / job_counts[q];
+            queue_submit(&busy[q].queue, &job->job);
+        }
+    }
+    while (pool.pending)
+        uv_run(&loop, UV_RUN_ONCE);
+    for (size_t q = 0; q < ARRAY_SIZE(busy); q++) {
+        ck_assert(!busy[q].was_too_wide);
+        for (size_t i = 0; i < job_counts[q]; i++)
+            ck_assert_uint_eq(busy[q].jobs[i].runs, total / job_counts[q]);
+    }
+    pool_deinit(&pool);
+    finish();
+}
+
+UNIT_MAIN("workers", each_job_runs_once_and_no_queue_outgrows_its_width,
+          a_stalled_device_takes_no_worker_from_another_or_from_an_open,
           jobs_that_hang_stop_counting_against_the_workers, the_queue_that_has_had_least_time_is_served_first)
