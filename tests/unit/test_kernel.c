@@ -73,8 +73,11 @@ START_TEST(varint_kernels_agree_also_on_malformed_runs)
     for (size_t round = 0; round < 4 * ROUNDS; round++) {
         start_round();
         size_t count = below(700), size = 0, widest = 1 + below(64);
+        bool are_ids = round % 3 == 0; /* few of which have a single byte */
         for (size_t i = 0; i < count; i++, input[size - 1] &= 0x7f) {
             uint64_t value = random_next(&chance) >> (64 - 1 - below(widest));
+            if (are_ids && below(300))
+                value = (value & 0xfffffff) | 0x80;
             do
                 input[size++] = (uint8_t)(value | 0x80);
             while (value >>= 7);

@@ -33,6 +33,9 @@ enum { WINDOW = 8 };
 /* By the mask of a window's starts, a byte shuffle that gives each varint a 32-bit lane. */
 static _Alignas(32) uint32_t small_shuffles[1 << WINDOW][WINDOW];
 
+/* The same for at most four, each of which gets both halves of a 64-bit lane. */
+static _Alignas(32) uint64_t sparse_shuffles[1 << WINDOW][WINDOW / 2];
+
 static void make_small_shuffles(void)
 {
     static const uint8_t lanes[WINDOW] = {0, 1, 4, 5, 2, 3, 6, 7}; /* widening them restores the order */
@@ -40,18 +43,47 @@ static void make_small_shuffles(void)
         const uint8_t *lane = lanes;
         for (unsigned starts = mask; starts; starts &= starts - 1)
             small_shuffles[mask][*lane++] = 0x03020100u + 0x01010101u * (unsigned)__builtin_ctz(starts);
+        for (size_t i = 0; i < WINDOW / 2; i++)
+            sparse_shuffles[mask][i] = small_shuffles[mask][lanes[i]] * UINT64_C(0x100000001);
     }
 }
 
-/* Always writes eight values. */
-TARGET_AVX2 static inline void decode_window(int64_t *out, const uint8_t *window, uint8_t starts)
+/* Each 32-bit lane starts with a varint of up to four bytes. */
+TARGET_AVX2 static inline __m256i decode_lanes(__m256i bytes)
 {
-    __m256i bytes = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(LOAD128(window)), LOAD256(small_shuffles[starts]));
-    __m256i low_bits = _mm256_set1_epi8(0x7f), zero = _mm256_setzero_si256();
+    __m256i low_bits = _mm256_set1_epi8(0x7f);
     __m256i up_to_end = _mm256_add_epi32(bytes | low_bits, _mm256_set1_epi32(1)); /* the carry stops at the last byte */
-    __m256i quads = join_quads_avx2(_mm256_andnot_si256(up_to_end, bytes & low_bits));
-    _mm256_storeu_si256((__m256i *)out, _mm256_unpacklo_epi32(quads, zero));
-    _mm256_storeu_si256((__m256i *)(out + 4), _mm256_unpackhi_epi32(quads, zero));
+    return join_quads_avx2(_mm256_andnot_si256(up_to_end, bytes & low_bits));
+}
+
+/* These two decode the varints that start in a block, and may write WINDOW more. */
+
+TARGET_AVX2 static inline void decode_by_windows(int64_t *out, const uint8_t *window, uint64_t starts)
+{
+    for (; starts; starts >>= WINDOW, window += WINDOW) {
+        __m256i bytes = _mm256_broadcastsi128_si256(LOAD128(window));
+        __m256i values = decode_lanes(_mm256_shuffle_epi8(bytes, LOAD256(small_shuffles[(uint8_t)starts])));
+        _mm256_storeu_si256((__m256i *)out, _mm256_unpacklo_epi32(values, _mm256_setzero_si256()));
+        _mm256_storeu_si256((__m256i *)(out + 4), _mm256_unpackhi_epi32(values, _mm256_setzero_si256()));
+        out += __builtin_popcount((uint8_t)starts);
+    }
+}
+
+/* If none has a single byte, a window has at most four. Two windows then share a vector, in alternate lanes. */
+TARGET_AVX2 static inline void decode_by_pairs(int64_t *out, const uint8_t *window, uint64_t starts)
+{
+    for (size_t pair = 0; pair < VARINT_BLOCK / WINDOW / 2; pair++, starts >>= 2 * WINDOW, window += 2 * WINDOW) {
+        uint8_t first = (uint8_t)starts, second = (uint8_t)(starts >> WINDOW);
+        __m256i even =
+            _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(LOAD128(window)), LOAD256(sparse_shuffles[first]));
+        __m256i odd = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(LOAD128(window + WINDOW)),
+                                          LOAD256(sparse_shuffles[second]));
+        __m256i values = decode_lanes(_mm256_blend_epi32(even, odd, 0xaa));
+        _mm256_storeu_si256((__m256i *)out, values & _mm256_set1_epi64x(UINT32_MAX));
+        out += __builtin_popcount(first);
+        _mm256_storeu_si256((__m256i *)out, _mm256_srli_epi64(values, 32));
+        out += __builtin_popcount(second);
+    }
 }
 
 /* A bit for each byte of a block that is at most three bytes before an end, in this block or the next. */
@@ -68,7 +100,7 @@ TARGET_AVX2 static inline size_t take_small_varints(int64_t *out, size_t capacit
 {
     const uint8_t *data = run->data;
     size_t count = 0, size = run->size;
-    uint64_t ends = find_ends_avx2(data), first_starts = 1;
+    uint64_t ends = find_ends_avx2(data), first_starts = 1, single_bytes = 0;
     for (size_t at = 0; at < size; at += VARINT_BLOCK) {
         uint64_t next_ends = find_ends_avx2(data + MIN(at + VARINT_BLOCK, size));
         uint64_t starts = varint_keep(ends << 1 | first_starts, size - at);
@@ -78,10 +110,12 @@ TARGET_AVX2 static inline size_t take_small_varints(int64_t *out, size_t capacit
             *run = (struct bytes){data + at, size - at};
             return count;
         }
-        for (const uint8_t *window = data + at; starts; starts >>= WINDOW, window += WINDOW) {
-            decode_window(out + count, window, (uint8_t)starts);
-            count += (size_t)__builtin_popcount((uint8_t)starts);
-        }
+        single_bytes |= starts & starts >> 1; /* it stays so, or a run with a few would often be mispredicted */
+        if (single_bytes || size - at < VARINT_BLOCK / 2)
+            decode_by_windows(out + count, data + at, starts);
+        else
+            decode_by_pairs(out + count, data + at, starts);
+        count += (size_t)__builtin_popcountll(starts);
         first_starts = ends >> (VARINT_BLOCK - 1);
         ends = next_ends;
     }
