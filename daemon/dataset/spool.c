@@ -10,7 +10,6 @@
 #include "base/macro.h"
 
 #define MOST_IN_MEMORY (8 * MiB)
-#define HUGE_PAGE (2 * MiB)
 #define WRITTEN_AT_ONCE (256 * KiB)
 
 void spool_init(struct spool *spool, struct budget *budget, const char *folder)

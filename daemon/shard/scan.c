@@ -18,7 +18,8 @@
 
 /* A plain shard is read in stretches. After each, more cores may join in, or what is done may be saved. */
 #define FIRST_STRETCH (256 * KiB)
-#define LONGEST_STRETCH (8 * MiB)
+#define LONGEST_STRETCH (64 * MiB) /* beside which starting a thread costs nothing */
+#define SHORTEST_SAVED_STRETCH (8 * MiB)
 #define SMALLEST_SHARED_SHARD (4 * MiB)
 #define CHECKPOINT_SUFFIX "partial"
 
@@ -306,7 +307,7 @@ static int read_with_checkpoints(struct scan *scan, tfrd_error *error)
     resume_from_checkpoint(scan, key);
     int code = TFRD_OK;
     while (!code && !scan->is_over) {
-        code = read_until(scan, scan->walk.offset + MAX(LONGEST_STRETCH, scan->walk.offset / 64), error);
+        code = read_until(scan, scan->walk.offset + MAX(SHORTEST_SAVED_STRETCH, scan->walk.offset / 64), error);
         while (!code && !scan->is_over && scan->open_block)
             code = read_until(scan, scan->walk.offset + 1, error);
         if (!code && !scan->is_over)
@@ -325,7 +326,8 @@ static int read_all(struct scan *scan, tfrd_error *error)
     bool is_plain = scan->index->totals.compression == COMPRESSION_NONE;
     if (is_plain && is_worth_sharing(file))
         return read_on_free_cores(scan, error);
-    if (is_plain && path_is_url(file->path) && file_has_stable_mark(file) && file->identity.size > LONGEST_STRETCH)
+    if (is_plain && path_is_url(file->path) && file_has_stable_mark(file) &&
+        file->identity.size > SHORTEST_SAVED_STRETCH)
         return read_with_checkpoints(scan, error);
     return read_until(scan, UINT64_MAX, error);
 }

@@ -10,6 +10,7 @@
 #include "storage/local.h"
 
 #define READ_CHUNK (256 * KiB)
+#define LARGE_RECORD (READ_CHUNK / 4)
 
 /* A few kilobytes can inflate to any amount of junk, so the search for a header there gives up. */
 #define INFLATED_SEARCH_LIMIT (128 * MiB)
@@ -92,19 +93,36 @@ static bool make_room(struct walk *walk, size_t more)
     return buffer_reserve(&walk->buffer, more);
 }
 
+/* Bytes keep their place within a cache line, because the kernel then copies them faster. */
+static void drop_used_bytes(struct walk *walk)
+{
+    struct buffer *buffer = &walk->buffer;
+    size_t at = MIN(walk->at, (walk->offset - (uintptr_t)buffer->data) % CACHE_LINE);
+    memmove(buffer->data + at, cursor(walk), ready(walk));
+    buffer->size -= walk->at - at;
+    walk->at = at;
+}
+
+static size_t next_read_size(const struct walk *walk, size_t wanted)
+{
+    if (walk->input.compression != COMPRESSION_NONE)
+        return READ_CHUNK;
+    size_t size = READ_CHUNK;
+    if (wanted >=
+        LARGE_RECORD) /* up to the next header, since what is read of the next record would have to be moved */
+        size = MIN(size, wanted - ready(walk) + FRAME_HEADER);
+    uint64_t left = walk->reader.file->identity.size - walk->input.produced;
+    return MIN(size - 1, left) + 1; /* a byte more than is left, to meet the end */
+}
+
 /* The buffer grows only as bytes arrive, never by what a header claims. */
 static bool read_more(struct walk *walk, size_t wanted)
 {
     struct buffer *buffer = &walk->buffer;
-    if (walk->at && !walk->is_drained) {
-        memmove(buffer->data, cursor(walk), ready(walk));
-        buffer->size -= walk->at;
-        walk->at = 0;
-    }
+    if (walk->at && !walk->is_drained)
+        drop_used_bytes(walk);
     while (ready(walk) < wanted && !walk->is_drained) {
-        size_t chunk = READ_CHUNK;
-        if (walk->input.compression == COMPRESSION_NONE) /* a byte more than is left, to meet the end */
-            chunk = MIN(chunk - 1, walk->reader.file->identity.size - walk->input.produced) + 1;
+        size_t chunk = next_read_size(walk, wanted);
         if (!walk->is_out_of_memory) /* it stays so, or a record that did not fit would pass for one that is cut */
             walk->is_out_of_memory = !make_room(walk, chunk + FRAME_SLACK);
         if (walk->is_out_of_memory || is_cancelled(walk))

@@ -19,7 +19,6 @@
 #define LARGEST_SEGMENT (64 * MiB)
 
 /* A hit reads a random image, which costs far fewer page walks on huge pages. */
-#define HUGE_PAGE (2 * MiB)
 #define LEAST_HUGE_SEGMENT (16 * MiB)
 
 /* The head of a mapping. Only the pages that its entries reach are touched, and only those are charged. */

@@ -8,7 +8,6 @@
 #define TOUCHED_AT_ONCE 32
 #define TOUCHED_BYTES (32 * KiB) /* of a record */
 #define SMALLEST_PAGE (4 * KiB)
-#define CACHE_LINE 64
 #define SHORTEST_PIECE 256 /* less than this of a record is checked with the piece before it */
 
 /* Asks for a line in every `step` bytes of a payload, from `from` up to `to` or its end. */

@@ -27,7 +27,7 @@ static void copy_to_cold_target(const struct row_context *row, const uint8_t *da
 {
     size_t step = row->ahead ? LOOKAHEAD_STEP : SIZE_MAX;
     for (size_t at = 0, size; at < row->target_bytes; at += size) {
-        size = MIN(row->target_bytes - at, step - (uintptr_t)(row->target + at) % 64);
+        size = MIN(row->target_bytes - at, step - (uintptr_t)(row->target + at) % CACHE_LINE);
         row->kernels->copy_cold(row->target + at, data + at, size, lookahead_wanted(row->ahead, data + at));
         lookahead_step(row->ahead, size);
     }

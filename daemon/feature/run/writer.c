@@ -1,7 +1,5 @@
 #include "feature/run/writer.h"
 
-#define CACHE_LINE 64
-
 void slot_writer_init(struct slot_writer *writer, uint8_t *out, bool is_cold)
 {
     writer->out = out;
