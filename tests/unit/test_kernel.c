@@ -223,9 +223,12 @@ START_TEST(unfilter_kernels_agree)
 
 START_TEST(crc_kernels_agree)
 {
+    static uint8_t bytes[4 * SIZE];
     start_round();
-    for (size_t size = 0; size < SIZE - 64; size += size < 3200 ? 1 : 37) {
-        const uint8_t *data = input + below(64);
+    for (size_t at = 0; at < sizeof bytes; at += 8)
+        store64(bytes + at, random_next(&chance));
+    for (size_t size = 0; size < sizeof bytes - 64; size += size % SIZE < 1200 ? 1 : 37) {
+        const uint8_t *data = bytes + below(64);
         uint32_t before = (uint32_t)random_next(&chance);
         ck_assert_uint_eq(both[0].crc(before, data, size), both[1].crc(before, data, size));
     }
