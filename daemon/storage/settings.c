@@ -1,6 +1,7 @@
 #include "storage/settings.h"
 
 #include <assert.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "proto/environment.h"
@@ -80,8 +81,11 @@ char *settings_path(struct bytes settings, const char *name, const char *in_home
     const char *home = settings_get(settings, "HOME");
     const char *folder = settings_get(settings, SETTING_FOLDER);
     if (value && home && strncmp(value, "~/", 2) == 0)
-        return path_join(home, value + 2, false);
-    if (value)
+        in_home = value + 2;
+    else if (value)
         return path_join(folder ? folder : "/", value, false);
-    return home && in_home ? path_join(home, in_home, false) : NULL;
+    char *whole_home = home && in_home ? path_join(folder ? folder : "/", home, false) : NULL;
+    char *path = whole_home ? path_join(whole_home, in_home, false) : NULL;
+    free(whole_home);
+    return path;
 }

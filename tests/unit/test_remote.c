@@ -62,5 +62,19 @@ START_TEST(no_spelling_of_a_parent_folder_passes)
     ck_assert(!url_may_climb("https://h.test/a..b/.hidden/.../100%"));
 }
 
-UNIT_MAIN("remote", each_cloud_has_its_address, a_signature_is_the_published_one, times_are_read_in_every_zone,
-          no_spelling_of_a_parent_folder_passes)
+START_TEST(a_relative_home_counts_from_the_callers_folder)
+{
+    struct buffer settings = {0};
+    ck_assert(settings_add(&settings, "HOME", "me") && settings_add(&settings, SETTING_FOLDER, "/job") &&
+              settings_add(&settings, "AWS_CONFIG_FILE", "~/own"));
+    char *named = settings_path(settings_of(&settings), "AWS_CONFIG_FILE", ".aws/config");
+    char *usual = settings_path(settings_of(&settings), "AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials");
+    ck_assert_str_eq(named, "/job/me/own");
+    ck_assert_str_eq(usual, "/job/me/.aws/credentials");
+    free(named);
+    free(usual);
+    settings_deinit(&settings);
+}
+
+UNIT_MAIN("remote", a_relative_home_counts_from_the_callers_folder, each_cloud_has_its_address,
+          a_signature_is_the_published_one, times_are_read_in_every_zone, no_spelling_of_a_parent_folder_passes)

@@ -2,28 +2,17 @@
 
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "storage/remote/credentials.h"
 #include "storage/settings.h"
-
-#define BLANKS " \t\r"
-
-static char *trim(char *text)
-{
-    text += strspn(text, BLANKS);
-    char *end = text + strlen(text);
-    while (end > text && strchr(BLANKS, end[-1]))
-        end--;
-    *end = '\0';
-    return text;
-}
 
 /* The credentials file has [NAME], and the configuration [profile NAME]. */
 static bool is_section_of(char *line, const char *name)
 {
     line[strcspn(line, "]")] = '\0';
-    char *section = trim(line + 1);
+    char *section = text_trim(line + 1);
     if (strncmp(section, "profile", 7) == 0 && (section[7] == ' ' || section[7] == '\t'))
-        section = trim(section + 7);
+        section = text_trim(section + 7);
     return strcmp(section, name) == 0;
 }
 
@@ -32,9 +21,8 @@ bool aws_profile_parse(char *text, const char *name, struct buffer *profile, boo
     if (strncmp(text, "\xef\xbb\xbf", 3) == 0)
         text += 3;
     bool is_inside = false;
-    char *rest = NULL;
-    for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
-        line = trim(line);
+    for (char *line = text_next_line(&text); line; line = text_next_line(&text)) {
+        line = text_trim(line);
         char *equals = strchr(line, '=');
         if (line[0] == '[') {
             is_inside = is_section_of(line, name);
@@ -43,7 +31,7 @@ bool aws_profile_parse(char *text, const char *name, struct buffer *profile, boo
             *equals = '\0';
             for (char *letter = line; *letter; letter++)
                 *letter = (char)(*letter >= 'A' && *letter <= 'Z' ? *letter | 0x20 : *letter);
-            if (!settings_add(profile, trim(line), trim(equals + 1)))
+            if (!settings_add(profile, text_trim(line), text_trim(equals + 1)))
                 return false;
         }
     }
