@@ -6,6 +6,7 @@
 #include "server/parts_message.h"
 #include "server/questions.h"
 #include "server/start.h"
+#include "server/stream_messages.h"
 #include "storage/traffic.h"
 #include "stream/stream.h"
 
@@ -13,9 +14,6 @@
 #define LEAST_PATIENCE_MS 2000 /* for loaders that are just closing */
 #define UNREAD_MS 2000         /* for which a client that reads nothing may keep memory that another waits for */
 #define STALL_MS 120000        /* work that shows no progress for this long no longer counts as life */
-
-/* A relay passes a message on only when all its batches have come, so this is what a broken link can waste. */
-#define REMOTE_MESSAGE_BYTES (64 * KiB)
 
 enum feed_state { FEED_OPENING, FEED_AWAITING_ROOM, FEED_ADMITTING, FEED_STREAMING, FEED_STOPPED };
 
@@ -80,60 +78,14 @@ static void warn_of_mending(struct feed *feed, const struct batch *batch)
     feed->has_warned_of_mending = true;
 }
 
-static void write_item(struct writer *writer, const struct batch *batch, size_t extent_count)
-{
-    uint64_t numbers[BATCH_NUMBERS] = {
-        [BATCH_SLOT] = batch->slot,      [BATCH_EPOCH] = batch->cursor.epoch, [BATCH_POSITION] = batch->cursor.position,
-        [BATCH_ROWS] = batch->step.rows, [BATCH_SKIPPED] = batch->skipped,    [BATCH_BYTES] = batch->bytes};
-    msgpack_pack_array(&writer->packer, BATCH_NUMBERS + 2 * extent_count);
-    for (size_t i = 0; i < BATCH_NUMBERS; i++)
-        msgpack_pack_uint64(&writer->packer, numbers[i]);
-    for (size_t i = 0; i < extent_count; i++) {
-        msgpack_pack_uint64(&writer->packer, batch->extents[i].offset);
-        msgpack_pack_uint64(&writer->packer, batch->extents[i].count);
-    }
-}
-
-static void release_slab(void *slab)
-{
-    slab_unref(slab);
-}
-
-static void send_batches(struct feed *feed, struct batch *const *batches, size_t count)
-{
-    struct session *session = feed->session;
-    const struct batch *last = batches[count - 1];
-    struct writer *output = session_begin_message(session, "batches");
-    writer_put_number(output, "run", session->run);
-    put_cursor_form(output, batches[0]->cursor);
-    put_cursor(output, "next", reader_after(&feed->stream.reader, last->cursor, &last->step));
-    writer_key(output, "items");
-    msgpack_pack_array(&output->packer, count);
-    for (size_t i = 0; i < count; i++)
-        write_item(output, batches[i], feed->stream.plan->extent_count);
-    session_end_message(session);
-
-    for (size_t i = 0; session_is_remote(session) && i < count; i++) {
-        struct bytes payload = {slab_slot(batches[i]->slab, batches[i]->slot), batches[i]->bytes};
-        connection_attach_payload(&session->connection, payload, slab_ref(batches[i]->slab), release_slab);
-    }
-}
-
 static void on_batches(struct stream_listener *listener, struct batch *const *batches, size_t count)
 {
     struct feed *feed = feed_of(listener);
-    size_t first = 0;
-    uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
         warn_of_skipping(feed, batches[i]);
         warn_of_mending(feed, batches[i]);
-        bytes += batches[i]->bytes;
-        if (i + 1 == count || (session_is_remote(feed->session) && bytes >= REMOTE_MESSAGE_BYTES)) {
-            send_batches(feed, batches + first, i + 1 - first);
-            first = i + 1;
-            bytes = 0;
-        }
     }
+    send_batches(feed->session, &feed->stream, batches, count);
 }
 
 static void on_warning(struct stream_listener *listener, const char *text)
@@ -161,18 +113,6 @@ static void on_gone(struct stream_listener *listener)
 
 /* ---- The open ---- */
 
-static void write_output(struct writer *writer, const struct output *output)
-{
-    msgpack_pack_array(&writer->packer, 5);
-    writer_text(writer, output->name);
-    msgpack_pack_uint64(&writer->packer, output->dtype);
-    msgpack_pack_uint64(&writer->packer, output->levels);
-    msgpack_pack_uint64(&writer->packer, output->offset);
-    msgpack_pack_array(&writer->packer, output->axes);
-    for (unsigned axis = 0; axis < output->axes; axis++)
-        msgpack_pack_int64(&writer->packer, output->shape[axis]);
-}
-
 static void send_warnings(struct session *session, char *lines)
 {
     while (lines) {
@@ -180,20 +120,6 @@ static void send_warnings(struct session *session, char *lines)
         if (line[0])
             session_send_warning(session, line);
     }
-}
-
-/* A mix's fingerprint is of its parts, in whatever order they are listed. */
-static void put_totals(struct writer *output, const struct stream *stream)
-{
-    uint64_t skipped = 0, fingerprint = 0;
-    for (size_t i = 0; i < stream->parts.count; i++) {
-        const struct part *part = &stream->parts.all[i];
-        skipped += part->rows->skipped;
-        fingerprint += part->name ? mix_part_seed(part->rows->fingerprint, part->name) : part->rows->fingerprint;
-    }
-    writer_put_number(output, "records", stream->reader.share.records);
-    writer_put_number(output, "skipped", skipped);
-    writer_put_number(output, "fingerprint", fingerprint);
 }
 
 static void send_opened(struct feed *feed)
@@ -212,10 +138,7 @@ static void send_opened(struct feed *feed)
     if (mix)
         writer_put_text(output, "mix", mix);
     free(mix);
-    writer_key(output, "outputs");
-    msgpack_pack_array(&output->packer, stream->plan->column_count);
-    for (size_t i = 0; i < stream->plan->column_count; i++)
-        write_output(output, &stream->plan->columns[i].output);
+    put_outputs(output, stream->plan);
     struct buffer pins = feed->pins;
     feed->pins = (struct buffer){0};
     session_end_message_with(feed->session, "pins", (struct bytes){pins.data, pins.size}, pins.data, free);

@@ -10,6 +10,7 @@ daemon_sources += files(
   'session.c',
   'start.c',
   'status.c',
+  'stream_messages.c',
   'systemd.c',
   'users.c',
 )
