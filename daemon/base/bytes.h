@@ -1,6 +1,7 @@
 /* Borrowed runs of bytes, and unaligned little-endian access to them. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -57,4 +58,9 @@ static inline void store64(void *to, uint64_t value)
 static inline struct bytes bytes_of(const char *text)
 {
     return (struct bytes){(const uint8_t *)text, strlen(text)};
+}
+
+static inline bool bytes_are(struct bytes bytes, const char *text)
+{
+    return bytes.size == strlen(text) && (bytes.size == 0 || memcmp(bytes.data, text, bytes.size) == 0);
 }

@@ -38,7 +38,7 @@ static const char *match_comparison(const char *at, enum comparison *comparison)
         at += 3 + strspn(at + 3, SPACES);
     size_t size = strcspn(at, SPACES);
     for (enum comparison c = is_negated ? COMPARE_IN : COMPARE_EQUAL; c <= COMPARE_IN; c++) {
-        if (word_is((struct bytes){(const uint8_t *)at, size}, spellings[c])) {
+        if (bytes_are((struct bytes){(const uint8_t *)at, size}, spellings[c])) {
             *comparison = is_negated ? COMPARE_NOT_IN : c;
             return at + size + strspn(at + size, SPACES);
         }

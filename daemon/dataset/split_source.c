@@ -174,7 +174,7 @@ static int find_candidates(struct picker *picker, const struct split *split)
     picker->request.is_for_splits = true;
     int code = source_init(&picker->candidates, &picker->request, picker->error);
     bool has_shards = picker->candidates.count > 0;
-    bool takes_all = split->name_count == 1 && word_is(split->names[0], "all");
+    bool takes_all = split->name_count == 1 && bytes_are(split->names[0], "all");
     for (size_t f = 0; !code && f < picker->folder_count; f++) {
         if (takes_all)
             code = add_all_subfolders(picker, picker->folders[f], has_shards);
@@ -221,9 +221,9 @@ static struct rule find_rule(const struct picker *picker, struct bytes name)
                            {RULE_WORD, name, .match = WORD_ALONE},
                            {RULE_WORD, name, .match = WORD_ENDS},
                            {RULE_WORD, name, .match = WORD_STARTS},
-                           {word_is(name, "all") ? RULE_ALL : RULE_UNKNOWN, name}};
+                           {bytes_are(name, "all") ? RULE_ALL : RULE_UNKNOWN, name}};
     for (size_t i = 0; i < info->split_count; i++) {
-        if (word_is(name, info->splits[i].name))
+        if (bytes_are(name, info->splits[i].name))
             rules[0] = (struct rule){RULE_INFO, name, &info->splits[i]};
     }
     /* Every shard of a TFDS folder has the dataset's name for a word. */

@@ -174,8 +174,7 @@ int parts_find(struct parts *parts, struct packer *packer, tfrd_error *error)
 static bool is_given(const struct pack_settings *settings, struct bytes key)
 {
     for (size_t i = 0; i < settings->field_count; i++) {
-        const struct field *field = &settings->fields[i];
-        if (strlen(field->name) == key.size && text_starts_with(key, field->name))
+        if (bytes_are(key, settings->fields[i].name))
             return true;
     }
     return false;

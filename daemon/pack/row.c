@@ -124,7 +124,7 @@ bool row_has_key(const struct row *row, struct bytes name)
     const struct item *items = (const struct item *)row->items.data;
     for (size_t i = 0; !row->has_failed && i < item_count(row); i++) {
         const char *key = (const char *)row->names.data + items[i].name_at;
-        if (strlen(key) == name.size && memcmp(key, name.data, name.size) == 0)
+        if (bytes_are(name, key))
             return true;
     }
     return false;

@@ -44,7 +44,7 @@ static bool is_given_name(struct bytes cell, const struct pack_settings *setting
         const struct field *field = &settings->fields[i];
         const char *name = field->kind == FIELD_TYPE ? field->name : field->range;
         bool chooses_column = field->kind == FIELD_TYPE || field->kind == FIELD_RANGE;
-        if (chooses_column && strlen(name) == cell.size && text_starts_with(cell, name))
+        if (chooses_column && bytes_are(cell, name))
             return true;
     }
     return false;

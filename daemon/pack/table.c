@@ -41,7 +41,7 @@ bool fields_are_numbered(const struct pack_settings *settings)
 
 static bool is_named(const struct table *table, size_t column, struct bytes name)
 {
-    return strlen(table->names[column]) == name.size && memcmp(table->names[column], name.data, name.size) == 0;
+    return bytes_are(name, table->names[column]);
 }
 
 bool table_is_header(const struct table *table, const struct cells *cells)

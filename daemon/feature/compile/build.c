@@ -13,7 +13,7 @@
 static int find_name(const char *const *names, size_t capacity, struct bytes word)
 {
     for (size_t i = 0; i < capacity && names[i]; i++) {
-        if (word_is(word, names[i]))
+        if (bytes_are(word, names[i]))
             return (int)i;
     }
     return -1;

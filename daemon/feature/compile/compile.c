@@ -110,7 +110,7 @@ bool compile_has(const struct compiler *compiler, size_t at)
     const struct argument *argument = compiler->arguments[at];
     if (!argument)
         return false;
-    return argument->kind != ARGUMENT_WORD || !(word_is(argument->text, "None") || word_is(argument->text, "none"));
+    return argument->kind != ARGUMENT_WORD || !(bytes_are(argument->text, "None") || bytes_are(argument->text, "none"));
 }
 
 int compile_integer(struct compiler *compiler, size_t at, int64_t low, int64_t high, int64_t *value)
@@ -139,7 +139,7 @@ int compile_number(struct compiler *compiler, size_t at, double *value)
 int compile_dtype(struct compiler *compiler, size_t at, tfrd_dtype *value)
 {
     const struct argument *argument = compiler->arguments[at];
-    if (word_is(argument->text, dtype_name(TFRD_BFLOAT16))) {
+    if (bytes_are(argument->text, dtype_name(TFRD_BFLOAT16))) {
         *value = TFRD_BFLOAT16;
         return TFRD_OK;
     }

@@ -165,7 +165,7 @@ static int parse_list(struct parser *parser, struct argument *argument)
 static int parse_value(struct parser *parser, enum escapes escapes, struct argument *argument)
 {
     struct bytes word = take_long_word(parser);
-    if (word_is(word, "nan") || word_is(word, "inf")) {
+    if (bytes_are(word, "nan") || bytes_are(word, "inf")) {
         argument->number = word.data[0] == 'n' ? NAN : INFINITY;
         return TFRD_OK;
     }
@@ -269,13 +269,13 @@ static bool is_stored(const struct parser *parser, struct bytes key)
 
 static enum source_kind built_in_source(const struct parser *parser, struct bytes word)
 {
-    if (word_is(word, "@index"))
+    if (bytes_are(word, "@index"))
         return SOURCE_INDEX;
-    if (word_is(word, "@valid"))
+    if (bytes_are(word, "@valid"))
         return SOURCE_VALID;
-    if (word_is(word, "@record"))
+    if (bytes_are(word, "@record"))
         return SOURCE_RECORD;
-    if (word_is(word, "@part") && !is_stored(parser, word))
+    if (bytes_are(word, "@part") && !is_stored(parser, word))
         return SOURCE_PART;
     return SOURCE_KEY;
 }
@@ -290,7 +290,7 @@ static int parse_source(struct parser *parser)
     if (!expression->key.size)
         return fail(parser, "expected a key, stack(...), @index, @valid, @part or @record");
 
-    if (!is_stored(parser, expression->key) && word_is(take_word(parser), "stack") && accept(parser, '(')) {
+    if (!is_stored(parser, expression->key) && bytes_are(take_word(parser), "stack") && accept(parser, '(')) {
         int code = parse_stack(parser);
         expression->key.size = (size_t)(parser->at - start);
         expression->source = is_stored(parser, expression->key) ? SOURCE_KEY : SOURCE_STACK;

@@ -81,8 +81,3 @@ void expression_point(const char *text, const void *at, tfrd_error *error);
 
 /* Appends a key as an expression spells it, in quotes if it needs them. */
 bool expression_append_key(struct buffer *text, struct bytes key);
-
-static inline bool word_is(struct bytes word, const char *text)
-{
-    return word.size == strlen(text) && (word.size == 0 || memcmp(word.data, text, word.size) == 0);
-}

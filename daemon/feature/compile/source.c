@@ -11,7 +11,7 @@
 static const struct argument *first_argument(const struct expression *expression, const char *step)
 {
     for (size_t i = 0; i < expression->step_count; i++) {
-        if (word_is(expression->steps[i].name, step) && expression->steps[i].argument_count)
+        if (bytes_are(expression->steps[i].name, step) && expression->steps[i].argument_count)
             return &expression->steps[i].arguments[0];
     }
     return NULL;
@@ -85,11 +85,11 @@ static void set_kind(struct column_key *key, unsigned kind)
 static bool wants_float32(const struct expression *expression)
 {
     const struct argument *cast = first_argument(expression, "cast");
-    if (cast && word_is(cast->text, "float32"))
+    if (cast && bytes_are(cast->text, "float32"))
         return true;
     for (size_t i = 0; !cast && expression->source == SOURCE_KEY && i < expression->step_count; i++) {
         struct bytes name = expression->steps[i].name;
-        if (word_is(name, "scale") || word_is(name, "normalize") || word_is(name, "log1p"))
+        if (bytes_are(name, "scale") || bytes_are(name, "normalize") || bytes_are(name, "log1p"))
             return true;
     }
     return false;
@@ -297,7 +297,7 @@ static int compile_keys(struct compiler *compiler)
     column->is_list = column->keys[0].is_list;
     compiler->key = keys_stored(compiler, &column->keys[0]);
     for (size_t k = 0; k < column->source_keys; k++)
-        column->keys[k].has_default = expression->step_count && word_is(expression->steps[0].name, "default");
+        column->keys[k].has_default = expression->step_count && bytes_are(expression->steps[0].name, "default");
     code = choose_kind(compiler);
     if (code)
         return code;

@@ -84,7 +84,7 @@ static bool is_resized_later(const struct compiler *compiler)
 {
     const struct expression *expression = compiler->expression;
     for (const struct step *step = compiler->step; step < expression->steps + expression->step_count; step++) {
-        if (word_is(step->name, "resize") || word_is(step->name, "random_resized_crop"))
+        if (bytes_are(step->name, "resize") || bytes_are(step->name, "random_resized_crop"))
             return true;
     }
     return false;

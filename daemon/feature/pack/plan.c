@@ -19,10 +19,10 @@ static const char *find_pack(struct expression *expression, const char *text, co
     *length = 0;
     if (expression_parse_for(expression, text, schema, &ignored) == TFRD_OK && expression->step_count > 0) {
         const struct step *last = &expression->steps[expression->step_count - 1];
-        start = word_is(last->name, "pack") ? (const char *)last->name.data : NULL;
+        start = bytes_are(last->name, "pack") ? (const char *)last->name.data : NULL;
         for (size_t i = last->argument_count; i-- > 0;) {
             const struct argument *argument = &last->arguments[i];
-            if (argument->is_integer && (argument->keyword.size == 0 || word_is(argument->keyword, "n")))
+            if (argument->is_integer && (argument->keyword.size == 0 || bytes_are(argument->keyword, "n")))
                 *length = (uint32_t)CLAMP(argument->integer, 0, UINT32_MAX);
         }
     }
@@ -126,7 +126,7 @@ static int describe_numbering(struct plan *plan, const struct plan_feature *feat
 {
     const struct plan *pieces = plan->pieces;
     size_t source = 0;
-    while (source < pieces->column_count && !word_is(numbering.output, pieces->columns[source].output.name))
+    while (source < pieces->column_count && !bytes_are(numbering.output, pieces->columns[source].output.name))
         source++;
     if (source == pieces->column_count || pieces->columns[source].pack_length == 0) {
         error_write(error, TFRD_ERROR_USAGE,

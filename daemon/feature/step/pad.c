@@ -152,15 +152,15 @@ static int compile_pad_to_size(struct compiler *compiler, struct addition additi
 static int compile_pad(struct compiler *compiler)
 {
     const struct argument *side = compiler->arguments[PAD_SIDE];
-    struct addition addition = {.is_left = side && word_is(side->text, "left")};
-    if (side && !addition.is_left && !word_is(side->text, "right"))
+    struct addition addition = {.is_left = side && bytes_are(side->text, "left")};
+    if (side && !addition.is_left && !bytes_are(side->text, "right"))
         return compile_fail(compiler, "a list has a left and a right side\n  write side=left or side=right");
     int code = list_see_as_list(compiler, 1);
     if (!code)
         code = compile_element(compiler, PAD_VALUE, &addition.element);
     if (code)
         return code;
-    if (word_is(compiler->arguments[PAD_SIZE]->text, "longest"))
+    if (bytes_are(compiler->arguments[PAD_SIZE]->text, "longest"))
         return compile_pad_longest(compiler, &addition);
     return compile_pad_to_size(compiler, addition);
 }

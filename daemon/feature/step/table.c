@@ -24,7 +24,7 @@ static void refuse_step(struct compiler *compiler)
         }
     }
     int size = (int)MIN(name.size, 256);
-    if (word_is(name, "stack"))
+    if (bytes_are(name, "stack"))
         compile_write_error(compiler, "stack is a source, not a step\n  start the expression with it: stack(a, b)");
     else if (nearest)
         compile_write_error(compiler, "there is no step \"%.*s\"\n  did you mean %s", size, name.data, nearest->usage);
@@ -38,7 +38,7 @@ const struct step_rule *step_table_find(struct compiler *compiler)
 {
     for (size_t f = 0; f < ARRAY_SIZE(files); f++) {
         for (const struct step_rule *rule = files[f]; rule->name; rule++) {
-            if (word_is(compiler->step->name, rule->name))
+            if (bytes_are(compiler->step->name, rule->name))
                 return rule;
         }
     }
