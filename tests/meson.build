@@ -28,6 +28,7 @@ if get_option('tests')
   foreach level : ['avx2', 'avx512', 'neon']
     test('kernel-' + level, test_kernel, args: level, timeout: 120)
   endforeach
+  executable('bare_copy', 'bench/bare_copy.c', dependencies: daemon)
   executable('sum', '../client/examples/sum.c', dependencies: client)
   executable('c_client', 'e2e/c_client.c', dependencies: client)
 endif

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bench import (
     augment,
+    bandwidth,
     buckets,
     choosing,
     images,
@@ -24,6 +25,7 @@ BENCHMARKS = {
     "speed": speed.against_peers,
     "images": images.against_peers,
     "lists": lists.against_tensorflow,
+    "bandwidth": bandwidth.against_bare_copy,
     "latency": speed.latency,
     "sharing": scale.sharing,
     "neighbours": neighbours.neighbours,

@@ -3,8 +3,8 @@
 import contextlib
 import gzip
 import io
-import itertools
 import os
+import subprocess
 import tempfile
 import threading
 import time
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from support.daemon import Daemon
+from support.daemon import Daemon, wait_for
 
 import tfrd
 from bench.measure import MiB, header, memory_of, round_figure, row
@@ -126,26 +126,35 @@ def seconds_by_thread(pid):
     return np.array([loop, fill])
 
 
+def loop_and_fill_seconds(source, expression, batch_size, threads, trainers):
+    """Over two seconds in which each trainer, a `tfrd bench`, takes batches as fast as they come."""
+    with Daemon("--threads", threads, "--memory", "4GiB") as daemon, contextlib.ExitStack() as stack:
+        for seed in range(trainers):
+            command = ["tfrd", "bench", source, "-f", f"x={expression}", "-b", batch_size, "--seconds", 60]
+            command += ["--seed", seed, "--cache", "false", "--address", daemon.address]
+            trainer = stack.enter_context(subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL))
+            stack.callback(trainer.kill)
+        wait_for(lambda: sum(seen["records"] > 0 for seen in daemon.status()["trainers"]) == trainers, "batches")
+        time.sleep(1)  # in which the slots get their pages
+        before = seconds_by_thread(daemon.process.pid)
+        time.sleep(2)
+        return seconds_by_thread(daemon.process.pid) - before
+
+
 def loop_share():
     """The loop is one thread, so it can feed as many workers as their CPU time is a multiple of its own."""
-    header("batches", "loop's share of the daemon's CPU", "workers that it could feed")
-    with tempfile.TemporaryDirectory(dir=DATA) as name, Daemon("--threads", 2) as daemon:
+    header("batches", "2 workers, 1 trainer", "16 workers, 8 trainers")
+    with tempfile.TemporaryDirectory(dir=DATA) as name:
         folder = Path(name)
         small = write_links(folder / "small", pages(50_000, 784), 4)
         large = write_links(folder / "large", pages(4096, 16384), 4)
         photos = write_links(folder / "photos", pictures(), 32)
-        scaled = {"x": "x | raw(uint8) | scale(1/255)"}
-        for what, source, features, batch_size, steps in [
-            ("32 records of 784 bytes, scaled", small, scaled, 32, 100_000),
-            ("256 of the same", small, scaled, 256, 20_000),
-            ("100 records of 16 KiB", large, RAW, 100, 10_000),
-            ("64 JPEGs, decoded", photos, PICTURES, 64, 50),
+        scaled = "x | raw(uint8) | scale(1/255)"
+        for what, *reading in [
+            ("32 records of 784 bytes, scaled", small, scaled, 32),
+            ("256 of the same", small, scaled, 256),
+            ("100 records of 16 KiB", large, RAW["x"], 100),
+            ("64 JPEGs, decoded", photos, PICTURES["x"], 64),
         ]:
-            options = {"batch_size": batch_size, "epochs": None, "cache": False, "address": daemon.address}
-            with tfrd.Loader(source, features, **options) as loader:
-                loader.peek()
-                before = seconds_by_thread(daemon.process.pid)
-                for _ in itertools.islice(loader, steps):
-                    pass
-                loop, fill = seconds_by_thread(daemon.process.pid) - before
-            row(what, f"{loop / (loop + fill):.1%}", round_figure(fill / loop))
+            spent = [loop_and_fill_seconds(*reading, *crowd) for crowd in ((2, 1), (16, 8))]
+            row(what, *(f"{loop / (loop + fill):.1%} / {round_figure(fill / loop)}" for loop, fill in spent))
