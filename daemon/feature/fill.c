@@ -267,7 +267,7 @@ static void fill_rows(void *context)
 {
     struct run *run = context;
     const struct fill_task *task = run->task;
-    lookahead_init(&run->ahead, task->rows, task->count, run->plan->fetched_rows);
+    lookahead_init(&run->ahead, task->rows, task->count, run->plan->chunk_rows);
     for (; run->first < task->count; run->first += run->chunk.count) {
         if (!fill_next_chunk(run, false))
             return;

@@ -138,7 +138,6 @@ static void size_chunks(struct plan *plan)
     size_t columns = MIN(MAX(plan->column_count, plan->locator.count), MOST_COLUMNS_COUNTED);
     uint64_t chunk_bytes = plan->decodes ? 0 : CHUNK_BYTES + columns * CHUNK_BYTES_A_COLUMN;
     plan->chunk_rows = CLAMP(chunk_bytes / (in_bytes + out_bytes), 1, CHUNK_MAX_ROWS);
-    plan->fetched_rows = CLAMP(chunk_bytes / in_bytes, 1, CHUNK_MAX_ROWS);
     plan->checked_rows = CLAMP(CHECKED_BYTES / in_bytes, 1, CHUNK_MAX_ROWS);
 }
 

@@ -30,7 +30,6 @@ struct plan {
     uint64_t record_bytes;  /* a typical size, for guesses */
     uint64_t row_cost_ns;   /* a rough guess, for sizing jobs */
     size_t chunk_rows;      /* that are worked on together, a column at a time */
-    size_t fetched_rows;    /* how far ahead records are fetched from memory */
     size_t checked_rows;    /* whose CRCs are checked in one go */
     bool decodes;           /* images */
     bool draws;             /* has a random step */
