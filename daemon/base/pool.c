@@ -18,9 +18,9 @@
 /* Of those with a job ready, the one that has had the least time; or NULL. */
 static struct outlet *choose_outlet(const struct pool *pool)
 {
-    struct outlet *least = NULL;
-    for (struct outlet *outlet = pool->newest_outlet; outlet; outlet = outlet->older) {
-        if (ring_ready(&outlet->ring) && (!least || outlet->spent_ns <= least->spent_ns))
+    struct outlet *least = NULL, *outlet = pool->first_outlet;
+    for (size_t left = pool->watched_outlets; left > 0; left--, outlet = outlet->next) {
+        if (ring_ready(&outlet->ring) && (!least || outlet->spent_ns < least->spent_ns))
             least = outlet;
     }
     return least;
@@ -72,12 +72,18 @@ static void sleep_until_needed(struct pool *pool)
         continue;
 }
 
+/* A worker may take another job than the one that it was woken for, or that the end of its last has made ready. */
+static void pass_on_wakeup(struct pool *pool)
+{
+    if (pool->sleeping > pool->least_sleeping && choose_outlet(pool) && claim_sleeper(pool))
+        sem_post(&pool->bell);
+}
+
 static void *work(void *argument)
 {
     struct worker *worker = argument;
     struct pool *pool = worker->pool;
     pthread_setname_np(pthread_self(), pool->name);
-    const struct outlet *last = NULL;
     while (!pool->is_closing) {
         bool is_one_too_many = pool->sleeping < pool->least_sleeping;
         struct outlet *outlet = is_one_too_many ? NULL : choose_outlet(pool);
@@ -88,12 +94,9 @@ static void *work(void *argument)
         struct job *job = ring_take(&outlet->ring);
         if (!job)
             continue;
-        /* The end of its last job may have let another start there, for which nobody was woken. */
-        if (last && last != outlet && ring_ready(&last->ring) && claim_sleeper(pool))
-            sem_post(&pool->bell);
+        pass_on_wakeup(pool);
         run_job(worker, outlet, job);
         hand_back(pool, outlet, job);
-        last = outlet;
     }
     return NULL;
 }
@@ -130,7 +133,7 @@ static void wake_workers(struct pool *pool, size_t count)
 static size_t count_ready_jobs(const struct pool *pool)
 {
     size_t count = 0;
-    for (const struct outlet *outlet = pool->newest_outlet; outlet; outlet = outlet->older)
+    for (const struct outlet *outlet = pool->first_outlet; outlet; outlet = outlet->next)
         count += ring_ready(&outlet->ring);
     return count;
 }
@@ -170,25 +173,38 @@ static void discount_long_jobs(uv_timer_t *timer)
 
 /* ---- Outlets ---- */
 
-static bool add_outlet(struct pool *pool)
+/* It takes the first that is free, so that workers have few to watch. Fails only for want of memory. */
+static bool borrow_outlet(struct queue *queue)
 {
-    struct outlet *outlet = calloc(1, sizeof *outlet);
-    if (!outlet)
-        return false;
-    outlet->older = pool->newest_outlet;
-    pool->newest_outlet = outlet;
-    list_append(&pool->spare_outlets, &outlet->link);
-    return true;
-}
-
-static void borrow_outlet(struct queue *queue)
-{
-    struct outlet *outlet = container_of(list_shift(&queue->pool->spare_outlets), struct outlet, link);
+    struct pool *pool = queue->pool;
+    struct outlet *outlet = pool->first_outlet;
+    size_t count = 1;
+    for (; outlet->is_lent; count++) {
+        if (!outlet->next)
+            outlet->next = calloc(1, sizeof *outlet);
+        outlet = outlet->next;
+        if (!outlet)
+            return false;
+    }
     assert(ring_waiting(&outlet->ring) == 0);
+    outlet->is_lent = true;
     outlet->spent_ns = queue->spent_ns;
     outlet->last_job_ns = queue->last_job_ns;
     outlet->ring.width = queue->width;
     queue->outlet = outlet;
+    pool->watched_outlets = MAX(pool->watched_outlets, count);
+    return true;
+}
+
+static void watch_fewer_outlets(struct pool *pool)
+{
+    size_t needed = 0;
+    const struct outlet *outlet = pool->first_outlet;
+    for (size_t count = 1; count <= pool->watched_outlets; count++, outlet = outlet->next) {
+        if (outlet->is_lent)
+            needed = count;
+    }
+    pool->watched_outlets = needed;
 }
 
 static void fill_outlet(struct queue *queue)
@@ -205,11 +221,12 @@ static void return_outlet(struct queue *queue)
     struct pool *pool = queue->pool;
     queue->spent_ns = queue->outlet->spent_ns;
     queue->last_job_ns = queue->outlet->last_job_ns;
-    list_append(&pool->spare_outlets, &queue->outlet->link);
+    queue->outlet->is_lent = false;
     queue->outlet = NULL;
+    watch_fewer_outlets(pool);
     if (!list_is_empty(&pool->lacking_outlets)) {
         struct queue *next = container_of(list_shift(&pool->lacking_outlets), struct queue, link);
-        borrow_outlet(next);
+        borrow_outlet(next); /* there is a free one */
         fill_outlet(next);
     }
 }
@@ -275,18 +292,18 @@ int pool_init(struct pool *pool, uv_loop_t *loop, const char *name, unsigned thr
                           .most_threads = most_threads,
                           .most_awake = threads,
                           .capacity = capacity,
-                          .workers = calloc(capacity, sizeof *pool->workers)};
-    list_init(&pool->spare_outlets);
+                          .workers = calloc(capacity, sizeof *pool->workers),
+                          .first_outlet = calloc(1, sizeof *pool->first_outlet)};
     list_init(&pool->lacking_outlets);
     sem_init(&pool->bell, 0, 0);
     queue_init(&pool->common, pool, threads);
     uv_timer_init(loop, &pool->long_job_timer);
-    int failure = pool->workers && add_outlet(pool) ? listen_for_jobs(pool, loop) : ENOMEM;
+    int failure = pool->workers && pool->first_outlet ? listen_for_jobs(pool, loop) : ENOMEM;
     if (!failure)
         failure = start_thread(pool);
     if (failure) {
         free(pool->workers);
-        free(pool->newest_outlet);
+        free(pool->first_outlet);
     }
     return failure;
 }
@@ -299,8 +316,10 @@ void pool_deinit(struct pool *pool)
         sem_post(&pool->bell);
     for (unsigned i = 0; i < pool->started; i++)
         pthread_join(pool->workers[i].thread, NULL);
-    list_for_each (outlet, &pool->spare_outlets, struct outlet, link)
+    for (struct outlet *outlet = pool->first_outlet, *next; outlet; outlet = next) {
+        next = outlet->next;
         free(outlet);
+    }
     free(pool->workers);
     sem_destroy(&pool->bell);
     uv_close((uv_handle_t *)&pool->wakeup, NULL);
@@ -333,12 +352,8 @@ void queue_submit(struct queue *queue, struct job *job)
     if (pool->threads < pool->most_threads && !uv_is_active((uv_handle_t *)&pool->long_job_timer))
         uv_timer_start(&pool->long_job_timer, discount_long_jobs, LONG_JOB_MS, LONG_JOB_MS);
 
-    if (queue->pending++ == 0) {
-        if (!list_is_empty(&pool->spare_outlets) || add_outlet(pool))
-            borrow_outlet(queue);
-        else
-            list_append(&pool->lacking_outlets, &queue->link);
-    }
+    if (queue->pending++ == 0 && !borrow_outlet(queue))
+        list_append(&pool->lacking_outlets, &queue->link);
     if (queue->outlet) {
         limit_lead(pool, queue->outlet);
         fill_outlet(queue);

@@ -27,8 +27,8 @@ struct job {
 /* What workers see of a queue. They may look at any moment, so it is the pool's until the end, and a queue borrows one
  * for as long as it has jobs. */
 struct outlet {
-    struct outlet *older;           /* among all of the pool's */
-    struct list link;               /* among the spare ones */
+    struct outlet *_Atomic next;
+    bool is_lent;
     atomic_uint_least64_t spent_ns; /* with a guess for the jobs that are running */
     atomic_uint_least64_t last_job_ns;
     struct ring ring;
@@ -60,8 +60,7 @@ struct pool {
     unsigned started, most_awake;
     unsigned capacity; /* of `workers` */
     struct worker *workers;
-    struct queue common; /* for jobs that belong to no party */
-    struct list spare_outlets;
+    struct queue common;         /* for jobs that belong to no party */
     struct list lacking_outlets; /* queues for which there was no memory */
     size_t pending;
     uint64_t busy_ns;        /* spent in jobs */
@@ -70,9 +69,10 @@ struct pool {
     uv_timer_t long_job_timer;
 
     /* Workers use the rest. */
-    struct outlet *_Atomic newest_outlet;
-    atomic_uint sleeping;       /* workers that wait for the bell, and for which it has not been rung */
-    atomic_uint least_sleeping; /* so that no more than `most_awake` are awake */
+    struct outlet *first_outlet;
+    atomic_size_t watched_outlets; /* the first so many, after which none is lent */
+    atomic_uint sleeping;          /* workers that wait for the bell, and for which it has not been rung */
+    atomic_uint least_sleeping;    /* so that no more than `most_awake` are awake */
     sem_t bell;
     atomic_bool is_closing;
     struct job *_Atomic finished; /* a stack */

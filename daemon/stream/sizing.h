@@ -5,8 +5,8 @@
 #include "base/macro.h"
 #include "feature/plan.h"
 
-#define SHORT_JOB_NS 1000000/* small batches share a job up to this, to spare wake-ups */
-#define LONG_JOB_NS 2000000 /* a large batch is split into jobs of this, to be fair and to use every worker */
+#define SHORT_JOB_NS 1000000 /* small batches share a job up to this, to spare wake-ups */
+#define LONG_JOB_NS 2000000  /* a large batch is split into jobs of this, to be fair and to use every worker */
 
 /* A size that grows at once when it is too small, and shrinks when it has long been far too large. */
 struct elastic_size {

@@ -161,7 +161,6 @@ static void submit_again(struct job *job)
         queue_submit(&self->owner->queue, job);
 }
 
-/* A lost wake-up would hang it: this pool has no timer to make up for one. */
 START_TEST(each_job_runs_once_and_no_queue_outgrows_its_width)
 {
     static const unsigned job_counts[] = {1, 1, 2, 9, RING_JOBS, 2 * RING_JOBS}, widths[] = {1, 3, 1, 2, 3, 8};
@@ -188,6 +187,108 @@ START_TEST(each_job_runs_once_and_no_queue_outgrows_its_width)
     finish();
 }
 
-UNIT_MAIN("workers", each_job_runs_once_and_no_queue_outgrows_its_width,
+static pthread_barrier_t meeting;
+
+static void meet(struct job *job)
+{
+    (void)job;
+    pthread_barrier_wait(&meeting);
+}
+
+/* Each job needs a worker of its own, and this pool has no timer to make up for a lost wake-up. Odd rounds take the
+ * jobs from one queue that is too narrow at first. */
+START_TEST(jobs_that_wait_for_each_other_all_get_a_worker)
+{
+    enum { JOBS = 4 };
+    struct test_job jobs[JOBS];
+    struct queue queues[JOBS];
+    struct pool pool;
+    start(1);
+    ck_assert_int_eq(pool_init(&pool, &loop, "test", JOBS, JOBS), 0);
+    pthread_barrier_init(&meeting, NULL, JOBS);
+    for (size_t i = 0; i < JOBS; i++)
+        queue_init(&queues[i], &pool, 1);
+    for (int round = 0; round < 4000; round++) {
+        queue_set_width(&queues[0], 1);
+        for (size_t i = 0; i < JOBS; i++) {
+            jobs[i] = (struct test_job){{.run = meet, .done = done}};
+            queue_submit(&queues[round % 2 ? 0 : i], &jobs[i].job);
+        }
+        while (round % 4 == 1 && pool.sleeping < pool.started - 1)
+            sched_yield();
+        queue_set_width(&queues[0], round % 2 ? JOBS : 1);
+        for (size_t i = 0; i < JOBS; i++)
+            await(&jobs[i]);
+    }
+    ck_assert_uint_eq(queues[0].finished, 2000 + 2000 * JOBS);
+    ck_assert_uint_eq(pool.watched_outlets, 0);
+    pool_deinit(&pool);
+    finish();
+}
+
+static void run_slowly(struct job *job)
+{
+    (void)job;
+    usleep(1000);
+}
+
+START_TEST(a_worker_that_stood_in_for_a_long_job_goes_back_to_sleep)
+{
+    struct test_job hanging, other;
+    struct busy_queue *crowd = &busy[0];
+    struct pool *pool = &workers.pools[WORK_FILL];
+    sem_t gate;
+    sem_init(&gate, 0, 0);
+    start(1);
+    queue_init(&crowd->queue, pool, 2);
+    for (struct busy_job *job = crowd->jobs; job < crowd->jobs + RING_JOBS; job++)
+        *job = (struct busy_job){{.run = run_slowly, .done = submit_again}, crowd, .rounds_left = UINT_MAX};
+    queue_submit(&crowd->queue, prepare(&hanging, &gate));
+    queue_submit(&crowd->queue, prepare(&other, NULL));
+    await(&other);
+    for (size_t i = 0; i < RING_JOBS; i++)
+        queue_submit(&crowd->queue, &crowd->jobs[i].job);
+    sem_post(&gate);
+    while (!hanging.is_done || pool->sleeping < pool->started - 1)
+        uv_run(&loop, UV_RUN_ONCE);
+    ck_assert_uint_ge(pool->started, 2);
+    for (size_t i = 0; i < RING_JOBS; i++)
+        crowd->jobs[i].rounds_left = 1;
+    finish();
+}
+
+START_TEST(a_queue_saves_up_no_time_while_it_rests)
+{
+    struct test_job steady[2], rested[2];
+    struct pool pool;
+    struct queue steady_queue, rested_queue;
+    sem_t gate;
+    sem_init(&gate, 0, 0);
+    start(1);
+    ck_assert_int_eq(pool_init(&pool, &loop, "test", 1, 1), 0);
+    queue_init(&steady_queue, &pool, 1);
+    queue_init(&rested_queue, &pool, 1);
+    steady_queue.spent_ns = UINT64_C(3600000000000);
+    queue_submit(&steady_queue, prepare(&steady[0], NULL));
+    await(&steady[0]);
+
+    /* The first of the rested queue's jobs uses up its lead. */
+    queue_submit(&rested_queue, prepare(&rested[0], &gate));
+    queue_submit(&rested_queue, prepare(&rested[1], NULL));
+    queue_submit(&steady_queue, prepare(&steady[1], NULL));
+    while (started < 2)
+        sched_yield();
+    usleep(1000 * 20 + steady[0].job.spent_ns / 1000);
+    sem_post(&gate);
+    await(&rested[1]);
+    await(&steady[1]);
+    ck_assert_int_lt(steady[1].ran_as, rested[1].ran_as);
+    pool_deinit(&pool);
+    finish();
+}
+
+UNIT_MAIN("workers", jobs_that_wait_for_each_other_all_get_a_worker,
+          a_worker_that_stood_in_for_a_long_job_goes_back_to_sleep, a_queue_saves_up_no_time_while_it_rests,
+          each_job_runs_once_and_no_queue_outgrows_its_width,
           a_stalled_device_takes_no_worker_from_another_or_from_an_open,
           jobs_that_hang_stop_counting_against_the_workers, the_queue_that_has_had_least_time_is_served_first)
