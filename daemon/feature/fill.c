@@ -280,16 +280,24 @@ static void fill_rows(void *context)
     }
 }
 
-/* Whole columns are read at once, and later rows are checked on the way, so only the address tells which row faulted.
- */
-static size_t row_at(const struct run *run, const uint8_t *address)
+/* The first row still in hand whose frame, with `slack` after it, holds the address; or SIZE_MAX. */
+static size_t row_holding(const struct run *run, const uint8_t *address, size_t slack)
 {
     for (size_t i = run->first; i < run->task->count; i++) {
         const struct fill_row *row = &run->task->rows[i];
-        if ((uintptr_t)address - (uintptr_t)row->frame < (uintptr_t)row->length + FRAME_OVERHEAD + FRAME_SLACK)
+        if ((uintptr_t)address - (uintptr_t)row->frame < (uintptr_t)row->length + FRAME_OVERHEAD + slack)
             return i;
     }
-    return run->first;
+    return SIZE_MAX;
+}
+
+/* Whole columns are read at once, and later rows on the way, so only the address tells which row faulted. */
+static size_t row_at(const struct run *run, const uint8_t *address)
+{
+    size_t row = row_holding(run, address, 0);
+    if (row == SIZE_MAX)
+        row = row_holding(run, address, FRAME_SLACK);
+    return row == SIZE_MAX ? run->first : row;
 }
 
 static bool take_section(struct run *run)

@@ -1,6 +1,8 @@
 /* A batch is the same however it is split among tasks, whatever working space each is granted at first, and by
  * whichever path a column is filled. */
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/random.h"
 #include "feature/fill.h"
@@ -223,6 +225,34 @@ START_TEST(every_path_gives_what_the_path_of_cells_gives)
     fill_workspace_free(workspace);
 }
 
-UNIT_MAIN("fill", every_path_gives_what_the_path_of_cells_gives, a_split_batch_equals_the_whole,
+/* The first row ends with the file's last page, and the second lies past it. */
+START_TEST(the_row_that_cannot_be_read_is_blamed_and_not_the_one_before_it)
+{
+    struct plan *plan = make_plan(&(struct plan_feature){"a", "x | ragged"}, 1, GiB);
+    size_t page = (size_t)getpagesize(), size = rows[0].length + FRAME_OVERHEAD;
+    int fd = memfd_create("shard", 0);
+    ck_assert_int_eq(pwrite(fd, rows[0].frame, size, (off_t)(page - size)), size);
+    uint8_t *mapping = mmap(NULL, 2 * page, PROT_READ, MAP_SHARED, fd, 0);
+    ck_assert_ptr_ne(mapping, MAP_FAILED);
+    rows[0].frame = mapping + page - size;
+    rows[1].frame = mapping + page;
+    rows[1].length = 20; /* so that its CRC starts with its first bytes */
+
+    struct fill_workspace *workspace = fill_workspace_new();
+    struct fill_task task = task_for(&whole, 0, ROWS);
+    struct fill_result result;
+    tfrd_error error;
+    plan->checked_rows = 2;
+    ck_assert_int_eq(fill_run(plan, workspace, &task, &result, &error), TFRD_ERROR_DATA);
+    assert_contains(error.message, "its disk has failed");
+    ck_assert_uint_eq(result.failed_row, 1);
+    fill_workspace_free(workspace);
+    plan_free(plan);
+    munmap(mapping, 2 * page);
+    close(fd);
+}
+
+UNIT_MAIN("fill", the_row_that_cannot_be_read_is_blamed_and_not_the_one_before_it,
+          every_path_gives_what_the_path_of_cells_gives, a_split_batch_equals_the_whole,
           a_slot_that_is_too_small_is_left_alone_and_told_its_size,
           working_space_is_asked_for_up_to_its_limit_and_given_back)
