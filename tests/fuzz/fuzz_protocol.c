@@ -48,7 +48,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *text = strndup((const char *)data, size);
     struct state state;
     tfrd_error error;
-    state_parse(&state, text, &error);
+    if (state_parse(&state, text, &error) == TFRD_OK)
+        free(state.mix);
     free(text);
     return 0;
 }
