@@ -8,7 +8,7 @@
 #define CHUNK_BYTES (8 * KiB)    /* of records, so that this chunk and the next stay in the first-level cache */
 #define CHUNK_BYTES_A_COLUMN KiB /* more, because each column costs something in every chunk */
 #define MOST_COLUMNS_COUNTED 256 /* so that two chunks of a wide table stay in the second-level cache */
-#define CHECKED_BYTES KiB
+#define CHECKED_BYTES KiB        /* of records checked in one go; more would fetch later ones in bursts that stall */
 #define MAX_SLOT_BYTES (UINT64_C(1) << 46)
 #define MAX_STEP_BYTES (128 * MiB)      /* of all the compiled steps */
 #define LEAST_WORKING_BYTES (512 * KiB) /* lets the paths that take a whole chunk have their way */

@@ -108,8 +108,8 @@ static size_t next_read_size(const struct walk *walk, size_t wanted)
     if (walk->input.compression != COMPRESSION_NONE)
         return READ_CHUNK;
     size_t size = READ_CHUNK;
-    if (wanted >=
-        LARGE_RECORD) /* up to the next header, since what is read of the next record would have to be moved */
+    /* A large record is read only up to the next header, since what is read of the next would have to be moved. */
+    if (wanted >= LARGE_RECORD)
         size = MIN(size, wanted - ready(walk) + FRAME_HEADER);
     uint64_t left = walk->reader.file->identity.size - walk->input.produced;
     return MIN(size - 1, left) + 1; /* a byte more than is left, to meet the end */

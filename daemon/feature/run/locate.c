@@ -8,7 +8,11 @@
 
 #define SHORT 128 /* a size below this takes one byte */
 #define MOST_HEAD_WORDS (FRAME_SLACK / 8 - 1)
-#define NO_HEAD 0xff00 /* a name that has a byte, and a size of 0 */
+#define NO_HEAD 0xff00 /* which no key has: a size of 0, and then a byte */
+
+/* Of an entry's first four bytes: the two tags, and the bits that say 128 or more of its size and 64 of its key's. */
+#define SHORT_ENTRY_MASK 0xc0ff80ff
+_Static_assert(FRAME_SLACK >= 64, "the byte after a key of under 64 may be read before the entry is known to be whole");
 
 #define ENTRIES_A_KEY 16
 #define FEWEST_ENTRIES 256
@@ -85,8 +89,7 @@ static void make_head(struct locator *locator, size_t place)
     read_head(locator->heads + place * locator->head_words, locator->head_words, stored, stored[0], key->is_list);
 }
 
-/* Returns how many keys found their entry used. A key that its head cannot tell from others gets one that matches none.
- */
+/* Returns how many keys found their entry used. The entry of a key whose head is cut matches nothing. */
 static size_t enter_keys(struct locator *locator)
 {
     size_t collisions = 0, words = locator->head_words;
@@ -127,7 +130,8 @@ static void choose_multiplier(struct locator *locator)
 bool locator_build(struct locator *locator)
 {
     size_t longest = 0;
-    for (struct locator_key *key = locator->keys; key != locator->keys + locator->count; key++) {
+    for (size_t place = 0; place < locator->count; place++) {
+        struct locator_key *key = &locator->keys[place];
         longest = MAX(longest, key->size);
         if (!map_insert(&locator->map, &key->node, XXH3_64bits(key->name, key->size)))
             return false;
@@ -208,7 +212,7 @@ static ALWAYS_INLINE const uint8_t *find_short_entries(const struct locator *loc
     size_t pending_place = locator->count;
     while (at < last) {
         uint32_t header = load32(at);
-        if (unlikely((header & 0xc0ff80ff) != (TAG_1 << 16 | TAG_1)))
+        if (unlikely((header & SHORT_ENTRY_MASK) != (TAG_1 << 16 | TAG_1)))
             break;
         size_t key_size = header >> 24, place;
         const uint8_t *value = at + 6 + key_size, *end = at + 2 + at[1];

@@ -7,7 +7,7 @@
 
 #include "feature/run/row.h"
 
-#define LOOKAHEAD_STEP 768 /* bytes of a record that a writer takes between two steps */
+#define LOOKAHEAD_STEP 768 /* bytes for a plain copy to write between two steps */
 
 struct lookahead {
     const struct fill_row *rows;
@@ -22,7 +22,8 @@ struct lookahead {
 
 void lookahead_init(struct lookahead *ahead, const struct fill_row *rows, size_t count, size_t distance);
 
-/* Checks the next `count` rows, or up to the first that lacks the CRC that the scan saw. Returns how many were good. */
+/* Checks the next `count` rows, and returns how many were good. If that is fewer, the row after those lacks the CRC
+ * that the scan saw, and the next call goes on after it. */
 size_t lookahead_check(struct lookahead *ahead, size_t count);
 
 /* For the writer of a cold target: the bytes that its kernel should fetch while it takes those at `in`. */
