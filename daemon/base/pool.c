@@ -119,23 +119,30 @@ static int start_thread(struct pool *pool)
     return failure;
 }
 
+static size_t count_jobs(const struct pool *pool, uint32_t (*count_in)(const struct ring *ring))
+{
+    size_t count = 0;
+    const struct outlet *outlet = pool->first_outlet;
+    for (size_t left = pool->watched_outlets; left > 0; left--, outlet = outlet->next)
+        count += count_in(&outlet->ring);
+    return count;
+}
+
+/* A worker that is between two jobs is neither asleep nor busy, and will take the next. */
+static bool wants_thread(const struct pool *pool)
+{
+    return pool->started < MIN(pool->most_awake, pool->capacity) && pool->started < count_jobs(pool, ring_active);
+}
+
 /* Finds workers for `count` jobs that have become ready. Where it cannot, those that are awake do the work. */
 static void wake_workers(struct pool *pool, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (claim_sleeper(pool))
             sem_post(&pool->bell);
-        else if (pool->started >= MIN(pool->most_awake, pool->capacity) || start_thread(pool))
+        else if (!wants_thread(pool) || start_thread(pool))
             return;
     }
-}
-
-static size_t count_ready_jobs(const struct pool *pool)
-{
-    size_t count = 0;
-    for (const struct outlet *outlet = pool->first_outlet; outlet; outlet = outlet->next)
-        count += ring_ready(&outlet->ring);
-    return count;
 }
 
 static bool is_asleep(struct worker *worker, uint64_t now_ns)
@@ -164,7 +171,7 @@ static void discount_long_jobs(uv_timer_t *timer)
     }
     pool->most_awake = MIN(pool->threads + long_jobs, pool->most_threads + asleep);
     pool->least_sleeping = pool->started - MIN(pool->started, pool->most_awake);
-    wake_workers(pool, count_ready_jobs(pool));
+    wake_workers(pool, count_jobs(pool, ring_ready));
     if (pool->finished) /* one that could wait has waited long enough */
         eventfd_write(pool->wakeup_fd, 1);
     if (pool->pending == 0)

@@ -39,6 +39,12 @@ uint32_t ring_ready(const struct ring *ring)
     return ready_of(ring, ring->takers);
 }
 
+uint32_t ring_active(const struct ring *ring)
+{
+    uint64_t takers = ring->takers;
+    return ready_of(ring, takers) + out_of(takers);
+}
+
 bool ring_give(struct ring *ring, struct job *job)
 {
     assert(ring_waiting(ring) < RING_JOBS);

@@ -24,6 +24,9 @@ uint32_t ring_waiting(const struct ring *ring);
 /* Those of them that the width would let be taken now. */
 uint32_t ring_ready(const struct ring *ring);
 
+/* Those that are ready or out, each of which could use a taker. */
+uint32_t ring_active(const struct ring *ring);
+
 /* Needs that fewer than RING_JOBS are waiting. Says whether it has made one more job ready. */
 bool ring_give(struct ring *ring, struct job *job);
 
