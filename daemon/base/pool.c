@@ -137,12 +137,11 @@ static bool wants_thread(const struct pool *pool)
 /* Finds workers for `count` jobs that have become ready. Where it cannot, those that are awake do the work. */
 static void wake_workers(struct pool *pool, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (claim_sleeper(pool))
-            sem_post(&pool->bell);
-        else if (!wants_thread(pool) || start_thread(pool))
-            return;
-    }
+    for (; count > 0 && claim_sleeper(pool); count--)
+        sem_post(&pool->bell);
+    /* Even if each found a sleeper: an earlier job may have counted on one of them, while it was still awake. */
+    while (wants_thread(pool) && start_thread(pool) == 0)
+        continue;
 }
 
 static bool is_asleep(struct worker *worker, uint64_t now_ns)
