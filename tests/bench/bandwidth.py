@@ -26,7 +26,7 @@ def one_round(name):
 
 
 def against_bare_copy():
-    header("workload", "tfrd, records/s", "bare copy in order", "shuffled", "tfrd, of each")
+    header("workload", "tfrd, records/s", "bare copy in order", "shuffled", "tfrd's share of each")
     for name in ("mnist", "fields", "raw224"):
         *rates, of_ordered, of_shuffled = np.median([one_round(name) for _ in range(7)], axis=0)
         row(name, *map(round_figure, rates), f"{of_ordered:.0%}, {of_shuffled:.0%}")

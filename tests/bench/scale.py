@@ -71,7 +71,7 @@ def huge():
             budget = daemon.status()["memory"]
         forget(paths)
         peer = run_trainers("tf.data", "fields", paths=paths, seconds=6, split=True).rate
-    header("reader", "records/s, each run", "of reading in order")
+    header("reader", "records/s, each run", "mean, of reading in order")
     for name, rates in (("read() in order", plain), ("tfrd, shuffled", shuffled), ("tf.data, 6 s", [peer])):
         row(name, ", ".join(map(round_figure, rates)), f"{statistics.mean(rates) / statistics.mean(plain):.2f}")
     print(f"\nThe daemon's own memory peaked at {peak / MiB:.0f} MiB, in a budget of {budget['limit'] / MiB:,.0f} MiB.")
