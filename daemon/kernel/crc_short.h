@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/macro.h"
-#include "kernel/plain.h"
+#include "kernel/kernel.h"
 
 #define CRC_SHORT_RUN 320 /* above this, ISA-L's several streams repay their set-up */
 
@@ -26,7 +26,7 @@ static inline size_t crc_odd_bytes(size_t size)
 static ALWAYS_INLINE uint32_t crc_by_words(uint32_t crc, const uint8_t *data, size_t size, crc_add_word *add_word)
 {
     if (size == 0 || size > CRC_SHORT_RUN)
-        return plain_crc(crc, data, size);
+        return crc_extend(crc, data, size);
     uint32_t state = crc_add_bytes(~crc, data, crc_odd_bytes(size), add_word);
     for (size_t at = crc_odd_bytes(size); at < size; at += 8)
         state = add_word(state, load64(data + at));

@@ -111,4 +111,4 @@ static inline const struct kernels *kernels_best(void)
 }
 
 /* The CRC32C of the bytes that gave `crc` (0 for none) followed by `data`. */
-uint32_t crc_extend(uint32_t crc, const void *data, size_t size);
+uint32_t crc_extend(uint32_t crc, const uint8_t *data, size_t size);

@@ -4,8 +4,6 @@
 
 #include "kernel/kernel.h"
 
-uint32_t plain_crc(uint32_t crc, const uint8_t *data, size_t size);
-
 size_t plain_varints(int64_t *out, size_t capacity, struct bytes run);
 void plain_join_runs(uint8_t *out, const struct bytes *runs, size_t count, int64_t *ends, int64_t start);
 bool plain_narrow(void *out, const loose_int64 *in, size_t count, size_t size, bool is_signed);

@@ -11,7 +11,7 @@ struct kernels kernels_chosen;
 void kernels_init(struct kernels *kernels, enum cpu_level level)
 {
     *kernels = (struct kernels){
-        .crc = plain_crc,
+        .crc = crc_extend,
         .varints = plain_varints,
         .join_runs = plain_join_runs,
         .narrow = plain_narrow,
