@@ -14,6 +14,7 @@ struct test_job {
 
 static uv_loop_t loop;
 static struct workers workers;
+static struct pool pool;
 static atomic_int started;
 
 static void run(struct job *job)
@@ -59,6 +60,19 @@ static void finish(void)
     workers_deinit(&workers);
     uv_run(&loop, UV_RUN_DEFAULT);
     ck_assert_int_eq(uv_loop_close(&loop), 0);
+}
+
+/* Also a pool of a fixed size, which has no timer. */
+static void start_with_pool(unsigned threads)
+{
+    start(1);
+    ck_assert_int_eq(pool_init(&pool, &loop, "test", threads, threads), 0);
+}
+
+static void finish_with_pool(void)
+{
+    pool_deinit(&pool);
+    finish();
 }
 
 /* Each of these tests would hang if its job had to wait for those at the gate. */
@@ -107,12 +121,10 @@ START_TEST(jobs_that_hang_stop_counting_against_the_workers)
 START_TEST(the_queue_that_has_had_least_time_is_served_first)
 {
     struct test_job heavy[3], light[20];
-    struct pool pool;
     struct queue heavy_queue, light_queue;
     sem_t gate;
     sem_init(&gate, 0, 0);
-    start(1);
-    ck_assert_int_eq(pool_init(&pool, &loop, "test", 1, 1), 0);
+    start_with_pool(1);
     queue_init(&heavy_queue, &pool, 1);
     queue_init(&light_queue, &pool, 1);
     for (size_t i = 0; i < ARRAY_SIZE(heavy); i++) {
@@ -126,8 +138,7 @@ START_TEST(the_queue_that_has_had_least_time_is_served_first)
     await(&heavy[2]);
     await(&light[19]);
     ck_assert_int_lt(light[19].ran_as, heavy[1].ran_as);
-    pool_deinit(&pool);
-    finish();
+    finish_with_pool();
 }
 
 /* Submits itself again and again, and sees how many of its queue run beside it. */
@@ -165,9 +176,7 @@ START_TEST(each_job_runs_once_and_no_queue_outgrows_its_width)
 {
     static const unsigned job_counts[] = {1, 1, 2, 9, RING_JOBS, 2 * RING_JOBS}, widths[] = {1, 3, 1, 2, 3, 8};
     const unsigned total = 20 * RING_JOBS;
-    struct pool pool;
-    start(1);
-    ck_assert_int_eq(pool_init(&pool, &loop, "test", 8, 8), 0);
+    start_with_pool(8);
     for (size_t q = 0; q < ARRAY_SIZE(busy); q++) {
         queue_init(&busy[q].queue, &pool, widths[q]);
         for (struct busy_job *job = busy[q].jobs; job < busy[q].jobs + job_counts[q]; job++) {
@@ -183,8 +192,7 @@ START_TEST(each_job_runs_once_and_no_queue_outgrows_its_width)
         for (size_t i = 0; i < job_counts[q]; i++)
             ck_assert_uint_eq(busy[q].jobs[i].runs, total / job_counts[q]);
     }
-    pool_deinit(&pool);
-    finish();
+    finish_with_pool();
 }
 
 static pthread_barrier_t meeting;
@@ -202,9 +210,7 @@ START_TEST(jobs_that_wait_for_each_other_all_get_a_worker)
     enum { JOBS = 4 };
     struct test_job jobs[JOBS];
     struct queue queues[JOBS];
-    struct pool pool;
-    start(1);
-    ck_assert_int_eq(pool_init(&pool, &loop, "test", JOBS, JOBS), 0);
+    start_with_pool(JOBS);
     pthread_barrier_init(&meeting, NULL, JOBS);
     for (size_t i = 0; i < JOBS; i++)
         queue_init(&queues[i], &pool, 1);
@@ -222,8 +228,7 @@ START_TEST(jobs_that_wait_for_each_other_all_get_a_worker)
     }
     ck_assert_uint_eq(queues[0].finished, 2000 + 2000 * JOBS);
     ck_assert_uint_eq(pool.watched_outlets, 0);
-    pool_deinit(&pool);
-    finish();
+    finish_with_pool();
 }
 
 static void run_slowly(struct job *job)
@@ -236,11 +241,11 @@ START_TEST(a_worker_that_stood_in_for_a_long_job_goes_back_to_sleep)
 {
     struct test_job hanging, other;
     struct busy_queue *crowd = &busy[0];
-    struct pool *pool = &workers.pools[WORK_FILL];
+    struct pool *fill = &workers.pools[WORK_FILL];
     sem_t gate;
     sem_init(&gate, 0, 0);
     start(1);
-    queue_init(&crowd->queue, pool, 2);
+    queue_init(&crowd->queue, fill, 2);
     for (struct busy_job *job = crowd->jobs; job < crowd->jobs + RING_JOBS; job++)
         *job = (struct busy_job){{.run = run_slowly, .done = submit_again}, crowd, .rounds_left = UINT_MAX};
     queue_submit(&crowd->queue, prepare(&hanging, &gate));
@@ -249,9 +254,9 @@ START_TEST(a_worker_that_stood_in_for_a_long_job_goes_back_to_sleep)
     for (size_t i = 0; i < RING_JOBS; i++)
         queue_submit(&crowd->queue, &crowd->jobs[i].job);
     sem_post(&gate);
-    while (!hanging.is_done || pool->sleeping < pool->started - 1)
+    while (!hanging.is_done || fill->sleeping < fill->started - 1)
         uv_run(&loop, UV_RUN_ONCE);
-    ck_assert_uint_ge(pool->started, 2);
+    ck_assert_uint_ge(fill->started, 2);
     for (size_t i = 0; i < RING_JOBS; i++)
         crowd->jobs[i].rounds_left = 1;
     finish();
@@ -260,12 +265,10 @@ START_TEST(a_worker_that_stood_in_for_a_long_job_goes_back_to_sleep)
 START_TEST(a_queue_saves_up_no_time_while_it_rests)
 {
     struct test_job steady[2], rested[2];
-    struct pool pool;
     struct queue steady_queue, rested_queue;
     sem_t gate;
     sem_init(&gate, 0, 0);
-    start(1);
-    ck_assert_int_eq(pool_init(&pool, &loop, "test", 1, 1), 0);
+    start_with_pool(1);
     queue_init(&steady_queue, &pool, 1);
     queue_init(&rested_queue, &pool, 1);
     steady_queue.spent_ns = UINT64_C(3600000000000);
@@ -283,8 +286,7 @@ START_TEST(a_queue_saves_up_no_time_while_it_rests)
     await(&rested[1]);
     await(&steady[1]);
     ck_assert_int_lt(steady[1].ran_as, rested[1].ran_as);
-    pool_deinit(&pool);
-    finish();
+    finish_with_pool();
 }
 
 UNIT_MAIN("workers", jobs_that_wait_for_each_other_all_get_a_worker,
