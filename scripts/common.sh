@@ -132,8 +132,11 @@ with_sanitizers() {
         TSAN_OPTIONS=halt_on_error=1:handle_sigbus=0 with "$kind" "$@"
 }
 
+# unit_tests KIND [MESON_TEST_ARG...]
 unit_tests() {
-    with_sanitizers "$1" meson test -C "$ROOT/build/$1" --no-rebuild --print-errorlogs
+    local kind=$1
+    shift
+    with_sanitizers "$kind" meson test -C "$ROOT/build/$kind" --no-rebuild --print-errorlogs "$@"
 }
 
 e2e_tests() {

@@ -10,9 +10,12 @@ static _Thread_local const void *volatile fault;
 
 static void on_sigbus(int number, siginfo_t *info, void *context)
 {
-    (void)context;
+    const ucontext_t *interrupted = context;
     if (landing && info->si_code > 0) {
         fault = info->si_addr;
+        /* A jump keeps the handler's signal mask, under which the next fault would end the process. SA_NODEFER is not
+         * enough, as ThreadSanitizer blocks every signal around a handler. */
+        pthread_sigmask(SIG_SETMASK, &interrupted->uc_sigmask, NULL);
         siglongjmp(*landing, 1);
     }
     signal(number, SIG_DFL);
@@ -21,8 +24,7 @@ static void on_sigbus(int number, siginfo_t *info, void *context)
 
 static void install(void)
 {
-    /* SA_NODEFER leaves the signal unblocked, so that sigsetjmp need not save the mask with a system call. */
-    struct sigaction action = {.sa_sigaction = on_sigbus, .sa_flags = SA_SIGINFO | SA_NODEFER};
+    struct sigaction action = {.sa_sigaction = on_sigbus, .sa_flags = SA_SIGINFO};
     sigaction(SIGBUS, &action, NULL);
 }
 
@@ -33,7 +35,7 @@ const void *guard_call(void (*body)(void *context), void *context)
 
     sigjmp_buf here;
     sigjmp_buf *outer = landing;
-    if (sigsetjmp(here, 0)) {
+    if (sigsetjmp(here, 0)) { /* saving the mask would cost every call a system call */
         landing = outer;
         return fault;
     }

@@ -91,5 +91,5 @@ class Daemon:
             self.kill()
             log = self.log()
             shutil.rmtree(self.folder)
-        assert status in (0, -signal.SIGKILL), log
+        assert status in (0, -signal.SIGKILL), f"the daemon ended with status {status}\n{log}"
         assert "Sanitizer" not in log and "runtime error" not in log, log
