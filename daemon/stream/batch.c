@@ -92,7 +92,6 @@ void fill_job_run(struct job *job)
 {
     struct fill_job *fill = container_of(job, struct fill_job, job);
     struct workspace *workspace = workspaces_take(fill->workspaces);
-    uint64_t start = uv_hrtime();
     tfrd_error error;
     for (struct fill_stripe *stripe = fill->stripes; stripe < fill->stripes + fill->stripe_count; stripe++) {
         if (stripe->batch->is_discarded)
@@ -109,7 +108,6 @@ void fill_job_run(struct job *job)
         if (!stripe->batch->is_discarded && stripe->result.working_bytes <= fill->workspaces->grant)
             fill->rows += stripe->count;
     }
-    fill->spent_ns = uv_hrtime() - start;
     if (workspace)
         workspaces_put(fill->workspaces, workspace);
 }

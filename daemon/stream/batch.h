@@ -55,7 +55,7 @@ struct fill_job {
     const struct fill_setup *setup;
     struct workspaces *workspaces;
     const struct shard *watched_shard; /* which it checks for having been replaced, on the way; or NULL */
-    uint64_t spent_ns, rows;
+    uint64_t rows;                     /* that it has filled */
     size_t stripe_count;
     struct fill_stripe stripes[JOB_MAX_BATCHES];
 };

@@ -26,8 +26,8 @@ static void on_filled(struct job *job)
     struct dispatcher *dispatcher = fill->owner;
     if (fill->rows) {
         /* A guess that was too low makes long jobs, so it is given up at once. */
-        uint64_t row_ns = fill->spent_ns / fill->rows;
-        bool was_far_too_long = fill->spent_ns > 16 * LONG_JOB_NS && row_ns > 4 * dispatcher->row_ns;
+        uint64_t row_ns = job->spent_ns / fill->rows;
+        bool was_far_too_long = job->spent_ns > 16 * LONG_JOB_NS && row_ns > 4 * dispatcher->row_ns;
         dispatcher->row_ns = was_far_too_long ? row_ns / 2 : (7 * dispatcher->row_ns + row_ns) / 8 + 1;
     }
     workspaces_settle(&dispatcher->workspaces);
