@@ -243,7 +243,7 @@ int plan_resize(struct plan **result, const struct plan *plan, uint64_t batch_si
 
 uint64_t plan_memory(const struct plan *plan)
 {
-    uint64_t bytes = sizeof *plan + plan->warnings.capacity;
+    uint64_t bytes = sizeof *plan + plan->warnings.capacity + locator_memory(&plan->locator);
     for (size_t i = 0; i < plan->column_count; i++)
         bytes += column_memory(&plan->columns[i]);
     return plan->pieces ? bytes + plan_memory(plan->pieces) : bytes;

@@ -1,4 +1,6 @@
 /* The locator finds what the general walker finds, whatever the keys' names and however many are wanted. */
+#include <malloc.h>
+
 #include "base/buffer.h"
 #include "base/random.h"
 #include "feature/run/locate.h"
@@ -114,4 +116,18 @@ START_TEST(keys_that_look_alike_are_told_apart)
     }
 }
 
-UNIT_MAIN("locate", keys_that_look_alike_are_told_apart)
+START_TEST(its_memory_is_counted_to_within_a_tenth)
+{
+    struct locator locator = {0};
+    for (size_t i = 0, count = draw_names(MOST_KEYS, 26); i < count; i++)
+        ck_assert(locator_add(&locator, bytes_of_name(&names[i]), names[i].is_list));
+    ck_assert(locator_build(&locator));
+    size_t held = malloc_usable_size(locator.table) + malloc_usable_size(locator.heads) +
+                  malloc_usable_size(locator.keys) + malloc_usable_size(locator.map.buckets);
+    for (size_t i = 0; i < locator.count; i++)
+        held += malloc_usable_size(locator.keys[i].name);
+    ck_assert_double_eq_tol((double)locator_memory(&locator) / (double)held, 1, 0.1);
+    locator_deinit(&locator);
+}
+
+UNIT_MAIN("locate", keys_that_look_alike_are_told_apart, its_memory_is_counted_to_within_a_tenth)

@@ -164,6 +164,15 @@ void locator_deinit(struct locator *locator)
     free(locator->table);
 }
 
+uint64_t locator_memory(const struct locator *locator)
+{
+    uint64_t bytes = (locator->mask + 1) * sizeof *locator->table;
+    bytes += locator->map.bucket_count * sizeof *locator->map.buckets;
+    for (size_t i = 0; i < locator->count; i++)
+        bytes += sizeof *locator->keys + locator->keys[i].size + locator->head_words * sizeof *locator->heads;
+    return bytes;
+}
+
 /* ---- Walking a record ---- */
 
 /* Reads a tag and a length of at most five bytes, which may run into the slack. */

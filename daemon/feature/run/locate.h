@@ -46,6 +46,9 @@ bool locator_add(struct locator *locator, struct bytes name, bool is_list);
 bool locator_build(struct locator *locator);
 void locator_deinit(struct locator *locator);
 
+/* About how many bytes a built locator holds. */
+uint64_t locator_memory(const struct locator *locator);
+
 /* Fills one more of `found` for each row than there are keys; the last is a dump for other keys. Returns how many rows
  * come before the first that is no Example; but unless `is_strict`, it does not look inside the values to tell. */
 size_t locator_find(const struct locator *locator, const struct fill_row *rows, size_t count, bool is_strict,
