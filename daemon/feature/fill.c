@@ -126,8 +126,6 @@ static bool locate(struct run *run, size_t first, size_t end)
 static bool check_and_locate(struct run *run)
 {
     struct chunk *chunk = &run->chunk;
-    for (size_t i = 0; i < chunk->count; i++)
-        chunk->payloads[i] = chunk->rows[i].frame + FRAME_HEADER;
     for (size_t i = 0; i < chunk->count;) {
         size_t count = MIN(chunk->count - i, run->plan->checked_rows);
         size_t good = lookahead_check(&run->ahead, count);

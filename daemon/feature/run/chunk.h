@@ -14,8 +14,7 @@ struct chunk {
     struct lookahead *ahead; /* at the rows that follow */
     size_t valid_rows;       /* later ones only repeat records of the batch */
     uint64_t fillers;        /* a bit for each row that is skipped */
-    const uint8_t *payloads[CHUNK_MAX_ROWS];
-    struct found *found; /* `stride` of them for each row */
+    struct found *found;     /* `stride` of them for each row */
     size_t stride;
 };
 

@@ -262,7 +262,7 @@ int path_fill_cell(const struct column *column, const struct chunk *chunk, size_
     aim(row, column, destination, i, 1);
     row->column = column;
     row->index = chunk->rows[i].index;
-    row->payload = (struct bytes){chunk->payloads[i], chunk->rows[i].length};
+    row->payload = fill_row_payload(&chunk->rows[i]);
     row->found = chunk->found + i * chunk->stride;
 
     bool reads_record = column->key_count || column->source == SOURCE_RECORD;

@@ -10,10 +10,11 @@ static inline bool is_empty(struct found found)
 
 static bool read_floats(const struct column_key *key, const struct chunk *chunk, float *out, size_t width)
 {
+    const struct fill_row *rows = chunk->rows;
     const struct found *found = chunk->found + key->place;
     size_t count = chunk->count, stride = chunk->stride;
     for (size_t i = 0; i < count; i++, found += stride, out += width) {
-        const uint8_t *feature = chunk->payloads[i] + found->offset;
+        const uint8_t *feature = fill_row_payload(&rows[i]).data + found->offset;
         if (likely(found->size == 8 && load32(feature) == stored_short_header(EXAMPLE_FLOAT, 4)))
             memcpy(out, feature + 4, sizeof *out);
         else if (key->has_default && is_empty(*found))
@@ -51,11 +52,12 @@ static inline uint64_t join_varint(const uint8_t *run, uint32_t size)
 
 static bool read_integers(const struct column_key *key, const struct chunk *chunk, int64_t *out, size_t width)
 {
+    const struct fill_row *rows = chunk->rows;
     const struct found *found = chunk->found + key->place;
     size_t i = 0, count = chunk->count, stride = chunk->stride;
     /* Most columns hold only small numbers. From the first other thing on, the general loop takes the chunk. */
     for (; i < count; i++, found += stride, out += width) {
-        uint64_t word = load64(chunk->payloads[i] + found->offset);
+        uint64_t word = load64(fill_row_payload(&rows[i]).data + found->offset);
         uint32_t size = found->size - 4;
         if (unlikely(size - 1 >= 4 || (uint32_t)word != stored_short_header(EXAMPLE_INT64, size)))
             break;
@@ -64,7 +66,7 @@ static bool read_integers(const struct column_key *key, const struct chunk *chun
         *out = (x & 0x3fff) | (x >> 2 & 0xfffc000);
     }
     for (; i < count; i++, found += stride, out += width) {
-        const uint8_t *feature = chunk->payloads[i] + found->offset;
+        const uint8_t *feature = fill_row_payload(&rows[i]).data + found->offset;
         uint32_t size = found->size - 4;
         if (likely(size - 1 < WIRE_VARINT_MAX && load32(feature) == stored_short_header(EXAMPLE_INT64, size)))
             *out = (int64_t)join_varint(feature + 4, size);
@@ -85,10 +87,11 @@ static inline bool find_run(enum example_kind kind, const uint8_t *payload, stru
 
 static bool read_strings(const struct column_key *key, const struct chunk *chunk, struct bytes *out, size_t width)
 {
+    const struct fill_row *rows = chunk->rows;
     const struct found *found = chunk->found + key->place;
     size_t count = chunk->count, stride = chunk->stride;
     for (size_t i = 0; i < count; i++, found += stride, out += width) {
-        if (likely(find_run(EXAMPLE_BYTES, chunk->payloads[i], *found, out)))
+        if (likely(find_run(EXAMPLE_BYTES, fill_row_payload(&rows[i]).data, *found, out)))
             continue;
         if (!key->has_default || !is_empty(*found))
             return false;
@@ -111,11 +114,12 @@ bool scalars_read(const struct column_key *key, const struct chunk *chunk, void 
 
 bool scalars_find_runs(const struct column_key *key, const struct chunk *chunk, struct bytes *runs)
 {
+    const struct fill_row *rows = chunk->rows;
     const struct found *found = chunk->found + key->place;
     size_t count = chunk->count, stride = chunk->stride;
     enum example_kind kind = key->kind;
     for (size_t i = 0; i < count; i++, found += stride) {
-        if (likely(find_run(kind, chunk->payloads[i], *found, &runs[i])))
+        if (likely(find_run(kind, fill_row_payload(&rows[i]).data, *found, &runs[i])))
             continue;
         if (key->has_default || !is_empty(*found))
             return false;
