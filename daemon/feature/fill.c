@@ -94,15 +94,16 @@ static bool skip_row(struct run *run, bool is_records_fault)
 static bool skip_wrong_crc(struct run *run, const struct fill_row *row)
 {
     const uint8_t *payload = row->frame + FRAME_HEADER;
-    bool is_another =
-        load64(row->frame) != row->length || crc_payload(payload, row->length) == load32(payload + row->length);
-    if (is_another)
+    uint32_t stored_crc = load32(payload + row->length);
+    bool is_cut = stored_crc == 0; /* the rest of a file's last page reads as zeros, with no SIGBUS */
+    bool has_changed = is_cut || load64(row->frame) != row->length || crc_payload(payload, row->length) == stored_crc;
+    if (has_changed)
         (void)row_fail(&run->row, "the shard was rewritten or cut after the loader opened\n"
                                   "  leave shards as they are while they are read");
     else
         (void)row_fail(&run->row, "the record's CRC has gone wrong since the shard was scanned\n"
                                   "  `tfrd verify` lists all damage");
-    return skip_row(run, !is_another);
+    return skip_row(run, !has_changed);
 }
 
 /* Finds the keys of the chunk's rows from `first` to before `end`. */

@@ -1,6 +1,7 @@
 """Damaged files, and files that change under a loader."""
 
 import gzip
+import mmap
 import os
 import random
 import shutil
@@ -168,6 +169,19 @@ def test_a_shard_that_changes_fails_its_loader_and_no_other(daemon, large, numbe
         list(victim)
     assert caught.value.path == str(path)
     assert sorted(seen + ids(other)) == list(range(1000))
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_cut_inside_the_last_page_is_not_taken_for_a_bad_crc(tmp_path, on_error):
+    path = records.write(tmp_path / "a", [{"id": i, "text": "x" * 600} for i in range(1000)])
+    size = os.path.getsize(path)
+    assert size % mmap.PAGESIZE > 50
+    batches = iter(tfrd.Loader(path, ["id"], batch_size=100, shuffle=False, prefetch=3, on_error=on_error))
+    next(batches)
+    os.truncate(path, size - 50)
+    with pytest.raises(tfrd.DataError, match="cut after") as caught:
+        list(batches)
+    assert caught.value.path == str(path)
 
 
 def test_appended_records_wait_for_the_next_open(daemon, tmp_path):
