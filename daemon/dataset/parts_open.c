@@ -99,7 +99,7 @@ static void run_plans(struct job *job)
     struct parts *parts = &task->opened.parts;
     task->code = parts_name(parts, &task->error);
     if (!task->code)
-        task->code = parts_compile(parts, task->facts, &task->error);
+        task->code = parts_compile(parts, task->facts, task->request.memory, &task->error);
     if (task->code || task->is_reopen)
         return;
     for (size_t i = 0; i < parts->count; i++) {

@@ -5,6 +5,7 @@
 
 #include "dataset/open_checks.h"
 #include "proto/dtype.h"
+#include "proto/quantity.h"
 
 static int refuse_twins(const struct parts *parts, size_t first, size_t second, bool are_named, tfrd_error *error)
 {
@@ -131,6 +132,7 @@ struct group {
     const struct part_facts *facts;
     size_t *members, count;
     struct plan_feature *features; /* in the order of the first part's outputs */
+    uint64_t memory, plan_bytes;   /* the limit for the plans of all groups, and what they take so far */
 };
 
 static bool have_same_features(const struct plan_request *a, const struct plan_request *b)
@@ -244,7 +246,19 @@ static int compile_apart(const struct group *group, size_t i, tfrd_error *error)
     return open_make_plan(&part->plan, part->dataset, &part->dataset->schema, &request, error);
 }
 
-static int compile_group(const struct group *group, tfrd_error *error)
+static int count_plan(struct group *group, const struct plan *plan, tfrd_error *error)
+{
+    group->plan_bytes += plan_memory(plan);
+    if (group->plan_bytes <= group->memory)
+        return TFRD_OK;
+    return error_set(error, TFRD_ERROR_LIMIT,
+                     "the compiled features of the parts so far take more than the %s that a loader may use\n"
+                     "  give the parts the same features, read fewer keys, or join parts;\n"
+                     "  or raise the least of memory, user_memory and client_memory in the daemon's configuration",
+                     quantity_size(group->memory).text);
+}
+
+static int compile_group(struct group *group, tfrd_error *error)
 {
     bool has_one_dataset = true;
     for (size_t i = 1; i < group->count; i++)
@@ -257,6 +271,8 @@ static int compile_group(const struct group *group, tfrd_error *error)
         int code = shared ? TFRD_OK : compile_apart(group, i, error);
         if (!code)
             code = open_check_plan(part->plan, part->dataset, error);
+        if (!code && part->owns_plan)
+            code = count_plan(group, part->plan, error);
         if (code) {
             error_prepend(error, "%s: ", group->facts[group->members[i]].label);
             return code;
@@ -285,9 +301,9 @@ static int compile_like(struct group *group, size_t first, tfrd_error *error)
     return code;
 }
 
-int parts_compile(struct parts *parts, const struct part_facts *facts, tfrd_error *error)
+int parts_compile(struct parts *parts, const struct part_facts *facts, uint64_t memory, tfrd_error *error)
 {
-    struct group group = {parts, facts, calloc(parts->count, sizeof *group.members)};
+    struct group group = {parts, facts, calloc(parts->count, sizeof *group.members), .memory = memory};
     if (!group.members)
         return error_memory(error);
     int code = TFRD_OK;

@@ -37,6 +37,17 @@ static int refuse_slots(const struct need *need, struct named_limit limit, tfrd_
                      limit.setting, quantity_size(limit.bytes).text, limit.setting);
 }
 
+static int refuse_tables(const struct room *room, uint64_t besides, struct named_limit limit, tfrd_error *error)
+{
+    return error_set(
+        error, TFRD_ERROR_LIMIT,
+        "the loader's compiled features and tables take %s and its batches %s, which does not fit the "
+        "daemon's %s, %s\n"
+        "  read fewer keys, give a mix's parts the same features, or raise %s in the daemon's configuration",
+        quantity_size(room->own_fixed).text, quantity_size(besides).text, limit.setting,
+        quantity_size(limit.bytes).text, limit.setting);
+}
+
 static int refuse_windows(const struct need *need, uint64_t needed, const char *whose, struct named_limit limit,
                           tfrd_error *error)
 {
@@ -76,8 +87,12 @@ static int check_alone(const struct need *need, const struct room *room, bool is
     if (room->user_pays_for_shared)
         for_blocks = for_slots;
     uint64_t slots = room->own_fixed + need_slot_bytes(need);
-    if (slots + need->working_bytes > for_slots.bytes)
+    uint64_t batches = need_slot_bytes(need) + need->working_bytes;
+    if (room->own_fixed + batches > for_slots.bytes) {
+        if (room->own_fixed > batches)
+            return refuse_tables(room, batches, for_slots, error);
         return refuse_slots(need, for_slots, error);
+    }
 
     /* Mapped blocks cost the budget little, but must fit the page cache. */
     if (need->blocks.window_bytes > room->machine_memory)

@@ -87,6 +87,10 @@ START_TEST(a_refusal_names_the_limit_that_is_too_small)
     expect(mapped, empty, true, TFRD_ERROR_LIMIT, "the machine's memory");
     expect((struct need){UINT64_MAX / 2, UINT64_MAX / 2}, empty, true, TFRD_ERROR_LIMIT, "lower batch_size");
 
+    client.own_fixed = 29 * MiB;
+    expect((struct need){3, MiB, MiB}, client, true, TFRD_ERROR_LIMIT, "features and tables take 29 MiB");
+    expect(slots, client, true, TFRD_ERROR_LIMIT, "lower batch_size");
+
     user.is_alone = false;
     user.user_others = 10 * MiB;
     expect(slots, user, true, TFRD_AGAIN, "raise user_memory");

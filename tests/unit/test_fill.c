@@ -167,6 +167,13 @@ START_TEST(working_space_is_asked_for_up_to_its_limit_and_given_back)
     plan_free(plan);
 }
 
+START_TEST(the_memory_of_a_plan_includes_its_locator)
+{
+    struct plan *plan = make_plan(&(struct plan_feature){"a", "x | ragged"}, 1, GiB);
+    ck_assert_uint_ge(plan_memory(plan), column_memory(plan->columns) + locator_memory(&plan->locator));
+    plan_free(plan);
+}
+
 static void draw_expression(char *text, size_t size)
 {
     static const char *const sources[] = {"x", "x", "x", "stack(x, x)", "@index"};
@@ -255,4 +262,4 @@ START_TEST(the_row_that_cannot_be_read_is_blamed_and_not_the_one_before_it)
 UNIT_MAIN("fill", the_row_that_cannot_be_read_is_blamed_and_not_the_one_before_it,
           every_path_gives_what_the_path_of_cells_gives, a_split_batch_equals_the_whole,
           a_slot_that_is_too_small_is_left_alone_and_told_its_size,
-          working_space_is_asked_for_up_to_its_limit_and_given_back)
+          working_space_is_asked_for_up_to_its_limit_and_given_back, the_memory_of_a_plan_includes_its_locator)
