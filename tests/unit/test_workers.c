@@ -4,11 +4,12 @@
 #include "base/workers.h"
 #include "unit.h"
 
+#define HOUR_NS UINT64_C(3600000000000)
+
 struct test_job {
     struct job job;
     sem_t *gate; /* that it waits at, or NULL */
-    unsigned sleep_ms;
-    int ran_as; /* its place among all that have started */
+    int ran_as;  /* its place among all that have started */
     bool is_done;
 };
 
@@ -23,8 +24,6 @@ static void run(struct job *job)
     test->ran_as = started++;
     if (test->gate)
         sem_wait(test->gate);
-    if (test->sleep_ms)
-        usleep(1000 * test->sleep_ms);
 }
 
 static void done(struct job *job)
@@ -127,11 +126,9 @@ START_TEST(the_queue_that_has_had_least_time_is_served_first)
     start_with_pool(1);
     queue_init(&heavy_queue, &pool, 1);
     queue_init(&light_queue, &pool, 1);
-    for (size_t i = 0; i < ARRAY_SIZE(heavy); i++) {
-        prepare(&heavy[i], i == 0 ? &gate : NULL);
-        heavy[i].sleep_ms = i == 0 ? 500 : 0;
-        queue_submit(&heavy_queue, &heavy[i].job);
-    }
+    heavy_queue.spent_ns = HOUR_NS;
+    for (size_t i = 0; i < ARRAY_SIZE(heavy); i++)
+        queue_submit(&heavy_queue, prepare(&heavy[i], i == 0 ? &gate : NULL));
     for (size_t i = 0; i < ARRAY_SIZE(light); i++)
         queue_submit(&light_queue, prepare(&light[i], NULL));
     sem_post(&gate);
@@ -271,7 +268,7 @@ START_TEST(a_queue_saves_up_no_time_while_it_rests)
     start_with_pool(1);
     queue_init(&steady_queue, &pool, 1);
     queue_init(&rested_queue, &pool, 1);
-    steady_queue.spent_ns = UINT64_C(3600000000000);
+    steady_queue.spent_ns = HOUR_NS;
     queue_submit(&steady_queue, prepare(&steady[0], NULL));
     await(&steady[0]);
 
