@@ -20,9 +20,11 @@ if get_option('tests')
     'workers',
   ]
   unit_tests += has_buckets ? ['remote'] : []
+  threaded_tests = ['base', 'image_cache', 'workers'] # which also run under TSan
   foreach name : unit_tests
     program = executable('test_' + name, 'unit/test_@0@.c'.format(name), dependencies: [daemon, check])
-    test(name, program, timeout: 120, workdir: meson.project_source_root())
+    suite = name in threaded_tests ? 'threaded' : []
+    test(name, program, suite: suite, timeout: 300, workdir: meson.project_source_root())
   endforeach
   test_kernel = executable('test_kernel', 'unit/test_kernel.c', dependencies: [daemon, check])
   foreach level : ['avx2', 'avx512', 'neon']

@@ -13,8 +13,8 @@ static void on_sigbus(int number, siginfo_t *info, void *context)
     const ucontext_t *interrupted = context;
     if (landing && info->si_code > 0) {
         fault = info->si_addr;
-        /* A jump keeps the handler's signal mask, under which the next fault would end the process. SA_NODEFER is not
-         * enough, as ThreadSanitizer blocks every signal around a handler. */
+        /* A jump keeps the handler's signal mask, under which the next fault would end the process. SA_NODEFER would
+         * not do, as ThreadSanitizer blocks every signal around a handler. */
         pthread_sigmask(SIG_SETMASK, &interrupted->uc_sigmask, NULL);
         siglongjmp(*landing, 1);
     }
@@ -35,7 +35,7 @@ const void *guard_call(void (*body)(void *context), void *context)
 
     sigjmp_buf here;
     sigjmp_buf *outer = landing;
-    if (sigsetjmp(here, 0)) { /* saving the mask would cost every call a system call */
+    if (sigsetjmp(here, 0)) { /* the handler restores the mask, so no call pays a system call to save it */
         landing = outer;
         return fault;
     }
