@@ -91,19 +91,40 @@ static bool skip_row(struct run *run, bool is_records_fault)
     return true;
 }
 
+static bool fail_for_change(struct run *run)
+{
+    (void)row_fail(&run->row, "the shard was rewritten or cut after the loader opened\n"
+                              "  leave shards as they are while they are read; `tfrd verify` lists any damage");
+    return skip_row(run, false);
+}
+
 static bool skip_wrong_crc(struct run *run, const struct fill_row *row)
 {
     const uint8_t *payload = row->frame + FRAME_HEADER;
     uint32_t stored_crc = load32(payload + row->length);
     bool is_cut = stored_crc == 0; /* the rest of a file's last page reads as zeros, with no SIGBUS */
-    bool has_changed = is_cut || load64(row->frame) != row->length || crc_payload(payload, row->length) == stored_crc;
-    if (has_changed)
-        (void)row_fail(&run->row, "the shard was rewritten or cut after the loader opened\n"
-                                  "  leave shards as they are while they are read");
-    else
-        (void)row_fail(&run->row, "the record's CRC has gone wrong since the shard was scanned\n"
-                                  "  `tfrd verify` lists all damage");
-    return skip_row(run, !has_changed);
+    if (is_cut || load64(row->frame) != row->length || crc_payload(payload, row->length) == stored_crc)
+        return fail_for_change(run);
+    (void)row_fail(&run->row, "the record's CRC has gone wrong since the shard was scanned\n"
+                              "  `tfrd verify` lists all damage");
+    return skip_row(run, true);
+}
+
+/* A shard can change between a record's check and the reading of its values. The CRC that is stored after the record
+ * then changes too. */
+static void check_for_change(struct run *run)
+{
+    const struct chunk *chunk = &run->chunk;
+    for (size_t i = 0; i < chunk->count; i++) {
+        struct bytes payload = fill_row_payload(&chunk->rows[i]);
+        uint32_t crc = chunk->rows[i].crc;
+        if (unlikely(load32(payload.data + payload.size) != crc) && !chunk_is_filler(chunk, i) &&
+            crc_payload(payload.data, payload.size) != crc) {
+            run->current = i;
+            fail_for_change(run);
+            return;
+        }
+    }
 }
 
 /* Finds the keys of the chunk's rows from `first` to before `end`. */
@@ -212,6 +233,7 @@ static void fill_chunk(struct run *run)
         if (section)
             section->room = room;
     }
+    check_for_change(run);
 }
 
 /* Takes up the next rows that have one plan and one cache. */

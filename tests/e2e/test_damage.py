@@ -179,7 +179,7 @@ def test_a_cut_inside_the_last_page_is_not_taken_for_a_bad_crc(tmp_path, on_erro
     batches = iter(tfrd.Loader(path, ["id"], batch_size=100, shuffle=False, prefetch=3, on_error=on_error))
     next(batches)
     os.truncate(path, size - 50)
-    with pytest.raises(tfrd.DataError, match="cut after") as caught:
+    with pytest.raises(tfrd.DataError, match=r"was cut from|or cut after") as caught:
         list(batches)
     assert caught.value.path == str(path)
 

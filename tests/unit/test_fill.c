@@ -259,7 +259,53 @@ START_TEST(the_row_that_cannot_be_read_is_blamed_and_not_the_one_before_it)
     close(fd);
 }
 
-UNIT_MAIN("fill", the_row_that_cannot_be_read_is_blamed_and_not_the_one_before_it,
+/* Copies the second row's record, whole, so that its payload ends at `end`. */
+static void move_second_row(uint8_t *end)
+{
+    uint8_t *frame = end - rows[1].length - FRAME_HEADER;
+    memcpy(frame, rows[1].frame, FRAME_HEADER + rows[1].length);
+    store64(frame, rows[1].length);
+    store32(end, rows[1].crc);
+    rows[1].frame = frame;
+}
+
+/* The plan skips bad records. */
+static void expect_second_row_cut(const struct plan *plan, struct fill_task task)
+{
+    struct fill_workspace *workspace = fill_workspace_new();
+    struct fill_result result;
+    tfrd_error error;
+    ck_assert_int_eq(fill_run(plan, workspace, &task, &result, &error), TFRD_ERROR_DATA);
+    assert_contains(error.message, "or cut after");
+    ck_assert_uint_eq(result.failed_row, 1);
+    fill_workspace_free(workspace);
+}
+
+START_TEST(a_record_that_ends_in_zeros_is_cut_and_no_filler)
+{
+    struct plan *plan = make_plan(&(struct plan_feature){"a", "@record"}, 1, GiB);
+    uint8_t *end = split.slot + KiB;
+    move_second_row(end);
+    memset(end - 10, 0, 10 + FRAME_FOOTER);
+    expect_second_row_cut(plan, task_for(&whole, 0, ROWS));
+    plan_free(plan);
+}
+
+/* The record lies where the first output, which is all zeros, overwrites its end. */
+START_TEST(a_cut_between_the_check_and_the_values_is_seen)
+{
+    const struct plan_feature features[] = {{"a", "@part"}, {"b", "@record"}};
+    struct plan *plan = make_plan(features, ARRAY_SIZE(features), GiB);
+    struct fill_task task = task_for(&whole, 0, 2);
+    task.slot += KiB;
+    task.slot_bytes -= KiB;
+    move_second_row(task.slot + 10);
+    expect_second_row_cut(plan, task);
+    plan_free(plan);
+}
+
+UNIT_MAIN("fill", a_record_that_ends_in_zeros_is_cut_and_no_filler, a_cut_between_the_check_and_the_values_is_seen,
+          the_row_that_cannot_be_read_is_blamed_and_not_the_one_before_it,
           every_path_gives_what_the_path_of_cells_gives, a_split_batch_equals_the_whole,
           a_slot_that_is_too_small_is_left_alone_and_told_its_size,
           working_space_is_asked_for_up_to_its_limit_and_given_back, the_memory_of_a_plan_includes_its_locator)
