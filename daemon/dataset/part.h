@@ -23,6 +23,16 @@ struct parts {
     bool is_endless; /* a mix with epochs=None, whose steps span epochs */
 };
 
+static inline uint64_t parts_plan_memory(const struct parts *parts)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < parts->count; i++) {
+        if (parts->all[i].owns_plan && parts->all[i].plan)
+            bytes += plan_memory(parts->all[i].plan);
+    }
+    return bytes;
+}
+
 /* Also for parts that are only half filled in. */
 static inline void parts_deinit(struct parts *parts)
 {

@@ -27,6 +27,7 @@ struct parts_task {
     struct buffer *pins; /* of each part */
 
     struct job job;
+    struct named_limit limit; /* on the plans that the job makes */
     bool is_in_job;
     int code;
     tfrd_error error;
@@ -52,7 +53,9 @@ static void finish(struct parts_task *task)
     }
     if (task->callback)
         task->callback(task->context, task->code ? NULL : &task->opened, &task->error);
+    uint64_t plan_bytes = parts_plan_memory(&task->opened.parts);
     parts_deinit(&task->opened.parts);
+    memory_note_heap_freed(task->catalogue->memory, plan_bytes);
     buffer_deinit(&task->opened.pins);
     buffer_deinit(&task->opened.warnings);
     for (size_t i = 0; task->pins && i < task->request.count; i++)
@@ -99,7 +102,7 @@ static void run_plans(struct job *job)
     struct parts *parts = &task->opened.parts;
     task->code = parts_name(parts, &task->error);
     if (!task->code)
-        task->code = parts_compile(parts, task->facts, task->request.memory, &task->error);
+        task->code = parts_compile(parts, task->facts, task->limit, &task->error);
     if (task->code || task->is_reopen)
         return;
     for (size_t i = 0; i < parts->count; i++) {
@@ -112,6 +115,16 @@ static void run_plans(struct job *job)
 static void on_planned(struct job *job)
 {
     finish(container_of(job, struct parts_task, job));
+}
+
+static void start_plans(struct parts_task *task)
+{
+    const struct memory *memory = task->catalogue->memory;
+    struct named_limit whole = {"memory", memory->budget.limit};
+    task->limit = memory->for_one.bytes < whole.bytes ? memory->for_one : whole;
+    task->job = (struct job){.run = run_plans, .done = on_planned};
+    task->is_in_job = true;
+    workers_submit(task->catalogue->workers, WORK_OPEN, &task->job);
 }
 
 static void take_source(struct parts_task *task, struct opened *opened)
@@ -171,9 +184,7 @@ static void on_part_opened(void *context, struct opened *opened, const tfrd_erro
         task->code = error_memory(&task->error);
         finish(task);
     } else if (task->opened_count == task->request.count) {
-        task->job = (struct job){.run = run_plans, .done = on_planned};
-        task->is_in_job = true;
-        workers_submit(task->catalogue->workers, WORK_OPEN, &task->job);
+        start_plans(task);
     }
 }
 

@@ -18,7 +18,6 @@ struct parts_request {
     struct part_request *all;
     size_t count;
     bool is_mix, is_endless;
-    uint64_t memory; /* of a mix: the most that its loader may use */
 };
 
 void parts_request_deinit(struct parts_request *request);

@@ -132,7 +132,8 @@ struct group {
     const struct part_facts *facts;
     size_t *members, count;
     struct plan_feature *features; /* in the order of the first part's outputs */
-    uint64_t memory, plan_bytes;   /* the limit for the plans of all groups, and what they take so far */
+    struct named_limit limit;      /* on the plans of all groups */
+    uint64_t plan_bytes;           /* that they take so far */
 };
 
 static bool have_same_features(const struct plan_request *a, const struct plan_request *b)
@@ -249,13 +250,13 @@ static int compile_apart(const struct group *group, size_t i, tfrd_error *error)
 static int count_plan(struct group *group, const struct plan *plan, tfrd_error *error)
 {
     group->plan_bytes += plan_memory(plan);
-    if (group->plan_bytes <= group->memory)
+    if (group->plan_bytes <= group->limit.bytes)
         return TFRD_OK;
     return error_set(error, TFRD_ERROR_LIMIT,
-                     "the compiled features of the parts so far take more than the %s that a loader may use\n"
-                     "  give the parts the same features, read fewer keys, or join parts;\n"
-                     "  or raise the least of memory, user_memory and client_memory in the daemon's configuration",
-                     quantity_size(group->memory).text);
+                     "with this one of %zu parts, the compiled features no longer fit the daemon's %s, %s\n"
+                     "  give the parts the same features, read fewer keys, or raise %s in the daemon's configuration",
+                     group->parts->count, group->limit.setting, quantity_size(group->limit.bytes).text,
+                     group->limit.setting);
 }
 
 static int compile_group(struct group *group, tfrd_error *error)
@@ -301,9 +302,9 @@ static int compile_like(struct group *group, size_t first, tfrd_error *error)
     return code;
 }
 
-int parts_compile(struct parts *parts, const struct part_facts *facts, uint64_t memory, tfrd_error *error)
+int parts_compile(struct parts *parts, const struct part_facts *facts, struct named_limit limit, tfrd_error *error)
 {
-    struct group group = {parts, facts, calloc(parts->count, sizeof *group.members), .memory = memory};
+    struct group group = {parts, facts, calloc(parts->count, sizeof *group.members), .limit = limit};
     if (!group.members)
         return error_memory(error);
     int code = TFRD_OK;

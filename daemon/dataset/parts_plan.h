@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/memory.h"
 #include "dataset/part.h"
 
 struct part_facts {
@@ -15,5 +16,5 @@ struct part_facts {
 /* Gives a name to each part that has none, and refuses two of one name. */
 int parts_name(struct parts *parts, tfrd_error *error);
 
-/* Gives every part its plan, and refuses parts whose outputs differ. It stops once the plans pass `memory` bytes. */
-int parts_compile(struct parts *parts, const struct part_facts *facts, uint64_t memory, tfrd_error *error);
+/* Gives every part its plan, and refuses parts whose outputs differ. It stops once the plans pass the limit. */
+int parts_compile(struct parts *parts, const struct part_facts *facts, struct named_limit limit, tfrd_error *error);

@@ -5,6 +5,7 @@
 #include "proto/quantity.h"
 
 #define BEYOND_ANY_LIMIT (UINT64_C(1) << 56) /* sums of a few of these do not overflow */
+#define SMALLER_TABLES "read fewer keys (in a mix, give the parts the same features), "
 #define MORE_MEMORY "give the daemon more with `tfrd serve --memory` or in its configuration"
 
 uint64_t need_slot_bytes(const struct need *need)
@@ -39,13 +40,12 @@ static int refuse_slots(const struct need *need, struct named_limit limit, tfrd_
 
 static int refuse_tables(const struct room *room, uint64_t besides, struct named_limit limit, tfrd_error *error)
 {
-    return error_set(
-        error, TFRD_ERROR_LIMIT,
-        "the loader's compiled features and tables take %s and its batches %s, which does not fit the "
-        "daemon's %s, %s\n"
-        "  read fewer keys, give a mix's parts the same features, or raise %s in the daemon's configuration",
-        quantity_size(room->own_fixed).text, quantity_size(besides).text, limit.setting,
-        quantity_size(limit.bytes).text, limit.setting);
+    return error_set(error, TFRD_ERROR_LIMIT,
+                     "the loader's compiled features and tables take %s and its batches %s, which does not fit the "
+                     "daemon's %s, %s\n  %s" SMALLER_TABLES "or raise %s in the daemon's configuration",
+                     quantity_size(room->own_fixed).text, quantity_size(besides).text, limit.setting,
+                     quantity_size(limit.bytes).text, room->own_fixed < limit.bytes ? "lower batch_size, " : "",
+                     limit.setting);
 }
 
 static int refuse_windows(const struct need *need, uint64_t needed, const char *whose, struct named_limit limit,
@@ -121,10 +121,11 @@ static int refuse_for_now(const struct room *room, uint64_t own, uint64_t total,
 {
     error_write(error, TFRD_ERROR_LIMIT,
                 "the loader needs %s, and %s of the daemon's %s, which is %s, is kept for %s\n"
-                "  %slower batch_size or shuffle_buffer, or raise %s in the daemon's configuration",
+                "  %s%slower batch_size or shuffle_buffer, or raise %s in the daemon's configuration",
                 quantity_size(own).text, quantity_size(total - own).text, limit.setting,
                 quantity_size(limit.bytes).text, room->is_alone ? "indexes" : "other loaders",
-                room->is_alone ? "" : "close some loaders, ", limit.setting);
+                room->is_alone ? "" : "close some loaders, ", room->own_fixed > own / 2 ? SMALLER_TABLES : "",
+                limit.setting);
     return room->is_alone ? TFRD_ERROR_LIMIT : TFRD_AGAIN;
 }
 
@@ -141,7 +142,8 @@ int admission_check(const struct need *need, const struct room *room, bool is_op
     if (for_user > room->user_memory)
         return refuse_for_now(room, own, for_user, (struct named_limit){"user_memory", room->user_memory}, error);
     uint64_t total = room->fixed + room->others_slots + slots + MAX(turn, room->others_turn);
+    uint64_t own_in_total = MIN(room->own_fixed, room->fixed) + slots + turn;
     if (total > room->memory)
-        return refuse_for_now(room, slots + turn, total, (struct named_limit){"memory", room->memory}, error);
+        return refuse_for_now(room, own_in_total, total, (struct named_limit){"memory", room->memory}, error);
     return TFRD_OK;
 }

@@ -217,10 +217,7 @@ static void on_opened(void *context, struct opened_parts *opened, const tfrd_err
                                               .slot_return = slot_return_of(feed),
                                               .patience_ms = feed->patience_ms};
     session_ref(session); /* until on_gone */
-    for (size_t i = 0; i < opened->parts.count; i++) {
-        if (opened->parts.all[i].owns_plan)
-            charge_force(&feed->charge, &session->budget, plan_memory(opened->parts.all[i].plan));
-    }
+    charge_force(&feed->charge, &session->budget, parts_plan_memory(&opened->parts));
     if (stream_open(&feed->stream, feed->engine, &feed->listener, &opened->parts, session->options, &session->budget,
                     &error))
         session_send_error(session, 0, &error);

@@ -209,7 +209,6 @@ static int read_mix(struct parts_request *request, const struct session *session
         mix.pins = (struct bytes){(const uint8_t *)pins->via.bin.ptr, pins->via.bin.size};
     request->is_mix = true;
     request->is_endless = message_number(message, "endless", 0);
-    request->memory = MIN(MIN(session->budget.limit, session->user->budget.limit), session->sessions->config->memory);
     bool has_weight = false;
     for (size_t i = 0; i < parts->size; i++) {
         int code = read_part(&request->all[i], &mix, &parts->ptr[i], i, error);

@@ -270,7 +270,7 @@ def test_a_mix_stops_compiling_its_parts_at_the_limit(tight, tmp_path):
     daemon = tight("32MiB")
     path = write(tmp_path / "wide.tfrecord", [{f"c{key}": key for key in range(600)}])
     parts = [tfrd.Part(path, 1, name=str(i), features={"x": f"stack(c*) | add({i})"}) for i in range(1000)]
-    with pytest.raises(tfrd.LimitError, match=r"the parts so far take more than the 32 MiB.*\n.*same features"):
+    with pytest.raises(tfrd.LimitError, match=r"features no longer fit the daemon's memory, 32 MiB\n.*same features"):
         tfrd.Loader(parts)
     assert (real_memory(daemon, "VmHWM") or 0) < 2 * 32 * MiB
     assert tfrd.Loader(parts[:10]).peek()["x"].shape[1] == 600

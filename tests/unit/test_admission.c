@@ -89,7 +89,10 @@ START_TEST(a_refusal_names_the_limit_that_is_too_small)
 
     client.own_fixed = 29 * MiB;
     expect((struct need){3, MiB, MiB}, client, true, TFRD_ERROR_LIMIT, "features and tables take 29 MiB");
-    expect(slots, client, true, TFRD_ERROR_LIMIT, "lower batch_size");
+    expect((struct need){3, MiB, MiB}, client, true, TFRD_ERROR_LIMIT, "lower batch_size");
+    indexes.own_fixed = 600 * MiB;
+    expect(slots, indexes, true, TFRD_ERROR_LIMIT, "needs 631 MiB, and 20 MiB");
+    expect(slots, indexes, true, TFRD_ERROR_LIMIT, "read fewer keys");
 
     user.is_alone = false;
     user.user_others = 10 * MiB;
