@@ -102,7 +102,8 @@ static bool skip_wrong_crc(struct run *run, const struct fill_row *row)
 {
     const uint8_t *payload = row->frame + FRAME_HEADER;
     uint32_t stored_crc = load32(payload + row->length);
-    bool is_cut = stored_crc == 0; /* the rest of a file's last page reads as zeros, with no SIGBUS */
+    /* After a cut, the rest of the file's last page reads as zeros, with no SIGBUS. */
+    bool is_cut = stored_crc == 0 && row->crc != 0;
     if (is_cut || load64(row->frame) != row->length || crc_payload(payload, row->length) == stored_crc)
         return fail_for_change(run);
     (void)row_fail(&run->row, "the record's CRC has gone wrong since the shard was scanned\n"
