@@ -48,6 +48,8 @@ static bool take(struct charge *charge, struct budget *budget, uint64_t bytes, b
             taken->used -= bytes;
         return false;
     }
+    for (struct budget *account = budget; account && !account->is_passing; account = account->parent)
+        account->lasting += bytes;
     charge->budget = budget;
     charge->bytes += bytes;
     return true;
@@ -68,6 +70,8 @@ void charge_reduce(struct charge *charge, uint64_t bytes)
     assert(bytes <= charge->bytes);
     for (struct budget *account = charge->budget; account && bytes; account = account->parent)
         account->used -= bytes;
+    for (struct budget *account = charge->budget; account && bytes && !account->is_passing; account = account->parent)
+        account->lasting -= bytes;
     charge->bytes -= bytes;
 }
 

@@ -9,6 +9,11 @@
 struct budget {
     struct budget *parent;
     atomic_uint_least64_t limit, used, peak;
+
+    /* What is used, but not through an account that is passing. It has a counter of its own, because other threads
+     * change two counters between the readings that a difference would need. */
+    atomic_uint_least64_t lasting;
+    bool is_passing;
 };
 
 /* All zeros holds nothing. */

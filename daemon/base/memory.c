@@ -115,8 +115,8 @@ struct memory_waiter *memory_first_waiter(const struct memory *memory)
 
 uint64_t memory_lasting_bytes(const struct memory *memory)
 {
-    uint64_t used = memory->budget.used;
-    return used - MIN(used, memory->passing.used + memory->held_by_loaders);
+    uint64_t lasting = memory->budget.lasting;
+    return lasting - MIN(lasting, memory->held_by_loaders);
 }
 
 /* What loaders need is left to them if the promises themselves pass the limit, since they would only take it again. */
@@ -230,6 +230,7 @@ void memory_init(struct memory *memory, struct workers *workers, uint64_t limit)
     memory_set_client_limits(memory, 0, 0);
     budget_init(&memory->budget, NULL, limit);
     budget_init(&memory->passing, &memory->budget, UINT64_MAX);
+    memory->passing.is_passing = true;
     for (size_t rank = 0; rank < RECLAIM_RANKS; rank++)
         list_init(&memory->reclaimers[rank]);
     list_init(&memory->waiters);

@@ -1,3 +1,4 @@
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -5,6 +6,7 @@
 #include "base/guard.h"
 #include "base/likeness.h"
 #include "base/map.h"
+#include "base/memory.h"
 #include "base/pool.h"
 #include "base/text.h"
 #include "storage/name.h"
@@ -27,6 +29,46 @@ START_TEST(a_refused_charge_takes_nothing_from_any_account)
     charge_refund(&second);
     ck_assert_uint_eq(all.used, 0);
     ck_assert_uint_eq(all.peak, 100);
+}
+
+static atomic_bool is_scan_over;
+
+static void *charge_as_scans_do(void *budget)
+{
+    for (int i = 0; i < 300000; i++) {
+        struct charge charge = {0};
+        charge_force(&charge, budget, MiB);
+        charge_refund(&charge);
+    }
+    is_scan_over = true;
+    return NULL;
+}
+
+START_TEST(what_lasts_is_exact_while_another_thread_charges_what_passes)
+{
+    uv_loop_t loop;
+    struct workers workers;
+    struct memory memory;
+    struct charge index = {0};
+    uv_loop_init(&loop);
+    ck_assert_int_eq(workers_init(&workers, &loop, 1), 0);
+    memory_init(&memory, &workers, GiB);
+    charge_force(&index, &memory.budget, KiB);
+
+    pthread_t scan;
+    size_t wrong = 0;
+    ck_assert_int_eq(pthread_create(&scan, NULL, charge_as_scans_do, &memory.passing), 0);
+    while (!is_scan_over)
+        wrong += memory_lasting_bytes(&memory) != KiB;
+    pthread_join(scan, NULL);
+    ck_assert_uint_eq(wrong, 0);
+
+    charge_refund(&index);
+    ck_assert_uint_eq(memory_lasting_bytes(&memory), 0);
+    memory_deinit(&memory);
+    workers_deinit(&workers);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    ck_assert_int_eq(uv_loop_close(&loop), 0);
 }
 
 START_TEST(the_map_finds_every_node_with_a_hash_as_it_grows)
@@ -135,7 +177,8 @@ START_TEST(folding_a_path_never_climbs_above_the_root)
     free(folded);
 }
 
-UNIT_MAIN("base", a_refused_charge_takes_nothing_from_any_account, the_map_finds_every_node_with_a_hash_as_it_grows,
-          the_pool_runs_and_returns_every_job, the_guard_survives_a_cut_mapping_twice,
-          utf16_becomes_utf8_and_a_cut_character_waits, near_names_are_alike_and_others_are_not, names_sort_naturally,
-          folding_a_path_never_climbs_above_the_root)
+UNIT_MAIN("base", a_refused_charge_takes_nothing_from_any_account,
+          what_lasts_is_exact_while_another_thread_charges_what_passes,
+          the_map_finds_every_node_with_a_hash_as_it_grows, the_pool_runs_and_returns_every_job,
+          the_guard_survives_a_cut_mapping_twice, utf16_becomes_utf8_and_a_cut_character_waits,
+          near_names_are_alike_and_others_are_not, names_sort_naturally, folding_a_path_never_climbs_above_the_root)
