@@ -39,6 +39,11 @@ struct named_limit {
     uint64_t bytes;
 };
 
+static inline struct named_limit limit_smaller(struct named_limit a, struct named_limit b)
+{
+    return b.bytes < a.bytes ? b : a;
+}
+
 struct memory {
     struct workers *workers;
     struct budget budget;

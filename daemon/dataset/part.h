@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "dataset/dataset.h"
 #include "feature/plan.h"
 
@@ -34,8 +35,9 @@ static inline uint64_t parts_plan_memory(const struct parts *parts)
 }
 
 /* Also for parts that are only half filled in. */
-static inline void parts_deinit(struct parts *parts)
+static inline void parts_deinit(struct parts *parts, struct memory *memory)
 {
+    uint64_t plan_bytes = parts_plan_memory(parts);
     for (size_t i = 0; i < parts->count; i++) {
         struct part *part = &parts->all[i];
         if (part->owns_plan)
@@ -46,4 +48,5 @@ static inline void parts_deinit(struct parts *parts)
     }
     free(parts->all);
     *parts = (struct parts){0};
+    memory_note_heap_freed(memory, plan_bytes);
 }

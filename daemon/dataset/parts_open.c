@@ -53,9 +53,7 @@ static void finish(struct parts_task *task)
     }
     if (task->callback)
         task->callback(task->context, task->code ? NULL : &task->opened, &task->error);
-    uint64_t plan_bytes = parts_plan_memory(&task->opened.parts);
-    parts_deinit(&task->opened.parts);
-    memory_note_heap_freed(task->catalogue->memory, plan_bytes);
+    parts_deinit(&task->opened.parts, task->catalogue->memory);
     buffer_deinit(&task->opened.pins);
     buffer_deinit(&task->opened.warnings);
     for (size_t i = 0; task->pins && i < task->request.count; i++)
@@ -120,8 +118,7 @@ static void on_planned(struct job *job)
 static void start_plans(struct parts_task *task)
 {
     const struct memory *memory = task->catalogue->memory;
-    struct named_limit whole = {"memory", memory->budget.limit};
-    task->limit = memory->for_one.bytes < whole.bytes ? memory->for_one : whole;
+    task->limit = limit_smaller((struct named_limit){"memory", memory->budget.limit}, memory->for_one);
     task->job = (struct job){.run = run_plans, .done = on_planned};
     task->is_in_job = true;
     workers_submit(task->catalogue->workers, WORK_OPEN, &task->job);

@@ -23,11 +23,6 @@ uint64_t need_turn_bytes(const struct need *need, uint64_t spill)
     return need->working_bytes + blocks->lanes_cost - (can_spill ? blocks->lanes_copied - SPILL_STAGING : 0);
 }
 
-static struct named_limit smaller(struct named_limit a, struct named_limit b)
-{
-    return b.bytes < a.bytes ? b : a;
-}
-
 static int refuse_slots(const struct need *need, struct named_limit limit, tfrd_error *error)
 {
     uint64_t working_bytes = need->working_bytes + need->blocks.pool_bytes;
@@ -82,8 +77,8 @@ static int refuse_lanes(const struct need *need, const struct room *room, tfrd_e
 static int check_alone(const struct need *need, const struct room *room, bool is_open, tfrd_error *error)
 {
     struct named_limit memory = {"memory", room->memory};
-    struct named_limit for_blocks = smaller(memory, (struct named_limit){"client_memory", room->client_memory});
-    struct named_limit for_slots = smaller(for_blocks, (struct named_limit){"user_memory", room->user_memory});
+    struct named_limit for_blocks = limit_smaller(memory, (struct named_limit){"client_memory", room->client_memory});
+    struct named_limit for_slots = limit_smaller(for_blocks, (struct named_limit){"user_memory", room->user_memory});
     if (room->user_pays_for_shared)
         for_blocks = for_slots;
     uint64_t slots = room->own_fixed + need_slot_bytes(need);

@@ -283,9 +283,7 @@ static void finish_closing(struct stream *stream)
         image_set_unref(stream->images[i]);
     free(stream->images);
     free(stream->sources);
-    uint64_t plan_bytes = parts_plan_memory(&stream->parts);
-    parts_deinit(&stream->parts);
-    memory_note_heap_freed(&stream->engine->memory, plan_bytes);
+    parts_deinit(&stream->parts, &stream->engine->memory);
     list_remove(&stream->pump.link);
     stream->listener->on_gone(stream->listener);
 }
